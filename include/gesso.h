@@ -1,0 +1,224 @@
+/* Gesso: images from diffusion models.
+ *
+ *     gesso_error err;
+ *     gesso_engine *engine = NULL;
+ *     gesso_job *job = NULL;
+ *     gesso_engine_options options = {.size = sizeof options, .model = "demo"};
+ *     gesso_request request = {.size = sizeof request};
+ *
+ *     if (gesso_engine_open(&options, &engine, &err) == GESSO_OK) {
+ *         gesso_request_defaults(engine, GESSO_DEFAULTS_OFFICIAL, &request);
+ *         request.prompt = "a red triangle on a white background";
+ *         if (gesso_job_create(engine, &request, &job, &err) == GESSO_OK &&
+ *             gesso_job_run(job, &err) == GESSO_OK)
+ *             gesso_image_save(gesso_job_image(job), "triangle.png", request.prompt, &err);
+ *     }
+ *     gesso_job_destroy(job);
+ *     gesso_engine_close(engine);
+ *
+ * The contract
+ *
+ * - The library keeps no global state, prints nothing, installs no signal handler, and never ends the
+ *   process because of a file, a request or a device error.
+ * - A process may hold several engines, each used by its own thread. An engine and its jobs are used by
+ *   one thread at a time, except for gesso_job_cancel.
+ * - Option structs grow at their end. Set `size` to the struct's sizeof; fields that your program does
+ *   not know keep their defaults. Enums grow too: ignore values that you do not know.
+ * - `_open` and `_create` give ownership, and set their result to NULL on failure. `_close` and `_destroy`
+ *   take it back and accept NULL. Whatever an option struct points to is copied during the call.
+ * - Text and paths are UTF-8. `err` may be NULL, and is written only on failure.
+ * - Weight files are mapped. As with any mapping, the system raises SIGBUS if one is cut short while in
+ *   use; set `no_mmap` to have them read instead, which turns that into an error.
+ * - JSON results gain members over time and never lose one. docs/library.md lists them.
+ */
+#ifndef GESSO_H
+#define GESSO_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum gesso_status {
+    GESSO_OK = 0,
+    GESSO_BAD_ARGUMENT = 1, /* an option or request is out of range */
+    GESSO_BAD_FILE = 2,     /* a file is damaged, or is not the one needed */
+    GESSO_IO_ERROR = 3,     /* a file cannot be opened, read or written */
+    GESSO_UNSUPPORTED = 4,  /* valid, but Gesso or the device lacks it */
+    GESSO_NO_MEMORY = 5,
+    GESSO_DEVICE_ERROR = 6,
+    GESSO_BAD_RESULT = 7, /* the model gave values that are not finite, or a blank picture */
+    GESSO_CANCELLED = 8
+} gesso_status;
+
+typedef struct gesso_error {
+    gesso_status status;
+    char message[2044]; /* the cause and, where there is one, a remedy */
+} gesso_error;
+
+/* ---- What this build offers ---- */
+
+const char *gesso_version(void);
+
+typedef enum gesso_list {
+    GESSO_LIST_SAMPLERS = 0,
+    GESSO_LIST_SCHEDULERS = 1,
+    GESSO_LIST_RNGS = 2,
+    GESSO_LIST_PRECISIONS = 3,
+    GESSO_LIST_WEIGHT_TYPES = 4
+} gesso_list;
+
+/* The names that an option accepts, for index 0, 1, ...; NULL past the last. */
+const char *gesso_list_name(gesso_list list, int index);
+
+/* Each gives JSON text, which the caller passes to gesso_free. */
+gesso_status gesso_devices(char **json, gesso_error *err);
+gesso_status gesso_inspect(const char *path, char **json, gesso_error *err);
+void gesso_free(char *json);
+
+/* ---- Engines: a model on its devices ---- */
+
+typedef struct gesso_engine gesso_engine;
+
+/* Zero or NULL means the default in every field. */
+typedef struct gesso_engine_options {
+    size_t size;
+
+    /* "demo", a folder, or an all-in-one file. The next three each supply or replace one part. */
+    const char *model;
+    const char *diffusion_model;
+    const char *text_encoder;
+    const char *autoencoder;
+
+    /* Which official settings apply where the tensors cannot tell: "distilled" or "base" for klein,
+     * "turbo" or "raw" for Krea2. By default "base" or "raw" if the path has that word, else the first. */
+    const char *variant;
+
+    /* A name from gesso_devices, or "auto". The next two default to it. */
+    const char *device;
+    const char *text_encoder_device;
+    const char *autoencoder_device;
+
+    /* Device features to treat as absent, separated by commas, such as "bf16,cudnn" or "avx512". */
+    const char *without;
+
+    const char *precision;   /* from GESSO_LIST_PRECISIONS */
+    const char *weight_type; /* from GESSO_LIST_WEIGHT_TYPES: the compute type, or a type to quantise to */
+
+    /* Above zero: the most to take on each GPU. Below zero: how much of its free memory to leave. */
+    int64_t max_device_bytes;
+
+    int threads; /* at most 1024; by default one for each physical core that the process may use */
+    int no_mmap; /* not zero: read the files, never map them */
+} gesso_engine_options;
+
+/* Reads the files' headers, checks every tensor that the model needs, and opens the devices. Weights are
+ * loaded by the first job and stay for later ones. */
+gesso_status gesso_engine_open(const gesso_engine_options *options, gesso_engine **engine, gesso_error *err);
+
+/* Destroy the engine's jobs first. */
+void gesso_engine_close(gesso_engine *engine);
+
+/* The model and its devices as JSON, for gesso_free. */
+gesso_status gesso_engine_describe(const gesso_engine *engine, char **json, gesso_error *err);
+
+/* ---- Jobs: one picture each ---- */
+
+typedef enum gesso_stage {
+    GESSO_STAGE_LOAD = 0, /* reserving memory and loading weights; counts MiB */
+    GESSO_STAGE_ENCODE = 1,
+    GESSO_STAGE_SAMPLE = 2, /* counts steps */
+    GESSO_STAGE_DECODE = 3
+} gesso_stage;
+
+/* Every stage reports done == 0 once as it starts, and done == total once as it ends. */
+typedef struct gesso_progress {
+    gesso_stage stage;
+    int done, total;
+    double seconds; /* since the stage started */
+} gesso_progress;
+
+/* Fill it with gesso_request_defaults, then change what you need. */
+typedef struct gesso_request {
+    size_t size;
+
+    /* Each at most 1 MiB and 4096 tokens. The negative one is unused when cfg_scale is 1. */
+    const char *prompt;
+    const char *negative_prompt;
+    int prompt_weights; /* not zero: (text), [text] and (text:1.4) weigh words; zero: they are text */
+
+    int width, height; /* 1 to 8192 pixels, rounded up to the model's multiple */
+    int steps;         /* 1 to 10000 */
+    float cfg_scale;   /* 0 or more: unconditional + cfg_scale * (conditional - unconditional) */
+    uint64_t seed;
+
+    const char *sampler;     /* from GESSO_LIST_SAMPLERS */
+    const char *scheduler;   /* from GESSO_LIST_SCHEDULERS */
+    const char *rng;         /* from GESSO_LIST_RNGS */
+    const char *sampler_rng; /* for noise added while sampling; NULL continues `rng` */
+    float eta;               /* how much noise the sampler adds; NaN for the sampler's own */
+    float flow_shift;        /* the shift for Anima, its logarithm otherwise; NaN for the model's own */
+
+    /* Falling noise levels from at most 1, in place of `scheduler` and `steps`. A final 0 is implied. */
+    const float *sigmas;
+    int sigma_count;
+
+    /* Called on the thread that runs the job. It may call gesso_job_cancel and nothing else of Gesso. */
+    void (*on_progress)(const gesso_progress *progress, void *user);
+    void *user;
+} gesso_request;
+
+typedef enum gesso_defaults {
+    GESSO_DEFAULTS_OFFICIAL = 0, /* what the model's makers recommend */
+    GESSO_DEFAULTS_SD_CPP = 1    /* what stable-diffusion.cpp uses for this model */
+} gesso_defaults;
+
+/* Fills every field after `size`, which must be set. The strings are constants. */
+void gesso_request_defaults(const gesso_engine *engine, gesso_defaults which, gesso_request *request);
+
+typedef struct gesso_job gesso_job;
+
+/* Rows from the top, with no gaps, 8 bits for each channel. */
+typedef struct gesso_image {
+    int width, height;
+    int channels; /* 3: red, green, blue */
+    const uint8_t *pixels;
+} gesso_image;
+
+/* Checks the request and plans its memory, which is quick. A job that cannot fit is refused here. */
+gesso_status gesso_job_create(gesso_engine *engine, const gesso_request *request, gesso_job **job,
+                              gesso_error *err);
+void gesso_job_destroy(gesso_job *job);
+
+/* Reserves the planned memory, then makes the picture. Nothing is allocated from the first step to the
+ * last. A job may be run again, and after any failure the engine can take the next job. */
+gesso_status gesso_job_run(gesso_job *job, gesso_error *err);
+
+/* Makes this job's present and future runs return GESSO_CANCELLED. Safe from any thread and from a signal
+ * handler, at any time until the job is destroyed. */
+void gesso_job_cancel(gesso_job *job);
+
+/* Owned by the job. The size is the rounded one; `pixels` is NULL unless the last run succeeded. */
+const gesso_image *gesso_job_image(const gesso_job *job);
+
+/* The settings in force, the plan and the last run's timings as JSON, for gesso_free. */
+gesso_status gesso_job_report(const gesso_job *job, char **json, gesso_error *err);
+
+/* Runs the job, then times each stage beside its limit: the same matrix products, convolutions and
+ * attention with nothing else. Times are medians of `repeats` runs. Gives JSON, for gesso_free. */
+gesso_status gesso_job_bench(gesso_job *job, int repeats, char **json, gesso_error *err);
+
+/* ---- Pictures ---- */
+
+/* The extension chooses the format, in any case: .png, .jpg, .jpeg, .jpe or .webp. `parameters`, unless
+ * NULL, is stored as text. The file appears whole or not at all, and replaces any file of that name. */
+gesso_status gesso_image_save(const gesso_image *image, const char *path, const char *parameters,
+                              gesso_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,116 @@
+/* The ops that every back end computes. src/backends/ref is their definition in code.
+ *
+ * A graph is written in one compute type: f32, bf16 or f16. Each activation has that type or f32, and
+ * operands marked "vector" are always f32. Sums, statistics and softmax are f32 or better.
+ *
+ * f16 has a narrow range, so an f16 activation holds its value divided by `headroom`, a power of two that
+ * is chosen when the op runs. Ops are defined on the values. Weights and other types are never scaled. */
+#ifndef GESSO_BACKENDS_OP_H
+#define GESSO_BACKENDS_OP_H
+
+#include "formats/dtype.h"
+
+/* A matrix in a device's memory; absent if it has no rows. Whole allocations start at multiples of 256
+ * bytes, but a slice may start at any element and have any stride. A weight that is read in place from a
+ * mapped file may start at any byte. */
+typedef struct op_tensor {
+    void *buffer; /* from `reserve`; in host memory, an address */
+    int64_t offset_bytes;
+    int64_t rows, cols;
+    int64_t stride; /* values from one row to the next */
+    dtype type;
+} op_tensor;
+
+typedef enum op_kind {
+    /* out = epilogue(weight_scale * (x weight^T)).  x: [rows, in] in the compute type; weight: [cols, in],
+     * without gaps, of any type before DT_F64, its rows whole blocks; weight_scale: optional vector. The
+     * weight may be rounded to the compute type. */
+    OP_LINEAR,
+
+    /* out = epilogue(3 x 3 convolution of x).  x: [height * width, in] in the compute type; weight:
+     * [cols, 9 * in] in the compute type, each row ordered (dy, dx, channel); out: a row for each pixel. */
+    OP_CONV,
+
+    /* out = softmax(scale * x keys^T) values, for each head.  x, out: [batches * queries, heads * head_dim];
+     * keys, values: [batches * count, kv_heads * head_dim], each shared by heads / kv_heads consecutive
+     * heads. All have the compute type. If causal, query i sees keys 0 to i; there may be fewer keys than
+     * queries. head_dim is a multiple of 8, at most 512. */
+    OP_ATTENTION,
+
+    /* out = act(normalised(x) * weight * (1 + scale) + shift), row by row. The vectors are optional. */
+    OP_NORM,
+
+    /* For each head of x: RMS norm times weight [1, head_dim], if there is a weight; then each pair (a, b)
+     * becomes (a cos - b sin, a sin + b cos), if there are angles.  angles: f32 [rows, head_dim], the cosine
+     * of each pair, then the sines. */
+    OP_ROPE,
+
+    /* out: f32 [groups, 2], the mean and the (biased) variance of each run of x.cols / groups columns. */
+    OP_GROUP_STATS,
+
+    /* out = act((x - mean) / sqrt(variance + eps) * weight + bias), with `stats` from OP_GROUP_STATS. */
+    OP_GROUP_APPLY,
+
+    /* out = epilogue(x). Also the way to copy, and to convert between any two of f32, bf16 and f16. */
+    OP_MAP,
+} op_kind;
+
+typedef enum op_act { ACT_NONE, ACT_SILU, ACT_SIGMOID, ACT_GELU_ERF, ACT_GELU_TANH } op_act;
+
+typedef struct op_conv {
+    int height, width;                            /* of x, as stored */
+    bool upsample;                                /* each pixel of x is first repeated 2 x 2 */
+    int stride;                                   /* 1 or 2 */
+    int pad_top, pad_bottom, pad_left, pad_right; /* zeros around the upsampled image: 0 or 1 */
+} op_conv;
+
+enum { OP_OPERANDS = 14 };
+
+/* epilogue(a) = residual + gate * act(a + bias) * times, every part optional. bias: vector [1, cols];
+ * gate: vector [1, cols], or [1, 1]; times, residual: activations shaped like out.
+ *
+ * `out` may be the very same view as `residual` or `times`, or as x in OP_MAP, OP_NORM, OP_ROPE and
+ * OP_GROUP_APPLY. Otherwise it shares no element with an operand, though their rows may interleave. */
+typedef struct op {
+    op_kind kind;
+    union {
+        struct {
+            op_tensor out, x;
+            op_tensor weight, weight_scale;
+            op_tensor keys, values;
+            op_tensor bias, times, gate, residual;
+            op_tensor scale, shift;
+            op_tensor angles, stats;
+        };
+        op_tensor operands[OP_OPERANDS];
+    };
+    op_tensor scratch; /* as many bytes as `query` asked for, aligned to 256, holding anything */
+
+    op_act act;
+    float eps;
+    bool centred; /* OP_NORM: LayerNorm rather than RMS */
+    bool halves;  /* OP_ROPE: pair j is (j, j + head_dim / 2) rather than (2 j, 2 j + 1) */
+    int head_dim;
+    int batches;
+    bool causal;
+    float score_scale;
+    int groups;
+    op_conv conv;
+} op;
+
+static inline bool op_has(const op_tensor *t)
+{
+    return t->rows > 0;
+}
+
+static inline int op_conv_height(const op_conv *c)
+{
+    return ((c->upsample ? 2 : 1) * c->height + c->pad_top + c->pad_bottom - 3) / c->stride + 1;
+}
+
+static inline int op_conv_width(const op_conv *c)
+{
+    return ((c->upsample ? 2 : 1) * c->width + c->pad_left + c->pad_right - 3) / c->stride + 1;
+}
+
+#endif

@@ -1,0 +1,91 @@
+#define _GNU_SOURCE
+#include "base/system.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+double os_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* The number that follows `label` at the start of a line of a small text file, or `otherwise`. */
+static int64_t read_number(const char *path, const char *label, int64_t otherwise)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return otherwise;
+    char line[256];
+    int64_t number = otherwise;
+    while (fgets(line, sizeof line, file)) {
+        if (util_starts_with(line, label)) {
+            number = strtoll(line + strlen(label), NULL, 10);
+            break;
+        }
+    }
+    fclose(file);
+    return number;
+}
+
+int os_cores(void)
+{
+    cpu_set_t allowed, cores;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return (int)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    CPU_ZERO(&cores);
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &allowed))
+            continue;
+        char path[96];
+        snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list", cpu);
+        size_t first_sibling = (size_t)read_number(path, "", (int64_t)cpu);
+        CPU_SET(first_sibling, &cores);
+    }
+    return MAX(CPU_COUNT(&cores), 1);
+}
+
+int64_t os_available_bytes(void)
+{
+    int64_t kib = read_number("/proc/meminfo", "MemAvailable:", -1);
+    return kib < 0 ? INT64_MAX : kib * 1024;
+}
+
+void *os_pages_reserve(int64_t bytes)
+{
+    size_t length = (size_t)MAX(bytes, 1), page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    char *pages = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return NULL;
+    madvise(pages, length, MADV_HUGEPAGE);
+    for (size_t at = 0; at < length; at += page_bytes)
+        ((volatile char *)pages)[at] = 0;
+    return pages;
+}
+
+void os_pages_release(void *pages, int64_t bytes)
+{
+    if (pages)
+        munmap(pages, (size_t)MAX(bytes, 1));
+}
+
+void *os_library_open(const char *name)
+{
+    return dlopen(name, RTLD_NOW | RTLD_LOCAL);
+}
+
+os_function os_library_function(void *library, const char *name)
+{
+    void *symbol = dlsym(library, name);
+    os_function function;
+    memcpy(&function, &symbol, sizeof function);
+    return function;
+}

@@ -1,0 +1,69 @@
+/* Schedules, samplers and noise for flow models: x = (1 - sigma) image + sigma noise, with sigma falling
+ * from at most 1 to 0. The model returns the velocity, noise - image. */
+#ifndef GESSO_SAMPLE_SAMPLE_H
+#define GESSO_SAMPLE_SAMPLE_H
+
+#include "base/error.h"
+#include "base/memory.h"
+
+/* The accepted names, for index 0, 1, ...; NULL past the last. */
+const char *smp_sampler_name(int index);
+const char *smp_scheduler_name(int index);
+const char *smp_rng_name(int index);
+
+typedef struct smp_schedule {
+    const char *name;
+    int steps;            /* 1 to 10000 */
+    double shift;         /* the model's s in sigma = s t / (1 + (s - 1) t); from 1e-3 to 1e3 */
+    int64_t image_tokens; /* (width / 16) (height / 16), for schedules that depend on the size */
+} smp_schedule;
+
+/* Writes steps + 1 finite sigmas that never rise, the first at most 1, the last and only the last 0. */
+gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error *err);
+
+typedef struct smp_options {
+    const char *sampler;
+    const float *sigmas; /* as smp_sigmas writes them; copied */
+    int steps;
+    int64_t count; /* values in the latent, a multiple of 16 */
+    float cfg_scale;
+    float eta; /* NaN for the sampler's own */
+    uint64_t seed;
+    const char *rng, *sampler_rng; /* the second may be NULL */
+} smp_options;
+
+/* The caller drives a sampler. Only smp_create allocates.
+ *
+ *     smp_start(s);
+ *     for (int i = 0; i < smp_evaluations(s); i++) {
+ *         start the model on smp_latent(s) at smp_evaluation_sigmas(s)[i];
+ *         smp_prepare(s);
+ *         wait for the model;
+ *         steps_done = smp_advance(s, conditional, unconditional);
+ *     }
+ *     the result is smp_latent(s)
+ */
+typedef struct smp smp;
+
+gesso_status smp_create(mem_heap *heap, const smp_options *options, smp **result, gesso_error *err);
+void smp_destroy(smp *s);
+
+float smp_eta(const smp *s); /* the value in force */
+
+/* Whether smp_advance needs the velocity for the negative prompt. */
+bool smp_is_guided(const smp *s);
+
+int smp_evaluations(const smp *s);
+const float *smp_evaluation_sigmas(const smp *s);
+
+/* Seeds the generators and draws the first latent. It may be called again, to repeat the run. */
+void smp_start(smp *s);
+const float *smp_latent(const smp *s);
+
+/* Draws any noise that the next smp_advance needs, so that this overlaps the device's work. */
+void smp_prepare(smp *s);
+
+/* Takes the velocities at smp_latent, and returns how many whole steps are done. */
+int smp_advance(smp *s, const float *conditional, const float *unconditional);
+
+#endif

@@ -1,0 +1,46 @@
+/* Prompts into token ids. The tokenizers' tables are packed into the binary. */
+#ifndef GESSO_TEXT_TEXT_H
+#define GESSO_TEXT_TEXT_H
+
+#include "base/error.h"
+#include "base/memory.h"
+
+enum { TEXT_QWEN_PAD = 151643, TEXT_T5_END = 1 };
+
+/* A growing list. Start with {.heap = heap}. */
+typedef struct text_tokens {
+    mem_heap *heap;
+    struct text_token {
+        int32_t id;
+        float weight;
+    } * items;
+    size_t count, capacity;
+} text_tokens;
+
+gesso_status text_tokens_add(text_tokens *tokens, int32_t id, float weight, gesso_error *err);
+void text_tokens_clear(text_tokens *tokens);
+
+/* Each appends the ids of `bytes` of text, all with this weight, and adds no start or end token. Text that
+ * is not UTF-8 is GESSO_BAD_ARGUMENT. There is nothing to set up, and time is about linear in the text. */
+gesso_status text_qwen_encode(const char *text, size_t bytes, float weight, text_tokens *tokens,
+                              gesso_error *err);
+gesso_status text_t5_encode(const char *text, size_t bytes, float weight, text_tokens *tokens,
+                            gesso_error *err);
+
+/* A prompt without its weight syntax: runs of text, none empty, neighbours differing in weight. */
+typedef struct text_prompt {
+    char *text; /* all the runs, ended by a zero byte */
+    struct text_run {
+        size_t start, bytes;
+        float weight;
+    } * runs;
+    size_t run_count;
+} text_prompt;
+
+/* Reads (text), [text], (text:1.4) and backslash escapes, in linear time and fixed stack. With `weights`
+ * false the prompt is taken as it is, as one run. Clear the result, after a failure too. */
+gesso_status text_prompt_parse(mem_heap *heap, const char *prompt, bool weights, text_prompt *result,
+                               gesso_error *err);
+void text_prompt_clear(text_prompt *prompt);
+
+#endif
