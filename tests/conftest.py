@@ -1,0 +1,70 @@
+"""Fixtures for the tests that run the programs. $GESSO_BIN_DIR holds them; by default it is build/bin."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).resolve().parent
+sys.path.insert(0, str(TESTS / "e2e"))  # the generator of tiny models, for the tests of every folder
+
+SANITIZER_REPORT = re.compile(r"(Address|Leak|Thread|Memory|UndefinedBehavior)Sanitizer|: runtime error: ")
+
+
+@pytest.fixture(scope="session")
+def bin_dir():
+    folder = Path(os.environ.get("GESSO_BIN_DIR", TESTS.parent / "build" / "bin")).resolve()
+    if not (folder / "gesso").exists():
+        pytest.fail(f"{folder} has no gesso: run make, or set GESSO_BIN_DIR", pytrace=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(bin_dir, tmp_path_factory):
+    """run("sd-cli", "-W", 64, ..., status=0, cwd=None, timeout=120, **options) gives a CompletedProcess.
+
+    It fails on a sanitizer's report, on death by a signal, and on any other exit status than `status`,
+    unless that is None. The output is text, with its carriage returns. Options go to subprocess.run.
+    """
+    default_cwd = tmp_path_factory.mktemp("cwd")
+
+    def run_program(program, *arguments, status=0, cwd=None, timeout=120, **options):
+        command = [str(bin_dir / program), *(a if isinstance(a, bytes) else str(a) for a in arguments)]
+        done = subprocess.run(
+            command, capture_output=True, cwd=cwd or default_cwd, timeout=timeout, **options
+        )
+        done.stdout, done.stderr = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
+        shown = f"exit status {done.returncode}\n{done.stderr}\n{done.stdout[-2000:]}"
+        assert not SANITIZER_REPORT.search(done.stderr), shown
+        assert done.returncode >= 0, shown
+        assert status is None or done.returncode == status, shown
+        return done
+
+    return run_program
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    """A folder with {klein,anima,krea2}/{dit,encoder,vae}.safetensors, which tests must not change."""
+    from tiny_models import FAMILIES, write_family
+
+    folder = tmp_path_factory.mktemp("models")
+    for family in FAMILIES:
+        write_family(folder / family, family)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model_flags(tiny_models):
+    """model_flags("klein") gives the three flags that load a tiny model; dit=PATH etc. replace a part."""
+
+    def flags(family, **replaced):
+        result = []
+        for part, flag in (("dit", "--diffusion-model"), ("encoder", "--llm"), ("vae", "--vae")):
+            result += [flag, str(replaced.get(part, tiny_models / family / f"{part}.safetensors"))]
+        return result
+
+    return flags
