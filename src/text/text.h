@@ -7,6 +7,13 @@
 
 enum { TEXT_QWEN_PAD = 151643, TEXT_T5_END = 1 };
 
+/* More than these is GESSO_BAD_ARGUMENT. */
+enum {
+    TEXT_MAX_PROMPT_BYTES = 1 << 20,
+    TEXT_MAX_ENCODED_BYTES = 4 << 20, /* leaves room for a template around the prompt */
+    TEXT_MAX_WEIGHT = 1000            /* of either sign, after nested weights are multiplied */
+};
+
 /* A growing list. Start with {.heap = heap}. */
 typedef struct text_tokens {
     mem_heap *heap;
@@ -21,7 +28,8 @@ gesso_status text_tokens_add(text_tokens *tokens, int32_t id, float weight, gess
 void text_tokens_clear(text_tokens *tokens);
 
 /* Each appends the ids of `bytes` of text, all with this weight, and adds no start or end token. Text that
- * is not UTF-8 is GESSO_BAD_ARGUMENT. There is nothing to set up, and time is about linear in the text. */
+ * is not UTF-8 is GESSO_BAD_ARGUMENT. There is nothing to set up, and time is about linear in the text.
+ * After a failure the list holds what it held before. */
 gesso_status text_qwen_encode(const char *text, size_t bytes, float weight, text_tokens *tokens,
                               gesso_error *err);
 gesso_status text_t5_encode(const char *text, size_t bytes, float weight, text_tokens *tokens,
@@ -38,7 +46,8 @@ typedef struct text_prompt {
 } text_prompt;
 
 /* Reads (text), [text], (text:1.4) and backslash escapes, in linear time and fixed stack. With `weights`
- * false the prompt is taken as it is, as one run. Clear the result, after a failure too. */
+ * false the prompt is taken as it is, as one run. An empty or NULL prompt has no runs.
+ * Clear the result, after a failure too. */
 gesso_status text_prompt_parse(mem_heap *heap, const char *prompt, bool weights, text_prompt *result,
                                gesso_error *err);
 void text_prompt_clear(text_prompt *prompt);
