@@ -1,0 +1,193 @@
+/* Each generator works on a block at a time, in loops without calls or branches, which compilers turn into
+ * vector code. That is why the logarithm and the sine are polynomials here and not libm's. */
+#include "sample/noise.h"
+
+#include <math.h>
+
+#include "sample/sample.h"
+
+enum { BLOCK = 256 };
+
+const char *smp_rng_name(int index)
+{
+    static const char *const names[] = {"cuda", "cpu", "std_default"};
+    return index >= 0 && index < (int)COUNT(names) ? names[index] : NULL;
+}
+
+/* -2 ln u, for a normal float u in (0, 1]. With u = 2^e m and m near 1, ln m = 2 atanh((m - 1) / (m + 1)). */
+static inline float minus_two_log(float u)
+{
+    const uint32_t root_half = 0x3F3504F3;
+    uint32_t bits;
+    memcpy(&bits, &u, sizeof bits);
+    bits += 0x3F800000 - root_half;
+    float minus_e = (float)(127 - (int32_t)(bits >> 23));
+    bits = (bits & 0x7FFFFF) + root_half;
+    float m;
+    memcpy(&m, &bits, sizeof m);
+
+    float s = (1 - m) / (1 + m), q = s * s;
+    return minus_e * 1.38629436f +
+           s * (4 + q * (4.0f / 3 + q * (4.0f / 5 + q * (4.0f / 7 + q * (4.0f / 9)))));
+}
+
+/* sin(2 pi t) for t in [-1/4, 1/4], by Taylor's series. */
+static inline float quarter_sine(float t)
+{
+    float q = t * t;
+    float high = -76.7058598f + q * (42.0586939f + q * (-15.0946426f + q * 3.81995258f));
+    return t * (6.28318531f + q * (-41.3417022f + q * (81.6052493f + q * high)));
+}
+
+/* These two take whole turns, in [0, 1]. */
+static inline float sine(float t)
+{
+    float from_half = 0.5f - t;
+    return copysignf(quarter_sine(0.25f - fabsf(fabsf(from_half) - 0.25f)), from_half);
+}
+
+static inline float cosine(float t)
+{
+    return quarter_sine(fabsf(0.5f - t) - 0.25f);
+}
+
+/* ---- cuda: Philox4x32-10 (Salmon et al. 2011), one counter (draw, 0, i, 0) for each value ---- */
+
+static void philox_block(uint64_t seed, uint32_t draw, uint32_t first, float *values, int count)
+{
+    uint32_t radius[BLOCK], angle[BLOCK];
+    for (int i = 0; i < count; i++) {
+        uint32_t c0 = draw, c1 = 0, c2 = first + (uint32_t)i, c3 = 0;
+        uint32_t k0 = (uint32_t)seed, k1 = (uint32_t)(seed >> 32);
+        for (int round = 0; round < 10; round++) {
+            uint64_t p0 = (uint64_t)c0 * 0xD2511F53, p1 = (uint64_t)c2 * 0xCD9E8D57;
+            c0 = (uint32_t)(p1 >> 32) ^ c1 ^ k0;
+            c1 = (uint32_t)p1;
+            c2 = (uint32_t)(p0 >> 32) ^ c3 ^ k1;
+            c3 = (uint32_t)p0;
+            k0 += 0x9E3779B9;
+            k1 += 0xBB67AE85;
+        }
+        radius[i] = c0;
+        angle[i] = c1;
+    }
+    for (int i = 0; i < count; i++) {
+        float u = (float)radius[i] * 0x1p-32f + 0x1p-33f, t = (float)angle[i] * 0x1p-32f + 0x1p-33f;
+        values[i] = sqrtf(minus_two_log(u)) * sine(t);
+    }
+}
+
+void noise_philox(uint64_t seed, uint32_t draw, float *values, int64_t count)
+{
+    for (int64_t at = 0; at < count; at += BLOCK)
+        philox_block(seed, draw, (uint32_t)at, values + at, (int)MIN(BLOCK, count - at));
+}
+
+/* ---- cpu: MT19937 (Matsumoto and Nishimura 1998), paired as torch.randn pairs it ---- */
+
+static inline uint32_t twisted(uint32_t word, uint32_t next, uint32_t far)
+{
+    uint32_t joined = (word & 0x80000000) | (next & 0x7FFFFFFF);
+    return far ^ (joined >> 1) ^ ((0 - (next & 1)) & 0x9908B0DF);
+}
+
+static void twist(uint32_t *state)
+{
+    enum { N = NOISE_TWISTER_WORDS, M = 397 };
+    for (int i = 0; i < N - M; i++)
+        state[i] = twisted(state[i], state[i + 1], state[i + M]);
+    for (int i = N - M; i < N - 1; i++)
+        state[i] = twisted(state[i], state[i + 1], state[i + M - N]);
+    state[N - 1] = twisted(state[N - 1], state[0], state[M - 1]);
+}
+
+static inline float tempered_uniform(uint32_t word)
+{
+    word ^= word >> 11;
+    word ^= (word << 7) & 0x9D2C5680;
+    word ^= (word << 15) & 0xEFC60000;
+    word ^= word >> 18;
+    return (float)(int32_t)(word & 0xFFFFFF) * 0x1p-24f;
+}
+
+static void twister_draw(noise_source *source, float *values, int64_t count)
+{
+    _Static_assert(NOISE_TWISTER_WORDS % NOISE_GROUP == 0, "a group never spans a twist");
+    enum { HALF = NOISE_GROUP / 2 };
+    for (int64_t at = 0; at < count; at += NOISE_GROUP) {
+        if (source->twister_used == NOISE_TWISTER_WORDS) {
+            twist(source->twister);
+            source->twister_used = 0;
+        }
+        const uint32_t *words = source->twister + source->twister_used;
+        source->twister_used += NOISE_GROUP;
+        for (int j = 0; j < HALF; j++) {
+            float radius = sqrtf(minus_two_log(1 - tempered_uniform(words[j])));
+            float t = tempered_uniform(words[j + HALF]);
+            values[at + j] = radius * cosine(t);
+            values[at + j + HALF] = radius * sine(t);
+        }
+    }
+}
+
+/* ---- std_default: minstd_rand0 and Marsaglia's polar method, as libstdc++ has them ---- */
+
+#define LEHMER_MODULUS 0x7FFFFFFFu
+
+static inline uint32_t lehmer_times(uint32_t state, uint32_t factor)
+{
+    uint64_t product = (uint64_t)state * factor;
+    uint32_t folded = (uint32_t)(product & LEHMER_MODULUS) + (uint32_t)(product >> 31);
+    return (folded & LEHMER_MODULUS) + (folded >> 31);
+}
+
+static inline float lehmer_signed_uniform(uint32_t state)
+{
+    float u = (float)(int32_t)(state - 1) * 0x1p-31f;
+    return 2 * MIN(u, 0x1.fffffep-1f) - 1;
+}
+
+static void polar_block(noise_source *source, float *values, int pairs)
+{
+    float x[BLOCK / 2], y[BLOCK / 2];
+    uint32_t state = source->lehmer;
+    for (int found = 0; found < pairs;) {
+        x[found] = lehmer_signed_uniform(lehmer_times(state, 16807));
+        state = lehmer_times(state, 16807 * 16807);
+        y[found] = lehmer_signed_uniform(state);
+        float square = x[found] * x[found] + y[found] * y[found];
+        found += (square <= 1) & (square > 0);
+    }
+    source->lehmer = state;
+    for (int i = 0; i < pairs; i++) {
+        float square = x[i] * x[i] + y[i] * y[i], scale = sqrtf(minus_two_log(square) / square);
+        values[2 * i] = y[i] * scale;
+        values[2 * i + 1] = x[i] * scale;
+    }
+}
+
+void noise_seed(noise_source *source, noise_kind kind, uint64_t seed)
+{
+    uint32_t low = (uint32_t)seed;
+    source->kind = kind;
+    source->seed = seed;
+    source->draws = 0;
+    source->lehmer = MAX(low % LEHMER_MODULUS, 1);
+    source->twister_used = NOISE_TWISTER_WORDS;
+    for (uint32_t i = 0; i < NOISE_TWISTER_WORDS; i++) {
+        source->twister[i] = low;
+        low = 1812433253 * (low ^ (low >> 30)) + i + 1;
+    }
+}
+
+void noise_draw(noise_source *source, float *values, int64_t count)
+{
+    switch (source->kind) {
+    case NOISE_CUDA: noise_philox(source->seed, source->draws++, values, count); break;
+    case NOISE_CPU: twister_draw(source, values, count); break;
+    case NOISE_STD_DEFAULT:
+        for (int64_t at = 0; at < count; at += BLOCK)
+            polar_block(source, values + at, (int)MIN(BLOCK, count - at) / 2);
+        break;
+    }
+}

@@ -1,0 +1,256 @@
+/* Applies a solver's moves to the latent. */
+#include "sample/sample.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "sample/brownian.h"
+#include "sample/names.h"
+#include "sample/noise.h"
+#include "sample/solver.h"
+
+/* The latent of an 8192 x 8192 picture has at most 2^25 values. */
+#define MAX_VALUES ((int64_t)1 << 28)
+
+enum { BLOCK = 512 }; /* values that go through all of a move's terms while they are in the nearest cache */
+
+struct smp {
+    const solver *method;
+    int64_t count;
+    float cfg_scale, eta;
+    uint64_t seed;
+    noise_kind first_kind, later_kind;
+
+    int evaluations;
+    solver_move *moves;
+    float *sigmas; /* of the moves */
+
+    float *latent; /* owns the other buffers */
+    float *noise, *path_buffers;
+    float *past[SOLVER_MAX_PAST]; /* the latest first */
+    int past_count;
+
+    int done, steps_done;
+    bool prepared;
+    noise_source source;
+    brownian path;
+};
+
+static gesso_status check_sigmas(const float *sigmas, int steps, gesso_error *err)
+{
+    TRY(solver_check_steps(steps, err));
+    if (!sigmas)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "no sigmas were given");
+    for (int i = 0; i < steps; i++) {
+        if (!(sigmas[i] > 0 && sigmas[i] <= 1))
+            return err_fail(err, GESSO_BAD_ARGUMENT,
+                            "sigma %d is %.8g, but a flow model's sigmas are above 0 and at most 1", i + 1,
+                            sigmas[i]);
+        if (i > 0 && sigmas[i] > sigmas[i - 1])
+            return err_fail(err, GESSO_BAD_ARGUMENT, "sigmas must not rise, but %.8g follows %.8g", sigmas[i],
+                            sigmas[i - 1]);
+    }
+    if (sigmas[steps] != 0)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the last sigma must be 0, not %.8g", sigmas[steps]);
+    return GESSO_OK;
+}
+
+static gesso_status take_options(smp *s, const smp_options *options, gesso_error *err)
+{
+    int method, first, later;
+    TRY(smp_find_name("sampler", smp_sampler_name, options->sampler, &method, err));
+    TRY(smp_find_name("rng", smp_rng_name, options->rng, &first, err));
+    TRY(smp_find_name("sampler rng", smp_rng_name, options->sampler_rng ? options->sampler_rng : options->rng,
+                      &later, err));
+    TRY(check_sigmas(options->sigmas, options->steps, err));
+    if (options->count < 1 || options->count > MAX_VALUES || options->count % NOISE_GROUP != 0)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "a latent has a multiple of %d values up to %lld, not %lld",
+                        NOISE_GROUP, (long long)MAX_VALUES, (long long)options->count);
+    if (!isfinite(options->cfg_scale) || options->cfg_scale < 0)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the guidance scale must be finite and 0 or more, not %g",
+                        options->cfg_scale);
+    if (isinf(options->eta) || options->eta < 0)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "eta must be finite and 0 or more, not %g", options->eta);
+
+    s->method = solver_at(method);
+    s->count = options->count;
+    s->cfg_scale = options->cfg_scale;
+    s->eta = isnan(options->eta) ? s->method->default_eta : fminf(options->eta, s->method->max_eta);
+    s->seed = options->seed;
+    s->first_kind = (noise_kind)first;
+    s->later_kind = (noise_kind)later;
+    return GESSO_OK;
+}
+
+/* Plans the moves, and takes just the buffers that they use. */
+static gesso_status plan(smp *s, mem_heap *heap, const smp_options *options, gesso_error *err)
+{
+    size_t most = (size_t)options->steps * SOLVER_MAX_PASSES;
+    s->moves = mem_alloc(heap, most, sizeof *s->moves);
+    s->sigmas = mem_alloc(heap, most, sizeof *s->sigmas);
+    if (!s->moves || !s->sigmas)
+        return err_no_memory(err);
+    s->evaluations = solver_plan(s->method, options->sigmas, options->steps, s->eta, s->moves);
+
+    bool noisy = false;
+    for (int i = 0; i < s->evaluations; i++) {
+        s->sigmas[i] = fmaxf((float)s->moves[i].sigma, FLT_MIN);
+        noisy |= s->moves[i].noise != 0;
+        for (int age = s->past_count; age < SOLVER_MAX_PAST; age++)
+            if (s->moves[i].past[age] != 0)
+                s->past_count = age + 1;
+    }
+
+    bool has_path = noisy && s->method->brownian;
+    int buffers = 1 + s->past_count + noisy + (has_path ? BROWNIAN_BUFFERS : 0);
+    s->latent = mem_alloc(heap, (size_t)s->count, (size_t)buffers * sizeof(float));
+    if (!s->latent)
+        return err_no_memory(err);
+    for (int age = 0; age < s->past_count; age++)
+        s->past[age] = s->latent + (1 + age) * s->count;
+    s->noise = noisy ? s->latent + (1 + s->past_count) * s->count : NULL;
+    s->path_buffers = has_path ? s->noise + s->count : NULL;
+    return GESSO_OK;
+}
+
+gesso_status smp_create(mem_heap *heap, const smp_options *options, smp **result, gesso_error *err)
+{
+    *result = NULL;
+    smp *s = mem_alloc(heap, 1, sizeof *s);
+    if (!s)
+        return err_no_memory(err);
+    gesso_status status = take_options(s, options, err);
+    if (status == GESSO_OK)
+        status = plan(s, heap, options, err);
+    if (status == GESSO_OK)
+        *result = s;
+    else
+        smp_destroy(s);
+    return status;
+}
+
+void smp_destroy(smp *s)
+{
+    if (!s)
+        return;
+    mem_free(s->latent);
+    mem_free(s->sigmas);
+    mem_free(s->moves);
+    mem_free(s);
+}
+
+float smp_eta(const smp *s)
+{
+    return s->eta;
+}
+
+bool smp_is_guided(const smp *s)
+{
+    return s->cfg_scale != 1 || s->method->needs_unconditional;
+}
+
+int smp_evaluations(const smp *s)
+{
+    return s->evaluations;
+}
+
+const float *smp_evaluation_sigmas(const smp *s)
+{
+    return s->sigmas;
+}
+
+const float *smp_latent(const smp *s)
+{
+    return s->latent;
+}
+
+void smp_start(smp *s)
+{
+    s->done = s->steps_done = 0;
+    s->prepared = false;
+    noise_seed(&s->source, s->first_kind, s->seed);
+    noise_draw(&s->source, s->latent, s->count);
+    float sigma = s->sigmas[0]; /* below 1, the image in the mix is taken as 0 */
+    for (int64_t i = 0; i < s->count; i++)
+        s->latent[i] *= sigma;
+    if (s->later_kind != s->first_kind)
+        noise_seed(&s->source, s->later_kind, s->seed);
+    if (s->path_buffers)
+        brownian_start(&s->path, s->seed, s->path_buffers, s->count);
+}
+
+void smp_prepare(smp *s)
+{
+    if (s->prepared || s->done == s->evaluations)
+        return;
+    s->prepared = true;
+    const solver_move *move = &s->moves[s->done];
+    if (move->noise == 0)
+        return;
+    if (s->path_buffers) /* a step that adds noise is never the last */
+        brownian_step(&s->path, &s->source, move[0].sigma, move[1].sigma, s->noise);
+    else
+        noise_draw(&s->source, s->noise, s->count);
+}
+
+/* `result` may be `latent`. */
+static void mix(float *result, solver_mix weights, const float *latent, const float *velocity, int count)
+{
+    float a = (float)weights.latent, b = (float)weights.velocity;
+    for (int i = 0; i < count; i++)
+        result[i] = a * latent[i] + b * velocity[i];
+}
+
+/* A term without weight is not read: its buffer may be absent, or left from a run that failed. */
+static void add(float *restrict sum, double weight, const float *restrict term, int64_t at, int count)
+{
+    if (weight == 0)
+        return;
+    for (int i = 0; i < count; i++)
+        sum[i] += (float)weight * term[at + i];
+}
+
+static void apply(smp *s, const solver_move *move, const float *conditional, const float *unconditional,
+                  float *keep)
+{
+    float guided[BLOCK], kept[BLOCK], scale = s->cfg_scale;
+    for (int64_t at = 0; at < s->count; at += BLOCK) {
+        int count = (int)MIN(BLOCK, s->count - at);
+        float *latent = s->latent + at;
+        const float *velocity = conditional + at;
+        if (scale != 1) {
+            for (int i = 0; i < count; i++)
+                guided[i] = unconditional[at + i] + scale * (velocity[i] - unconditional[at + i]);
+            velocity = guided;
+        }
+        if (keep)
+            mix(kept, move->keep, latent, velocity, count);
+        mix(latent, move->now, latent, velocity, count);
+        add(latent, move->unconditional, unconditional, at, count);
+        for (int age = 0; age < s->past_count; age++)
+            add(latent, move->past[age], s->past[age], at, count);
+        add(latent, move->noise, s->noise, at, count);
+        if (keep)
+            memcpy(keep + at, kept, (size_t)count * sizeof(float));
+    }
+}
+
+int smp_advance(smp *s, const float *conditional, const float *unconditional)
+{
+    if (s->done == s->evaluations)
+        return s->steps_done;
+    smp_prepare(s);
+    const solver_move *move = &s->moves[s->done++];
+    s->prepared = false;
+
+    /* What is kept replaces the oldest. */
+    bool keeps = s->past_count > 0 && (move->keep.latent != 0 || move->keep.velocity != 0);
+    float *keep = keeps ? s->past[s->past_count - 1] : NULL;
+    apply(s, move, conditional, unconditional, keep);
+    if (keeps) {
+        memmove(s->past + 1, s->past, (size_t)(s->past_count - 1) * sizeof s->past[0]);
+        s->past[0] = keep;
+    }
+    s->steps_done += move->ends_step;
+    return s->steps_done;
+}

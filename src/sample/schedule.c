@@ -1,0 +1,240 @@
+/* The schedulers. Each gives the sigma at which step i of n begins. */
+#include "sample/sample.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "sample/names.h"
+#include "sample/solver.h"
+#include "sample/tuned.h"
+
+enum { LAST_TIMESTEP = 999 }; /* of the grid t = 0.001, 0.002, ... 1 that several schedulers pick from */
+
+/* shift t / (1 + (shift - 1) t), in a form that gives exactly 1 for 1 and allows an infinite shift. */
+static double shifted(double t, double shift)
+{
+    return t / (t + (1 - t) / shift);
+}
+
+static double at_timestep(const smp_schedule *s, double timestep)
+{
+    return shifted((timestep + 1) / (LAST_TIMESTEP + 1), s->shift);
+}
+
+static double least_sigma(const smp_schedule *s)
+{
+    return at_timestep(s, 0);
+}
+
+/* From 1 at the first step to 0 after the last. */
+static double remaining(const smp_schedule *s, int i)
+{
+    return (double)(s->steps - i) / s->steps;
+}
+
+/* From 0 at the first step to 1 at the last. */
+static double progress(const smp_schedule *s, int i)
+{
+    return (double)i / MAX(s->steps - 1, 1);
+}
+
+static double between(double from, double to, double part)
+{
+    return from + (to - from) * part;
+}
+
+/* The x in [low, high] at which a rising function reaches `value`; the greatest, if there are several. */
+static double invert(double (*rising)(double), double value, double low, double high)
+{
+    for (int i = 0; i < 40; i++) {
+        double middle = (low + high) / 2;
+        *(rising(middle) <= value ? &low : &high) = middle;
+    }
+    return low;
+}
+
+/* ---- Timesteps, bent by the model's shift ---- */
+
+static double discrete(const smp_schedule *s, int i)
+{
+    return at_timestep(s, LAST_TIMESTEP * (1 - progress(s, i)));
+}
+
+static double sgm_uniform(const smp_schedule *s, int i)
+{
+    return at_timestep(s, LAST_TIMESTEP * remaining(s, i));
+}
+
+static double simple(const smp_schedule *s, int i)
+{
+    int passed = 1000 * i / s->steps;
+    return at_timestep(s, LAST_TIMESTEP - passed);
+}
+
+/* The 50 timesteps that latent consistency models are distilled on. */
+static double lcm(const smp_schedule *s, int i)
+{
+    int passed = 20 * (50 * i / s->steps);
+    return at_timestep(s, LAST_TIMESTEP - passed);
+}
+
+static double smoothstep(const smp_schedule *s, int i)
+{
+    double u = remaining(s, i);
+    return at_timestep(s, round(LAST_TIMESTEP * u * u * (3 - 2 * u)));
+}
+
+/* The integral of (t (1 - t))^-0.4 over [0, x], for x up to 1/2, by the binomial series. */
+static double beta_integral(double x)
+{
+    double sum = 0, term = pow(x, 0.6);
+    for (int k = 0; term > 1e-13; k++) {
+        sum += term / (k + 0.6);
+        term *= x * (k + 0.4) / (k + 1);
+    }
+    return sum;
+}
+
+/* Quantiles of Beta(0.6, 0.6), which is symmetric: Lee et al. 2024, "Beta Sampling is All You Need". */
+static double beta(const smp_schedule *s, int i)
+{
+    double u = remaining(s, i);
+    double x = invert(beta_integral, 2 * fmin(u, 1 - u) * beta_integral(0.5), 0, 0.5);
+    return at_timestep(s, round(LAST_TIMESTEP * (u < 0.5 ? x : 1 - x)));
+}
+
+/* A table for Stable Diffusion, stretched to the steps in log sigma. Its sigmas are ratios of noise to
+ * signal, so r becomes r / (1 + r); the first stands for pure noise. */
+static double from_table(const smp_schedule *s, int i, const float *table, int table_steps)
+{
+    if (i == 0)
+        return 1;
+    int at = i * table_steps / s->steps;
+    double part = (double)(i * table_steps % s->steps) / s->steps;
+    double ratio = table[at] * pow((double)table[at + 1] / table[at], part);
+    return shifted(ratio / (1 + ratio), s->shift);
+}
+
+static double ays(const smp_schedule *s, int i)
+{
+    return from_table(s, i, tuned_ays, TUNED_AYS_STEPS);
+}
+
+static double gits(const smp_schedule *s, int i)
+{
+    int steps = MIN(MAX(s->steps, TUNED_GITS_FEWEST), TUNED_GITS_MOST);
+    return from_table(s, i, tuned_gits[steps - TUNED_GITS_FEWEST], steps);
+}
+
+/* ---- Curves from 1 to the model's least sigma ---- */
+
+/* Karras et al. 2022, equation 5, with rho = 7. */
+static double karras(const smp_schedule *s, int i)
+{
+    return pow(between(1, pow(least_sigma(s), 1.0 / 7), progress(s, i)), 7);
+}
+
+static double exponential(const smp_schedule *s, int i)
+{
+    return pow(least_sigma(s), progress(s, i));
+}
+
+/* Sabour et al. 2024, "Align Your Steps", theorem 3.1. */
+static double kl_optimal(const smp_schedule *s, int i)
+{
+    return tan(between(atan(1), atan(least_sigma(s)), progress(s, i)));
+}
+
+/* RES4LYF's schedule: two arcs of an arctangent that meet halfway down, about 60% of the way along. */
+static double bong_tangent(const smp_schedule *s, int i)
+{
+    if (i == 0)
+        return 1;
+    int points = s->steps + 2, pivot = 3 * points / 5, joint = pivot - 1;
+    double slope = 8.0 / points, middle = (1 + least_sigma(s)) / 2;
+    if (i >= joint)
+        return between(middle, least_sigma(s), atan(slope * (i - joint)) / atan(slope * (s->steps - joint)));
+    double top = atan(slope * pivot);
+    return between(1, middle, (top - atan(slope * (pivot - i))) / (top - atan(slope)));
+}
+
+/* ---- Shifted by the picture's size, not by the model's shift ---- */
+
+static double flux(const smp_schedule *s, int i)
+{
+    return shifted(remaining(s, i), exp(between(0.5, 1.15, ((double)s->image_tokens - 256) / 3840)));
+}
+
+/* Black Forest Labs' fit: mu at 10 and at 200 steps. The jump at 4300 tokens is theirs. */
+static double flux2(const smp_schedule *s, int i)
+{
+    double tokens = (double)s->image_tokens;
+    double mu_10 = 8.73809524e-5 * tokens + 1.89833333, mu_200 = 0.00016927 * tokens + 0.45666666;
+    double mu = tokens > 4300 ? mu_200 : between(mu_10, mu_200, (s->steps - 10) / 190.0);
+    return shifted(remaining(s, i), exp(mu));
+}
+
+static double normal_cdf(double z)
+{
+    return erfc(-z / sqrt(2)) / 2;
+}
+
+/* Ideogram 4's schedule: logit sigma has deviation 1.75, mean 0 at 512 x 512, and stays in [-7.5, 9]. */
+static double logit_normal(const smp_schedule *s, int i)
+{
+    double mean = log((double)MAX(s->image_tokens, 1) / 1024) / 2;
+    double logit = i == 0 ? INFINITY : mean + 1.75 * invert(normal_cdf, remaining(s, i), -8, 8);
+    return 1 / (1 + exp(-fmin(fmax(logit, -7.5), 9)));
+}
+
+static const struct {
+    const char *name;
+    double (*sigma)(const smp_schedule *s, int i);
+} schedulers[] = {
+    {"discrete", discrete},
+    {"karras", karras},
+    {"exponential", exponential},
+    {"ays", ays},
+    {"gits", gits},
+    {"sgm_uniform", sgm_uniform},
+    {"simple", simple},
+    {"smoothstep", smoothstep},
+    {"kl_optimal", kl_optimal},
+    {"lcm", lcm},
+    {"bong_tangent", bong_tangent},
+    {"logit_normal", logit_normal},
+    {"flux2", flux2},
+    {"flux", flux},
+    {"beta", beta},
+    {"normal", discrete},
+};
+
+const char *smp_scheduler_name(int index)
+{
+    return index >= 0 && index < (int)COUNT(schedulers) ? schedulers[index].name : NULL;
+}
+
+gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error *err)
+{
+    if (schedule->name && strcmp(schedule->name, "ltx2") == 0)
+        return err_fail(err, GESSO_UNSUPPORTED,
+                        "the ltx2 scheduler is for video models. Use simple or flux.");
+    int index;
+    TRY(smp_find_name("scheduler", smp_scheduler_name, schedule->name, &index, err));
+    TRY(solver_check_steps(schedule->steps, err));
+    /* With room for a limit that has been through a float, or through exp and log. */
+    if (!(schedule->shift >= 0.999999e-3 && schedule->shift <= 1.000001e3))
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the flow shift must be from 0.001 to 1000, not %.8g",
+                        schedule->shift);
+    if (schedule->image_tokens < 0)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "a picture cannot have %lld tokens",
+                        (long long)schedule->image_tokens);
+
+    /* The bounds only undo rounding. */
+    for (int i = 0; i < schedule->steps; i++) {
+        float sigma = (float)schedulers[index].sigma(schedule, i), most = i > 0 ? sigmas[i - 1] : 1;
+        sigmas[i] = MAX(MIN(sigma, most), FLT_MIN);
+    }
+    sigmas[schedule->steps] = 0;
+    return GESSO_OK;
+}

@@ -1,0 +1,15 @@
+/* Noise levels that their authors found by search for Stable Diffusion 1.5: steps + 1 ratios of noise to
+ * signal. */
+#ifndef GESSO_SAMPLE_TUNED_H
+#define GESSO_SAMPLE_TUNED_H
+
+enum { TUNED_AYS_STEPS = 10, TUNED_GITS_FEWEST = 2, TUNED_GITS_MOST = 20 };
+
+/* Sabour, Fidler and Kreis 2024, "Align Your Steps". */
+extern const float tuned_ays[TUNED_AYS_STEPS + 1];
+
+/* Chen, Zhou, Wang, Shen and Lyu 2024, "On the Trajectory Regularity of ODE-based Diffusion Sampling", for
+ * the coefficient 1.2. A row for each number of steps. */
+extern const float tuned_gits[TUNED_GITS_MOST - TUNED_GITS_FEWEST + 1][TUNED_GITS_MOST + 1];
+
+#endif
