@@ -1,0 +1,2 @@
+gesso_test(tokenizers SOURCES tokenizers.c USES gesso_text)
+gesso_test(prompt SOURCES prompt.c USES gesso_text)
