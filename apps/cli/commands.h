@@ -1,0 +1,21 @@
+/* The commands. Each prints its own result; the caller reports a failure. */
+#ifndef GESSO_APPS_COMMANDS_H
+#define GESSO_APPS_COMMANDS_H
+
+#include "common/options.h"
+
+/* sd-cli, gesso run and gesso bench. It stops at the first failure; *saved counts the pictures before it. */
+gesso_status command_generate(const app_options *o, int *saved, gesso_error *err);
+
+gesso_status command_devices(const app_options *o, gesso_error *err);
+gesso_status command_inspect(const app_options *o, gesso_error *err);
+
+/* Prints `result` on stdout, as JSON if the options ask for that and else through `print`, which may be NULL.
+ */
+gesso_status command_show(const app_options *o, const json_t *result,
+                          void (*print)(const app_options *o, const json_t *result), gesso_error *err);
+
+/* The table for a result of gesso_job_bench. */
+void command_print_bench(const app_options *o, const json_t *result);
+
+#endif

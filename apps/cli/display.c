@@ -1,0 +1,29 @@
+#include "cli/display.h"
+
+#include "common/log.h"
+
+#include <math.h>
+#include <string.h>
+
+void display_bar(char *bar, int cells, const gesso_progress *p, char fill, char head)
+{
+    const int filled = p->done < p->total ? (int)((int64_t)p->done * cells / p->total) : cells;
+    memset(bar, ' ', (size_t)cells);
+    memset(bar, fill, (size_t)filled);
+    bar[filled] = head;
+    bar[cells] = '\0';
+}
+
+void display_plan(const display *d)
+{
+    const json_t *parts = json_object_get(d->model, "parts");
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *part = json_array_get(parts, i);
+        log_line(LOG_DEBUG, "%s: '%s' on %s (%s) in %s", app_json_string(part, "role"),
+                 app_json_string(part, "path"), app_json_string(part, "device"),
+                 app_json_string(part, "device_description"), app_json_string(part, "compute_type"));
+    }
+    log_line(LOG_DEBUG, "planned %.0f MiB of device memory; the prompt has %.0f tokens",
+             ceil(ldexp(app_json_number(d->report, "planned_device_bytes"), -20)),
+             app_json_number(d->report, "prompt_tokens"));
+}

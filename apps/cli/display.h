@@ -1,0 +1,42 @@
+/* What a run shows as it goes. There are two voices: sd-cli's log, which front ends parse, and gesso's. */
+#ifndef GESSO_APPS_DISPLAY_H
+#define GESSO_APPS_DISPLAY_H
+
+#include "common/options.h"
+
+/* A run, as far as it has come. */
+typedef struct display {
+    const app_options *options;
+    const json_t *model; /* gesso_engine_describe */
+    gesso_request request;
+    int index;               /* of the present picture */
+    int saved;               /* pictures so far */
+    json_t *report;          /* the present job's gesso_job_report */
+    double run_start;        /* by app_seconds */
+    double job_start;        /* likewise */
+    gesso_progress previous; /* the report before this one, within its stage */
+} display;
+
+/* In the order in which they are called. Any may be NULL. */
+typedef struct display_voice {
+    void (*opening)(const display *d);
+    void (*planned)(const display *d); /* each job, before it runs */
+    void (*stage_started)(const display *d, const gesso_progress *p);
+    void (*stage_advanced)(const display *d, const gesso_progress *p); /* done > 0; allocates nothing */
+    void (*stage_ended)(const display *d, const gesso_progress *p);
+    void (*made)(const display *d);
+    void (*saved)(const display *d, const char *path, bool success);
+    void (*closing)(const display *d);
+} display_voice;
+
+extern const display_voice display_sd_cli, display_gesso;
+
+enum { DISPLAY_MOST_CELLS = 50 };
+
+/* Writes a bar of `cells` characters and a zero byte. `head` leads the filled part. */
+void display_bar(char *bar, int cells, const gesso_progress *p, char fill, char head);
+
+/* With -v: where each part runs, and what the job plans to take. */
+void display_plan(const display *d);
+
+#endif

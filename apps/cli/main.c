@@ -1,0 +1,155 @@
+/* One program with two faces: named sd-cli or sd it stands in for stable-diffusion.cpp, otherwise it is
+ * gesso. */
+#include "cli/commands.h"
+#include "cli/signals.h"
+#include "common/log.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct command {
+    app_command id;
+    const char *name, *operands, *summary;
+    const char *notes; /* whole lines, for its own help */
+} command;
+
+#define MODEL_NOTES                                                                                    \
+    "MODEL is demo (a built-in toy), a folder or an all-in-one file. Leave it out to name the parts\n" \
+    "with --diffusion-model, --llm and --vae. Settings default to those of the model's makers.\n"      \
+    "The other flags of sd-cli are understood too: see sd-cli --help.\n"
+
+static const command commands[] = {
+    {APP_RUN, "run", "[MODEL] -p TEXT", "Make a picture", MODEL_NOTES},
+    {APP_BENCH, "bench", "[MODEL]", "Time each stage of a job beside its limit", MODEL_NOTES},
+    {APP_DEVICES, "devices", "", "List the devices, and why any are missing", ""},
+    {APP_INSPECT, "inspect", "FILE", "Say what a weight file holds", "With -v, every tensor is listed.\n"},
+};
+
+static const command sd_cli = {
+    APP_SD_CLI, "sd-cli", "", "Make pictures with FLUX.2-klein, Anima and Krea2",
+    "This is Gesso, with the flags, defaults and log of stable-diffusion.cpp.\n"
+    "Defaults: 512x512, 20 steps, CFG scale 7, seed 42, euler, the cuda noise generator.\n"};
+
+static void print_version(bool as_sd_cli)
+{
+    if (as_sd_cli)
+        printf("stable-diffusion.cpp version gesso-%s, commit unknown\n", gesso_version());
+    else
+        printf("gesso %s\n", gesso_version());
+}
+
+static void print_usage(const command *c)
+{
+    if (c == &sd_cli)
+        print_version(true);
+    printf("Usage: %s%s%s%s [options]\n\n%s.\n%s", c == &sd_cli ? "" : "gesso ", c->name,
+           *c->operands ? " " : "", c->operands, c->summary, c->notes);
+    options_print_help(stdout, c->id);
+}
+
+static void print_overview(FILE *stream)
+{
+    fputs("Gesso makes images from diffusion models.\n\nUsage: gesso COMMAND [options]\n\n", stream);
+    for (size_t i = 0; i < APP_COUNT(commands); i++)
+        fprintf(stream, "  %-8s%-18s%s\n", commands[i].name, commands[i].operands, commands[i].summary);
+    fputs("\n`gesso COMMAND --help` lists a command's options; `gesso --version` prints the version. Try:\n\n"
+          "  gesso run demo -p \"a red triangle on a white background\"\n",
+          stream);
+}
+
+/* No trouble with the log may cost the picture. */
+static void prepare_streams(void)
+{
+    static char out_buffer[BUFSIZ], error_buffer[BUFSIZ];
+    /* A closed standard stream would lend its number to the next file opened, and the log would land there.
+     */
+    int spare;
+    do
+        spare = open("/dev/null", O_RDWR);
+    while (spare >= 0 && spare <= STDERR_FILENO);
+    if (spare >= 0)
+        close(spare);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    /* stdio would otherwise allocate at its first use, which may be between two steps. */
+    setvbuf(stdout, out_buffer, _IOFBF, sizeof out_buffer);
+    setvbuf(stderr, error_buffer, _IOLBF, sizeof error_buffer);
+}
+
+static void configure_log(const app_options *o)
+{
+    const char *name = o->log_level;
+    log_configure((log_style){
+        .least = app_is_listed("debug, verbose", name) ? LOG_DEBUG
+                 : strcmp(name, "info") == 0           ? LOG_INFO
+                 : strcmp(name, "warn") == 0           ? LOG_WARN
+                                                       : LOG_ERROR,
+        .tagged = o->command == APP_SD_CLI,
+        .color = o->color,
+        .stdout_taken = o->json,
+    });
+}
+
+static gesso_status dispatch(const command *c, const app_options *o, int *saved, gesso_error *err)
+{
+    if (o->help)
+        print_usage(c);
+    else if (o->version)
+        print_version(c == &sd_cli);
+    else if (o->list_devices || c->id == APP_DEVICES)
+        return command_devices(o, err);
+    else if (c->id == APP_INSPECT)
+        return command_inspect(o, err);
+    else
+        return command_generate(o, saved, err);
+    return GESSO_OK;
+}
+
+/* Returns the exit status. */
+static int run_command(const command *c, int argc, char **argv)
+{
+    app_options o;
+    gesso_error err;
+    int saved = 0;
+    gesso_status status = options_parse(&o, c->id, argc, argv, &err);
+    configure_log(&o);
+    if (status == GESSO_OK)
+        status = dispatch(c, &o, &saved, &err);
+    else if (status == GESSO_BAD_ARGUMENT && c == &sd_cli)
+        print_usage(c); /* before the message, which it would push off the screen */
+
+    /* stable-diffusion.cpp counts a batch that was cut short as a success. */
+    const bool partial_success = c == &sd_cli && saved > 0 && saved < o.batch_count;
+    options_clear(&o);
+    if (status != GESSO_OK)
+        log_line(LOG_ERROR, "%s", status == GESSO_CANCELLED ? "cancelled" : err.message);
+    if (signals_received())
+        return 128 + signals_received();
+    return status == GESSO_OK || partial_success ? 0 : 1;
+}
+
+int main(int argc, char **argv)
+{
+    prepare_streams();
+    if (argc > 0 && app_is_listed("sd-cli, sd", app_base_name(argv[0])))
+        return run_command(&sd_cli, argc - 1, argv + 1);
+    if (argc < 2) {
+        print_overview(stderr);
+        return 1;
+    }
+    for (size_t i = 0; i < APP_COUNT(commands); i++)
+        if (strcmp(argv[1], commands[i].name) == 0)
+            return run_command(&commands[i], argc - 2, argv + 2);
+
+    if (app_is_listed("-h, --help, help", argv[1])) {
+        print_overview(stdout);
+    } else if (strcmp(argv[1], "--version") == 0) {
+        print_version(false);
+    } else {
+        log_line(LOG_ERROR, "unknown command '%s'. See gesso --help.", argv[1]);
+        return 1;
+    }
+    return 0;
+}

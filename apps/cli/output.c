@@ -1,0 +1,209 @@
+#include "cli/output.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static gesso_status refuse(const char *path, const char *cause, gesso_error *err)
+{
+    return app_fail(err, GESSO_IO_ERROR, "cannot write '%.1500s': %s", path, cause);
+}
+
+/* ---- Names ---- */
+
+/* Where the picture format's extension starts; the end of the name if it has none. */
+static const char *find_extension(const char *name)
+{
+    static const char *const known[] = {".png", ".jpg", ".jpeg", ".jpe", ".webp"};
+    const char *dot = strrchr(name, '.');
+    for (size_t i = 0; dot && i < APP_COUNT(known); i++)
+        if (strcasecmp(dot, known[i]) == 0)
+            return dot;
+    return name + strlen(name);
+}
+
+/* The length of a "%d" or "%0Nd" at `at`, or 0. "%20d" stays text, as in "my%20dog.png". */
+static size_t counter_bytes(const char *at)
+{
+    if (*at != '%')
+        return 0;
+    const size_t digits = at[1] == '0' ? strspn(at + 1, "0123456789") : 0;
+    return digits <= 3 && at[1 + digits] == 'd' ? digits + 2 : 0;
+}
+
+static bool has_counter(const char *pattern)
+{
+    for (const char *at = pattern; *at; at += strncmp(at, "%%", 2) == 0 ? 2 : 1)
+        if (counter_bytes(at))
+            return true;
+    return false;
+}
+
+/* The pattern is never used as a printf format. */
+static void print_name(FILE *stream, const char *pattern, long long number, bool in_batch)
+{
+    const char *extension = find_extension(pattern);
+    const bool counted = has_counter(pattern);
+    for (const char *at = pattern; at < extension;) {
+        const size_t bytes = counted ? counter_bytes(at) : 0;
+        if (bytes) {
+            fprintf(stream, "%0*lld", (int)strtol(at + 1, NULL, 10), number);
+            at += bytes;
+        } else {
+            fputc(*at, stream);
+            at += counted && strncmp(at, "%%", 2) == 0 ? 2 : 1;
+        }
+    }
+    if (in_batch && !counted)
+        fprintf(stream, "_%lld", number);
+    fputs(*extension ? extension : ".png", stream);
+}
+
+gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], gesso_error *err)
+{
+    const char *pattern = o->output ? o->output : "output.png";
+    const char *last = app_base_name(pattern);
+    if (!*last || app_is_listed("., ..", last))
+        return refuse(pattern, "it names a folder. Add a file name.", err);
+
+    char *text = NULL;
+    size_t bytes = 0;
+    FILE *stream = open_memstream(&text, &bytes);
+    if (!stream)
+        return app_no_memory(err);
+    print_name(stream, pattern, (long long)(o->first_index > 0 ? o->first_index : 0) + index,
+               o->batch_count > 1);
+    gesso_status status = fclose(stream) == 0 ? GESSO_OK : app_no_memory(err);
+    if (status == GESSO_OK && bytes >= PATH_MAX)
+        status = refuse(pattern, strerror(ENAMETOOLONG), err);
+    if (status == GESSO_OK)
+        memcpy(name, text, bytes + 1);
+    free(text);
+    return status;
+}
+
+/* ---- Checks ---- */
+
+/* Tries to create a file in the deepest folder of `path` that exists: access() says yes to root where the
+ * file system says no. Missing folders are not made and removed, since another run may be about to use them.
+ * Returns an errno value. */
+static int probe_folder(const char *path)
+{
+    static const char probe_name[] = ".gesso-XXXXXX";
+    char folder[PATH_MAX + sizeof probe_name];
+    struct stat info;
+    if (snprintf(folder, PATH_MAX, "%s", path) >= PATH_MAX)
+        return ENAMETOOLONG;
+
+    size_t end = strlen(folder), longest_bytes = 0;
+    do {
+        const size_t start = (size_t)(app_base_name(folder) - folder);
+        longest_bytes = end - start > longest_bytes ? end - start : longest_bytes;
+        for (end = start; end > 1 && folder[end - 1] == '/';)
+            end--;
+        folder[end] = '\0';
+    } while (end > 0 && lstat(folder, &info) != 0 && errno == ENOENT);
+
+    if (end == 0)
+        folder[end++] = '.';
+    folder[end] = '\0';
+    const long most_bytes = pathconf(folder, _PC_NAME_MAX);
+    if (most_bytes > 0 && longest_bytes > (size_t)most_bytes)
+        return ENAMETOOLONG;
+    folder[end++] = '/';
+    memcpy(folder + end, probe_name, sizeof probe_name);
+    const int file = mkstemp(folder);
+    if (file < 0)
+        return errno;
+    close(file);
+    unlink(folder);
+    return 0;
+}
+
+static bool same_file(const char *a, const char *b)
+{
+    struct stat x, y;
+    if (!a || !b)
+        return false;
+    return strcmp(a, b) == 0 ||
+           (stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino);
+}
+
+/* A picture is renamed into place, so its folder must take a new file. A report is written where it is,
+ * which lets it be a pipe or /dev/stdout. */
+static gesso_status check_path(const app_options *o, const char *path, bool in_place, gesso_error *err)
+{
+    struct stat info;
+    const bool exists = stat(path, &info) == 0;
+    if (!exists && errno != ENOENT)
+        return refuse(path, strerror(errno), err);
+    if (exists ? S_ISDIR(info.st_mode) : !*app_base_name(path))
+        return refuse(path, "it is a folder", err);
+    if (exists && !in_place && !S_ISREG(info.st_mode))
+        return refuse(path, "it is not a plain file", err);
+    if (exists && (same_file(path, o->model) || same_file(path, o->diffusion_model) ||
+                   same_file(path, o->text_encoder) || same_file(path, o->autoencoder)))
+        return refuse(path, "it is one of the model's files", err);
+    if (exists && access(path, W_OK) != 0)
+        return refuse(path, strerror(errno), err);
+    const int cause = exists && in_place ? 0 : probe_folder(path);
+    return cause ? refuse(path, strerror(cause), err) : GESSO_OK;
+}
+
+gesso_status output_check(const app_options *o, int pictures, gesso_error *err)
+{
+    for (int i = 0; i < pictures; i++) {
+        char name[PATH_MAX];
+        APP_TRY(output_name(o, i, name, err));
+        APP_TRY(check_path(o, name, false, err));
+        if (same_file(name, o->report))
+            return refuse(name, "both -o and --report name it", err);
+    }
+    return o->report ? check_path(o, o->report, true, err) : GESSO_OK;
+}
+
+/* ---- Writing ---- */
+
+static gesso_status make_folders(const char *path, gesso_error *err)
+{
+    char folder[PATH_MAX];
+    struct stat info;
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
+        if (stat(folder, &info) != 0 && mkdir(folder, 0777) != 0 && errno != EEXIST)
+            return refuse(path, strerror(errno), err);
+    }
+    return GESSO_OK;
+}
+
+gesso_status output_save_picture(const char *path, const gesso_image *image, const char *parameters,
+                                 gesso_error *err)
+{
+    APP_TRY(make_folders(path, err));
+    return gesso_image_save(image, path, parameters, err);
+}
+
+bool output_print_json(FILE *stream, const json_t *value)
+{
+    return json_dumpf(value, stream, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0 &&
+           fputc('\n', stream) != EOF && fflush(stream) == 0;
+}
+
+gesso_status output_save_json(const char *path, const json_t *value, gesso_error *err)
+{
+    APP_TRY(make_folders(path, err));
+    FILE *file = fopen(path, "w");
+    if (!file)
+        return refuse(path, strerror(errno), err);
+    const bool printed = output_print_json(file, value);
+    if (fclose(file) == 0 && printed)
+        return GESSO_OK;
+    const int cause = errno;
+    struct stat info;
+    if (lstat(path, &info) == 0 && S_ISREG(info.st_mode))
+        unlink(path);
+    return refuse(path, strerror(cause), err);
+}

@@ -1,0 +1,211 @@
+#include "common/flags.h"
+
+#include <float.h>
+#include <limits.h>
+#include <stddef.h>
+
+#define TO(member) .field = offsetof(app_options, member)
+#define RANGE(from, to) .low = (from), .high = (to)
+
+enum {
+    GESSO_MAKERS = APP_RUN | APP_BENCH,
+    MAKERS = APP_SD_CLI | GESSO_MAKERS,
+    EVERY_COMMAND = MAKERS | APP_DEVICES | APP_INSPECT,
+};
+
+static const flag model_flags[] = {
+    {"-m, --model", FLAG_PATH, TO(model), .help = "a folder, an all-in-one file, or demo"},
+    {"--diffusion-model", FLAG_PATH, TO(diffusion_model), .help = "the denoiser: safetensors or GGUF"},
+    {"--llm, --qwen2vl", FLAG_PATH, TO(text_encoder), .help = "the text encoder"},
+    {"--vae", FLAG_PATH, TO(autoencoder), .help = "the autoencoder"},
+    {"--variant", FLAG_CHOICE, TO(variant), .choices = "distilled, base, turbo, raw",
+     .help = "whose official settings apply; by default the path tells"},
+    {"--prediction", FLAG_CHOICE, TO(prediction), .choices = "sd3_flow, flux_flow, flux2_flow",
+     .help = "must be the model's own"},
+    {"--vae-format", FLAG_CHOICE, TO(vae_format), .choices = "auto, flux2, wan",
+     .help = "must be the model's own"},
+};
+
+static const flag picture_flags[] = {
+    {"-p, --prompt", FLAG_PROMPT, TO(prompt), .help = "what to show"},
+    {"-n, --negative-prompt", FLAG_PROMPT, TO(negative_prompt),
+     .help = "what to avoid; unused when --cfg-scale is 1"},
+    {"--prompt-file", FLAG_PROMPT_FILE, TO(prompt), .help = "the prompt, from a text file"},
+    {"--negative-prompt-file", FLAG_PROMPT_FILE, TO(negative_prompt),
+     .help = "the negative prompt, from a text file"},
+    {"--prompt-weights", FLAG_SWITCH, TO(prompt_weights),
+     .help = "(text), [text] and (text:1.4) weigh words, as they always do in sd-cli"},
+    {"-W, --width", FLAG_INT, TO(width), RANGE(1, 8192),
+     .help = "pixels, rounded up to a multiple of 8 or 16"},
+    {"-H, --height", FLAG_INT, TO(height), RANGE(1, 8192), .help = "pixels, rounded up likewise"},
+    {"--steps", FLAG_INT, TO(steps), RANGE(1, 10000), .help = "sampling steps"},
+    {"--cfg-scale", FLAG_FLOAT, TO(cfg_scale), RANGE(0, FLT_MAX),
+     .help = "strength of guidance; 1 turns it off"},
+    {"-s, --seed", FLAG_SEED, TO(seed), .help = "64 bits; below 0 for a random one"},
+    {"-b, --batch-count", FLAG_INT, APP_SD_CLI | APP_RUN, TO(batch_count), RANGE(1, 10000),
+     .help = "pictures to make; picture i uses seed + i"},
+    {"--sampling-method", FLAG_NAME, TO(sampler), .list = GESSO_LIST_SAMPLERS, .help = "the sampler"},
+    {"--scheduler, --schedule", FLAG_NAME, TO(scheduler), .list = GESSO_LIST_SCHEDULERS,
+     .help = "the noise levels"},
+    {"--sigmas", FLAG_SIGMAS, TO(sigmas),
+     .help = "noise levels such as 1,0.7,0.3, in place of --scheduler and --steps"},
+    {"--flow-shift", FLAG_FLOAT, TO(flow_shift),
+     .help = "the schedule's shift for Anima, its logarithm otherwise"},
+    {"--eta", FLAG_FLOAT, TO(eta), .help = "how much noise the sampler adds"},
+    {"--rng", FLAG_NAME, TO(rng), .list = GESSO_LIST_RNGS,
+     .help = "the noise: cuda follows A1111, cpu ComfyUI"},
+    {"--sampler-rng", FLAG_NAME, TO(sampler_rng), .list = GESSO_LIST_RNGS,
+     .help = "the noise added while sampling"},
+};
+
+static const flag device_flags[] = {
+    {"--backend", FLAG_BACKEND, TO(placement),
+     .help = "a device, or a list such as diffusion=cuda0,te=cpu,vae=cpu"},
+    {"--clip-on-cpu", FLAG_SWITCH, TO(placement.text_encoder_on_cpu), .help = "as --backend te=cpu"},
+    {"--vae-on-cpu", FLAG_SWITCH, TO(placement.autoencoder_on_cpu), .help = "as --backend vae=cpu"},
+    {"--max-vram", FLAG_TEXT, TO(placement.max_vram),
+     .help = "GiB to use at most or, below 0, to leave free; or cuda0=6,..."},
+    {"-t, --threads", FLAG_INT, TO(threads), RANGE(INT_MIN, 1024),
+     .help = "0 or less: one for each physical core"},
+    {"--type", FLAG_NAME, TO(weight_type), .list = GESSO_LIST_WEIGHT_TYPES,
+     .help = "the type to compute in or quantise to"},
+    {"--precision", FLAG_NAME, TO(precision), .list = GESSO_LIST_PRECISIONS,
+     .help = "accuracy against speed"},
+    {"--without", FLAG_TEXT, TO(without), .help = "device features to treat as absent, such as bf16,cudnn"},
+    {"--no-mmap", FLAG_SWITCH, TO(no_mmap), .help = "read the weight files instead of mapping them"},
+    {"--list-devices", FLAG_SWITCH, TO(list_devices),
+     .help = "print each device's name and description, and exit"},
+};
+
+static const flag output_flags[] = {
+    {"-o, --output", FLAG_PATH, TO(output),
+     .help = ".png, .jpg or .webp; %d or %03d numbers a batch (output.png)"},
+    {"--output-begin-idx", FLAG_INT, TO(first_index), .help = "the first picture's number (0)"},
+    {"--disable-image-metadata", FLAG_SWITCH, TO(no_metadata),
+     .help = "leave the prompt and settings out of the file"},
+    {"--report", FLAG_PATH, TO(report), .help = "write the settings, memory plan and timings as JSON"},
+    {"--repeats", FLAG_INT, APP_BENCH, TO(repeats), RANGE(1, 1000), .help = "runs to take the median of (3)"},
+    {"--json", FLAG_SWITCH, EVERY_COMMAND & ~APP_SD_CLI, TO(json), .help = "print the result as JSON"},
+    {"-v, --verbose", FLAG_VERBOSE, EVERY_COMMAND, TO(log_level), .help = "say more"},
+    {"--log-level", FLAG_CHOICE, TO(log_level), .choices = "debug, verbose, info, warn, error",
+     .help = "the least to say"},
+    {"--color", FLAG_SWITCH, TO(color), .help = "colour the log"},
+    {"--version", FLAG_SWITCH, TO(version), .help = "print the version and exit"},
+    {"-h, --help", FLAG_SWITCH, EVERY_COMMAND, TO(help), .help = "print this help and exit"},
+};
+
+/* Gesso plans memory and chooses kernels by itself. */
+static const flag tuning_flags[] = {
+    {"--offload-to-cpu, --mmap, --eager-load, --stream-layers, --vae-tiling, --temporal-tiling",
+     .kind = FLAG_SWITCH},
+    {"--fa, --diffusion-fa, --sage-attn, --diffusion-conv-direct, --vae-conv-direct", .kind = FLAG_SWITCH},
+    {"--disable-prefetch, --disable-segmented-compute", .kind = FLAG_SWITCH},
+    {"--flash-attn", FLAG_MODES, .choices = "on, off, auto"},
+    {"--conv-direct", FLAG_MODES, .choices = "on, off, auto"},
+    {"--auto-fit", .kind = FLAG_ON_OFF},
+    {"--batched-cfg", FLAG_CHOICE, .choices = "on, off"},
+    {"--split-mode", FLAG_MODES, .choices = "layer, row"},
+    {"--params-backend, --vae-tile-size, --vae-relative-tile-size, --extra-tiling-args", .kind = FLAG_TEXT},
+    {"--vae-tile-overlap, --linear-scale, --attn-scale", .kind = FLAG_FLOAT},
+    {"--conditioning-cache-size", .kind = FLAG_INT},
+};
+
+/* Front ends send these whatever the job. Each only adjusts another model, or a feature that is refused. */
+static const flag dependent_flags[] = {
+    {"--guidance", FLAG_FLOAT, TO(guidance)},
+    {"--clip-skip", FLAG_INT, TO(clip_skip)},
+    {"--strength", FLAG_FLOAT, TO(strength), RANGE(0, 1)},
+    {"--lora-apply-mode", FLAG_CHOICE, .choices = "auto, immediately, at_runtime"},
+    {"--scm-policy", FLAG_CHOICE, .choices = "dynamic, static"},
+    {"--metadata-format", FLAG_CHOICE, .choices = "text, json"},
+    {"--lora-model-dir, --embd-dir, --hires-upscalers-dir, --llm_vision, --qwen2vl_vision, --preview-path, "
+     "--image",
+     .kind = FLAG_PATH},
+    {"--increase-ref-index, --disable-auto-resize-ref-image, --preview-noisy, --taesd-preview-only, "
+     "--convert-name, --metadata-raw, --metadata-brief, --metadata-all, --canny, --control-net-cpu, "
+     "--force-sdxl-vae-conv-scale, --chroma-disable-dit-mask, --chroma-enable-t5-mask, "
+     "--qwen-image-zero-cond-t",
+     .kind = FLAG_SWITCH},
+    {"--ref-image-args, --image-preprocess, --cache-option, --scm-mask, --hires-upscaler, --hires-sigmas, "
+     "--skip-layers, --ad-prompt, --ad-negative-prompt, --extra-ad-args, --control-type, "
+     "--high-noise-skip-layers, --high-noise-sampling-method",
+     .kind = FLAG_TEXT},
+    {"--hires-width, --hires-height, --hires-steps, --hires-upscale-tile-size, --upscale-repeats, "
+     "--upscale-tile-size, --preview-interval, --fps, --qwen-image-layers, --high-noise-steps, "
+     "--chroma-t5-mask-pad",
+     .kind = FLAG_INT},
+    {"--img-cfg-scale, --hires-scale, --hires-denoising-strength, --skip-layer-start, --skip-layer-end, "
+     "--control-strength, --ip-adapter-strength, --pm-style-strength, --pulid-id-weight, --moe-boundary, "
+     "--vace-strength, --high-noise-cfg-scale, --high-noise-img-cfg-scale, --high-noise-guidance, "
+     "--high-noise-eta, --high-noise-slg-scale, --high-noise-skip-layer-start, --high-noise-skip-layer-end",
+     .kind = FLAG_FLOAT},
+};
+
+static const flag lacking_flags[] = {
+    {"-M, --mode", FLAG_TEXT, .neutral = "img_gen", .help = "modes other than img_gen"},
+    {"--preview", FLAG_TEXT, .neutral = "none", .help = "previews"},
+    {"--cache-mode", FLAG_TEXT, .neutral = "off, none, disabled", .help = "lossy reuse of steps"},
+    {"--slg-scale", FLAG_FLOAT, .neutral = "0", .help = "skip-layer guidance"},
+    {"--timestep-shift", FLAG_INT, .neutral = "0", .help = "shifted timesteps"},
+    {"--video-frames", FLAG_INT, .neutral = "1", .help = "video"},
+    {"-i, --init-img", FLAG_PATH, .help = "image to image"},
+    {"--mask", FLAG_PATH, .help = "inpainting"},
+    {"-r, --ref-image", FLAG_PATH, .help = "reference pictures"},
+    {"--taesd, --tae", FLAG_PATH, .help = "tiny autoencoders"},
+    {"--upscale-model", FLAG_PATH, .help = "upscalers"},
+    {"--hires", FLAG_SWITCH, .help = "a second pass at a higher resolution"},
+    {"--circular, --circularx, --circulary", FLAG_SWITCH, .help = "seamless textures"},
+    {"--tokenizer", FLAG_PATH, .help = "external tokenizers"},
+    {"--tensor-type-rules", FLAG_TEXT, .help = "a type for each tensor"},
+    {"--model-args, --extra-sample-args", FLAG_TEXT, .help = "extra arguments to models and samplers"},
+    {"--imat-in, --imat-out", FLAG_PATH, .help = "importance matrices"},
+    {"--rpc-servers", FLAG_TEXT, .help = "remote devices"},
+    {"-l, --listen-ip, --listen-port, --serve-html-path", FLAG_TEXT, .help = "serving over HTTP"},
+    {"--clip_l, --clip_g, --clip_vision, --t5xxl, --high-noise-diffusion-model, --uncond-diffusion-model, "
+     "--embeddings-connectors",
+     FLAG_PATH, .help = "models other than FLUX.2-klein, Anima and Krea2"},
+    {"--control-net, --control-image", FLAG_PATH, .help = "ControlNet"},
+    {"--ip-adapter, --ip-adapter-image", FLAG_PATH, .help = "IP-Adapter"},
+    {"--photo-maker, --pm-id-images-dir, --pm-id-embed-path", FLAG_PATH, .help = "PhotoMaker"},
+    {"--pulid-weights, --pulid-id-embedding", FLAG_PATH, .help = "PuLID"},
+    {"--ad-model", FLAG_PATH, .help = "ADetailer"},
+    {"--motion-module, --end-img, --control-video, --ref-video, --ref-video-audio, --ref-audio, --audio-vae, "
+     "--audio-encoder",
+     FLAG_PATH, .help = "video or audio"},
+};
+_Static_assert(APP_COUNT(lacking_flags) <= FLAGS_MOST_LACKING, "the parser keeps a value for each");
+
+#define GROUP(title, role, flags)            \
+    {                                        \
+        title, role, flags, APP_COUNT(flags) \
+    }
+
+const flag_group flag_groups[] = {
+    GROUP("Model", FLAGS_ACTIVE, model_flags),
+    GROUP("Picture", FLAGS_ACTIVE, picture_flags),
+    GROUP("Devices and memory", FLAGS_ACTIVE, device_flags),
+    GROUP("Output", FLAGS_ACTIVE, output_flags),
+    GROUP("Not supported: refused, unless the value changes nothing", FLAGS_LACKING, lacking_flags),
+    GROUP("Accepted and not needed: Gesso plans memory and chooses kernels itself", FLAGS_INERT,
+          tuning_flags),
+    GROUP("Accepted and unused: these adjust other models, or what is not supported", FLAGS_INERT,
+          dependent_flags),
+    {0},
+};
+
+bool flag_serves(const flag *f, app_command command)
+{
+    return ((f->commands ? f->commands : MAKERS) & command) != 0;
+}
+
+const char *flag_choices(const flag *f, char buffer[FLAG_CHOICES_BYTES])
+{
+    if (f->kind != FLAG_NAME)
+        return f->choices;
+    const char *name;
+    int used = 0;
+    *buffer = '\0';
+    for (int i = 0; used < FLAG_CHOICES_BYTES && (name = gesso_list_name(f->list, i)) != NULL; i++)
+        used += snprintf(buffer + used, (size_t)(FLAG_CHOICES_BYTES - used), "%s%s", i ? ", " : "", name);
+    return buffer;
+}

@@ -1,0 +1,103 @@
+#include "common/log.h"
+
+#include <stdarg.h>
+#include <unistd.h>
+
+enum { LINE_BYTES = 8192 }; /* room for a path or a library message; longer lines are cut */
+
+static log_style style = {.least = LOG_INFO};
+static bool bar_is_open;
+
+static FILE *usual_stream(void)
+{
+    return style.stdout_taken ? stderr : stdout;
+}
+
+void log_configure(log_style chosen)
+{
+    style = chosen;
+}
+
+bool log_shows(log_level level)
+{
+    return level >= style.least;
+}
+
+bool log_is_terminal(void)
+{
+    return isatty(fileno(usual_stream()));
+}
+
+static void print_escaped(FILE *stream, const char *format, va_list args)
+{
+    char line[LINE_BYTES];
+    vsnprintf(line, sizeof line, format, args);
+    for (const unsigned char *c = (const unsigned char *)line; *c; c++) {
+        const bool is_c1 = c[0] == 0xC2 && c[1] >= 0x80 && c[1] <= 0x9F; /* U+0080 to U+009F */
+        c += is_c1;
+        if (is_c1 || *c < 0x20 || *c == 0x7F)
+            fprintf(stream, "\\x%02x", *c);
+        else
+            fputc(*c, stream);
+    }
+    fputc('\n', stream);
+}
+
+void log_print(FILE *stream, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    print_escaped(stream, format, args);
+    va_end(args);
+}
+
+void log_line(log_level level, const char *format, ...)
+{
+    static const struct {
+        const char *tag, *word;
+        int color;
+    } prefixes[] = {
+        [LOG_DEBUG] = {"[DEBUG] ", "", 37},
+        [LOG_INFO] = {"[INFO ] ", "", 34},
+        [LOG_WARN] = {"[WARN ] ", "warning: ", 35},
+        [LOG_ERROR] = {"[ERROR] ", "gesso: ", 31},
+    };
+    if (!log_shows(level))
+        return;
+    if (bar_is_open)
+        fputc('\n', usual_stream());
+    bar_is_open = false;
+    fflush(usual_stream());
+
+    FILE *stream = level == LOG_ERROR ? stderr : usual_stream();
+    const char *prefix = style.tagged ? prefixes[level].tag : prefixes[level].word;
+    if (style.color && *prefix)
+        fprintf(stream, "\033[%d;1m%s\033[0m", prefixes[level].color, prefix);
+    else
+        fputs(prefix, stream);
+    va_list args;
+    va_start(args, format);
+    print_escaped(stream, format, args);
+    va_end(args);
+    fflush(stream);
+}
+
+void log_bar(bool last, const char *format, ...)
+{
+    FILE *stream = usual_stream();
+    va_list args;
+    va_start(args, format);
+    fputc('\r', stream);
+    vfprintf(stream, format, args);
+    fputs(last ? "\033[K\n" : "\033[K", stream);
+    va_end(args);
+    fflush(stream);
+    bar_is_open = !last;
+}
+
+void log_erase_bar(void)
+{
+    if (bar_is_open)
+        fputs("\r\033[K", usual_stream());
+    bar_is_open = false;
+}

@@ -1,0 +1,33 @@
+/* The programs' log. Errors go to stderr; every line is flushed at once. Nothing here allocates, so it can
+ * be used between sampling steps. */
+#ifndef GESSO_APPS_LOG_H
+#define GESSO_APPS_LOG_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+typedef enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR } log_level;
+
+typedef struct log_style {
+    log_level least; /* lines below it are dropped */
+    bool tagged;     /* lines start with "[INFO ]" and the like, as in stable-diffusion.cpp */
+    bool color;
+    bool stdout_taken; /* stdout carries JSON, so that the whole log goes to stderr */
+} log_style;
+
+void log_configure(log_style chosen);
+bool log_shows(log_level level);
+bool log_is_terminal(void);
+
+/* One line, from a printf format. */
+void log_line(log_level level, const char *format, ...);
+
+/* Draws over the previous bar. The line stays open until `last`, or until something else is logged. */
+void log_bar(bool last, const char *format, ...);
+void log_erase_bar(void);
+
+/* printf, then a newline. Control characters are spelled \xNN, so that a name from a user or a file cannot
+ * start a line of its own or command the terminal. */
+void log_print(FILE *stream, const char *format, ...);
+
+#endif

@@ -1,0 +1,11 @@
+/* The "parameters" text stored in a picture, in stable-diffusion.cpp's layout. */
+#ifndef GESSO_APPS_METADATA_H
+#define GESSO_APPS_METADATA_H
+
+#include "common/options.h"
+
+/* `report` is the job's gesso_job_report. The caller frees *text, after a failure too. */
+gesso_status metadata_format(const app_options *o, const gesso_request *request, const json_t *report,
+                             char **text, gesso_error *err);
+
+#endif

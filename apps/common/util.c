@@ -1,0 +1,79 @@
+#include "common/util.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+void app_set_error(gesso_error *err, gesso_status status, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    err->status = status;
+    vsnprintf(err->message, sizeof err->message, format, args);
+    va_end(args);
+}
+
+bool app_is_listed(const char *list, const char *word)
+{
+    const size_t word_bytes = strlen(word);
+    while (*list) {
+        const size_t bytes = strcspn(list, ",");
+        if (bytes == word_bytes && memcmp(list, word, bytes) == 0)
+            return true;
+        list += bytes;
+        list += strspn(list, ", ");
+    }
+    return false;
+}
+
+const char *app_base_name(const char *path)
+{
+    if (!path)
+        return "";
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+json_t *app_json_text(const char *text)
+{
+    json_t *result = json_string(text);
+    char *plain = result ? NULL : strdup(text);
+    if (plain) {
+        for (char *c = plain; *c; c++)
+            if ((unsigned char)*c >= 0x80)
+                *c = '?';
+        result = json_string(plain);
+        free(plain);
+    }
+    return result;
+}
+
+gesso_status app_json_take(char *text, json_t **result, gesso_error *err)
+{
+    json_error_t error;
+    *result = json_loads(text, JSON_ALLOW_NUL, &error);
+    gesso_free(text);
+    if (!*result)
+        return app_fail(err, GESSO_BAD_RESULT, "cannot read the library's answer: %s", error.text);
+    return GESSO_OK;
+}
+
+const char *app_json_string(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+double app_json_number(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+double app_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
