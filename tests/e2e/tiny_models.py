@@ -200,7 +200,7 @@ def krea2_dit(s):
 
 
 POINT, SQUARE, CUBE = (1, 1), (3, 3), (3, 3, 3)
-PIXEL_GAIN = 0.7  # keeps nearly all pixels inside [-1, 1]
+PIXEL_GAIN = 0.55  # keeps nearly all pixels inside [-1, 1]
 
 
 def group_norm(s, width):
