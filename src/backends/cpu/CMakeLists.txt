@@ -1,0 +1,18 @@
+gesso_module(gesso_cpu
+  SOURCES cpu.c attention.c product.c rowwise.c kernels/choose.c kernels/plain.c
+  USES gesso_base gesso_formats)
+
+# The kernels say where they fuse. Left to the compiler, a row's last values could round unlike the others.
+target_compile_options(gesso_cpu PRIVATE -ffp-contract=off)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+  target_compile_definitions(gesso_cpu PRIVATE CPU_X86_LEVELS)
+  set(flags_avx -mavx -mf16c)
+  set(flags_avx2 ${flags_avx} -mavx2 -mfma)
+  set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+  set(flags_avx512_bf16 ${flags_avx512} -mavx512bf16)
+  foreach(level avx avx2 avx512 avx512_bf16)
+    target_sources(gesso_cpu PRIVATE kernels/${level}.c)
+    set_source_files_properties(kernels/${level}.c PROPERTIES COMPILE_OPTIONS "${flags_${level}}")
+  endforeach()
+endif()

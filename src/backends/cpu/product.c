@@ -1,0 +1,236 @@
+/* Matrix products and convolutions. A task owns a block of the result. For each stretch of the sum it
+ * expands the weights into panels, then copies strip after strip of x and multiplies. A convolution differs
+ * only in where a strip's values come from. */
+#include <math.h>
+
+#include "backends/cpu/ops.h"
+
+enum { MAX_BLOCK_ROWS = 1152, TAPS = 9 };
+
+typedef struct product {
+    const op *op;
+    const cpu_kernels *kernels;
+    cpu_epilogue epilogue;
+    dtype operand;
+    int stretch; /* values of the sum that are packed at a time */
+    int64_t block_rows, block_cols, col_blocks, tasks;
+    int64_t sums_stride;
+    int64_t strip_at, spare_at, panels_at, sums_at, thread_bytes;
+} product;
+
+/* Where the values of a strip come from. */
+typedef struct source {
+    int count;
+    struct piece {
+        const char *from; /* NULL for zeros */
+        int to_bytes, values;
+    } pieces[TAPS * CPU_MAX_TILE_ROWS];
+} source;
+
+/* Large blocks copy least, and small ones keep more threads busy. */
+static void choose_blocks(const cpu_machine *m, product *p)
+{
+    /* Packing a weight costs as much as multiplying it with so many rows; likewise copying a value of x. */
+    enum { PACK_ROWS = 16, COPY_COLS = 8 };
+    const cpu_kernels *k = m->kernels;
+    int64_t rows = p->op->out.rows, cols = p->op->out.cols, fewest = CEIL_DIV(rows, MAX_BLOCK_ROWS);
+    double best = INFINITY;
+    for (int64_t parts = fewest; parts < fewest + 2 * pool_threads(m->pool); parts++) {
+        int64_t height = ROUND_UP(CEIL_DIV(rows, parts), k->tile_rows);
+        for (int64_t width = k->block_cols; width > 0; width -= k->tile_cols) {
+            int64_t tasks = CEIL_DIV(rows, height) * CEIL_DIV(cols, width);
+            int64_t cost = (height + PACK_ROWS) * (width + COPY_COLS) * p->op->weight.cols;
+            double duration = cpu_duration(m, tasks, (double)cost);
+            if (duration < best) {
+                best = duration;
+                p->block_rows = height;
+                p->block_cols = width;
+                p->col_blocks = CEIL_DIV(cols, width);
+                p->tasks = tasks;
+            }
+        }
+    }
+}
+
+static product plan(const cpu_machine *m, const op *o)
+{
+    product p = {.op = o, .kernels = m->kernels, .operand = cpu_operand(m, o)};
+    choose_blocks(m, &p);
+
+    int64_t longest = m->kernels->block_depth * 4 / cpu_value_bytes(p.operand);
+    int64_t unit = MAX(dt_block_values(o->weight.type), 32);
+    p.stretch = (int)ROUND_UP(CEIL_DIV(o->weight.cols, CEIL_DIV(o->weight.cols, longest)), unit);
+    p.sums_stride = p.block_cols;
+
+    p.strip_at = cpu_place(&p.thread_bytes, m->kernels->tile_rows * CPU_STRIP_BYTES);
+    p.spare_at = cpu_place(&p.thread_bytes, CPU_SPARE_BYTES);
+    p.panels_at = cpu_place(&p.thread_bytes, p.block_cols * p.stretch * cpu_value_bytes(p.operand));
+    p.sums_at = cpu_place(&p.thread_bytes, p.block_rows * p.sums_stride * 4);
+    return p;
+}
+
+/* Appends values to a strip's row, as part of the last piece if they follow it in memory. */
+static void add_piece(const product *p, source *s, struct piece next)
+{
+    if (s->count > 0) {
+        struct piece *last = &s->pieces[s->count - 1];
+        if (last->from && last->from + last->values * cpu_value_bytes(p->op->x.type) == next.from &&
+            last->to_bytes + last->values * cpu_value_bytes(p->operand) == next.to_bytes) {
+            last->values += next.values;
+            return;
+        }
+    }
+    s->pieces[s->count++] = next;
+}
+
+static void locate_taps(const product *p, cpu_block part, source *s)
+{
+    const op_conv *c = &p->op->conv;
+    cpu_view x = cpu_view_of(&p->op->x);
+    int64_t channels = p->op->x.cols, out_width = op_conv_width(c);
+    int64_t out_y = part.row / out_width, out_x = part.row % out_width, first_tap = part.col / channels;
+    int shift = c->upsample ? 1 : 0, value_bytes = cpu_value_bytes(p->operand);
+    for (int r = 0; r < part.rows; r++) {
+        int64_t channel = part.col - first_tap * channels;
+        for (int tap = (int)first_tap, done = 0; done < part.cols; tap++, channel = 0) {
+            int64_t in_y = out_y * c->stride + tap / 3 - c->pad_top;
+            int64_t in_x = out_x * c->stride + tap % 3 - c->pad_left;
+            struct piece next = {NULL, r * CPU_STRIP_BYTES + done * value_bytes,
+                                 (int)MIN(channels - channel, part.cols - done)};
+            if (in_y >= 0 && in_x >= 0 && in_y >> shift < c->height && in_x >> shift < c->width)
+                next.from = cpu_at(x, (in_y >> shift) * c->width + (in_x >> shift), channel).data;
+            add_piece(p, s, next);
+            done += next.values;
+        }
+        if (++out_x == out_width) {
+            out_x = 0;
+            out_y++;
+        }
+    }
+}
+
+/* Finds the strip that starts at a row of the block and at a value of the sum, if there is one. */
+static void locate(const product *p, cpu_block block, int64_t row, int64_t at, source *s)
+{
+    cpu_block part = {block.row + row, at, MIN(p->kernels->tile_rows, block.rows - row),
+                      MIN(p->stretch, p->op->weight.cols - at)};
+    s->count = 0;
+    if (part.cols <= 0)
+        return;
+    if (p->op->kind == OP_CONV) {
+        locate_taps(p, part, s);
+        return;
+    }
+    for (int r = 0; r < part.rows; r++) {
+        const char *from = cpu_at(cpu_view_of(&p->op->x), part.row + r, at).data;
+        s->pieces[s->count++] = (struct piece){from, r * CPU_STRIP_BYTES, (int)part.cols};
+    }
+}
+
+static void fill_strip(const product *p, const source *s, int rows, int count, char *strip)
+{
+    int value_bytes = cpu_value_bytes(p->operand), depth = cpu_depth(p->operand, count);
+    for (const struct piece *piece = s->pieces; piece < s->pieces + s->count; piece++) {
+        if (piece->from)
+            p->kernels->convert(p->op->x.type, piece->from, p->operand, strip + piece->to_bytes,
+                                piece->values);
+        else
+            memset(strip + piece->to_bytes, 0, (size_t)piece->values * (size_t)value_bytes);
+    }
+    for (int r = 0; r < p->kernels->tile_rows; r++) {
+        int filled = r < rows ? count * value_bytes : 0;
+        if (filled < 4 * depth)
+            memset(strip + r * CPU_STRIP_BYTES + filled, 0, (size_t)(4 * depth - filled));
+    }
+}
+
+static cpu_view weights_at(const product *p, int64_t row, int64_t at)
+{
+    const op_tensor *w = &p->op->weight;
+    int64_t row_bytes = dt_bytes(w->type, w->cols);
+    return (cpu_view){cpu_address(w) + row * row_bytes + dt_bytes(w->type, at), row_bytes, w->type};
+}
+
+/* Each strip fetches its share of the weights from `at` on. */
+static void fetch_weights(const product *p, cpu_block block, int64_t row, int64_t at, cpu_ahead *ahead)
+{
+    int64_t first = block.cols * row / block.rows;
+    int64_t end = block.cols * MIN(row + p->kernels->tile_rows, block.rows) / block.rows;
+    if (first == end)
+        return;
+    cpu_view w = weights_at(p, block.col + first, at);
+    int64_t bytes = dt_bytes(w.type, MIN(p->stretch, p->op->weight.cols - at));
+    cpu_ahead_add(ahead, w.data, w.stride_bytes, end - first, bytes);
+}
+
+static void run_block(void *context, int64_t index, int thread)
+{
+    const product *p = context;
+    const op *o = p->op;
+    const cpu_kernels *k = p->kernels;
+    char *scratch = cpu_address(&o->scratch) + thread * p->thread_bytes;
+    char *strip = scratch + p->strip_at, *panels = scratch + p->panels_at;
+    cpu_view sums = {scratch + p->sums_at, p->sums_stride * 4, DT_F32};
+
+    cpu_block block = {index / p->col_blocks * p->block_rows, index % p->col_blocks * p->block_cols, 0, 0};
+    block.rows = MIN(p->block_rows, o->out.rows - block.row);
+    block.cols = MIN(p->block_cols, o->out.cols - block.col);
+
+    source next;
+    cpu_ahead ahead;
+    locate(p, block, 0, 0, &next);
+    for (int64_t at = 0; at < o->weight.cols; at += p->stretch) {
+        int count = (int)MIN(p->stretch, o->weight.cols - at);
+        bool is_last = at + count == o->weight.cols;
+        k->pack_rows(weights_at(p, block.col, at), (int)block.cols, count, p->operand, panels,
+                     scratch + p->spare_at);
+
+        for (int64_t row = 0; row < block.rows; row += k->tile_rows) {
+            cpu_block result = {block.row + row, block.col, MIN(k->tile_rows, block.rows - row), block.cols};
+            fill_strip(p, &next, (int)result.rows, count, strip);
+            int64_t next_row = row + k->tile_rows < block.rows ? row + k->tile_rows : 0;
+            locate(p, block, next_row, next_row > 0 ? at : at + count, &next);
+
+            cpu_ahead_clear(&ahead);
+            for (int i = 0; i < next.count; i++)
+                cpu_ahead_add(&ahead, next.pieces[i].from, 0, 1,
+                              next.pieces[i].values * cpu_value_bytes(o->x.type));
+            cpu_ahead_add(&ahead, cpu_at(sums, next_row, 0).data, 0, 1, k->tile_rows * sums.stride_bytes);
+            if (is_last) {
+                cpu_ahead_add_block(&ahead, p->epilogue.times, result);
+                cpu_ahead_add_block(&ahead, p->epilogue.residual, result);
+                cpu_ahead_add_block(&ahead, p->epilogue.out, result);
+            } else {
+                fetch_weights(p, block, row, at + count, &ahead);
+            }
+
+            k->multiply(&(cpu_multiply){.operand = p->operand,
+                                        .strip = strip,
+                                        .panels = panels,
+                                        .rows = (int)result.rows,
+                                        .cols = (int)result.cols,
+                                        .depth = cpu_depth(p->operand, count),
+                                        .panel_depth = cpu_depth(p->operand, count),
+                                        .sums = (float *)cpu_at(sums, row, 0).data,
+                                        .sums_stride = p->sums_stride,
+                                        .accumulate = at > 0,
+                                        .ahead = &ahead});
+            if (is_last)
+                k->finish(&p->epilogue, cpu_at(sums, row, 0), result);
+        }
+    }
+}
+
+static int64_t scratch_bytes(const cpu_machine *m, const op *o)
+{
+    return plan(m, o).thread_bytes * pool_threads(m->pool);
+}
+
+static void run(const cpu_machine *m, const op *o)
+{
+    product p = plan(m, o);
+    p.epilogue = cpu_epilogue_of(o);
+    pool_run(m->pool, p.tasks, run_block, &p);
+}
+
+const cpu_method cpu_product = {scratch_bytes, run};
