@@ -1,0 +1,90 @@
+"""Fixtures that run a case of expected/cases.json. `-k cuda0` selects the tests that need a GPU."""
+
+import json
+import re
+
+import pictures
+import pytest
+from cases import CASES
+
+
+@pytest.fixture(scope="session")
+def need_device(run):
+    listing = run("gesso", "devices").stdout
+
+    def need(name):
+        if name.startswith("cuda") and not re.search(rf"^\s*{name}\b", listing, re.MULTILINE):
+            pytest.skip(f"no {name}")
+        return name
+
+    return need
+
+
+@pytest.fixture(params=["cpu", "cuda0"])
+def device(request, need_device):
+    return need_device(request.param)
+
+
+@pytest.fixture(
+    params=[(name, without) for name, levels in pictures.LOWER_LEVELS.items() for without in ["", *levels]],
+    ids=lambda level: "-without-".join(filter(None, level)),
+)
+def level_flags(request, need_device):
+    """Flags for each device at each of its levels."""
+    name, without = request.param
+    return ["--backend", need_device(name), *(["--without", without] if without else [])]
+
+
+@pytest.fixture
+def launch(run, model_flags, tmp_path):
+    """Runs sd-cli on a case, on the CPU unless `flags` says otherwise; a later flag overrides an earlier.
+
+    dit=, encoder= and vae= replace a file. `model` replaces all three flags.
+    """
+
+    def launch_case(name, *flags, status, program=("sd-cli",), model=None, **parts):
+        case = CASES[name]
+        picture, report = tmp_path / "picture.png", tmp_path / "report.json"
+        picture.unlink(missing_ok=True)
+        model = model_flags(case.family, **parts) if model is None else model
+        outputs = ["-o", picture, "--report", report]
+        done = run(*program, *model, *case.flags, "--backend", "cpu", *outputs, *flags, status=status)
+        return done, picture, report
+
+    return launch_case
+
+
+@pytest.fixture
+def draw(launch):
+    """The pixels of a job that must succeed, without allocating from its first step to its last."""
+
+    def draw_case(name, *flags, **options):
+        _, picture, report = launch(name, *flags, status=0, **options)
+        assert json.loads(report.read_text())["allocations_while_sampling"] == 0
+        return pictures.read(picture)
+
+    return draw_case
+
+
+@pytest.fixture
+def check(draw):
+    """Runs a job that must give the case's expected picture."""
+
+    def check_case(name, *flags, precision="f32", **options):
+        actual = draw(name, "--precision", precision, *flags, **options)
+        pictures.assert_close(actual, pictures.read(CASES[name].picture), precision)
+
+    return check_case
+
+
+@pytest.fixture
+def fail(launch):
+    """The message of a job that must end with status 1 and no picture; if `early`, before sampling."""
+
+    def fail_case(name, *flags, early=True, **options):
+        done, picture, _ = launch(name, *flags, status=1, **options)
+        assert not picture.exists()
+        assert not (early and "sampling using" in done.stdout)
+        return done.stderr
+
+    return fail_case
