@@ -1,0 +1,133 @@
+"""The commands of gesso."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+from cli_support import files_in, read_picture
+from safetensors import safe_open
+
+RUN = "gesso run"
+
+
+def test_help(run):
+    overview = run("gesso", "--help").stdout
+    assert run("gesso", status=1).stderr == overview
+    for command in ("run", "bench", "devices", "inspect"):
+        assert f"  {command} " in overview
+        text = run("gesso", command, "--help").stdout
+        assert "--json" in text
+        assert ("--repeats" in text) == (command == "bench")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("paint", "unknown command 'paint'"),
+        ("run -p x", "no model"),
+        ("run demo", "no prompt"),
+        ("run demo -p a fox", "Put quotes"),
+        ("run nowhere -p x", "nowhere"),
+        ("bench demo --repeats 0", "--repeats"),
+        ("inspect", "name a file"),
+        ("inspect nowhere.gguf", "nowhere.gguf"),
+        ("devices --steps 4", "does not apply"),
+    ],
+)
+def test_mistakes(run, arguments, words):
+    done = run("gesso", *arguments.split(), status=1)
+    assert done.stdout == ""
+    assert re.fullmatch(f"gesso: .*{words}.*\n", done.stderr)
+
+
+def test_the_demo_model(run, tmp_path):
+    done = run("gesso", "run", "demo", "-p", "a red triangle", "--steps", 1, cwd=tmp_path)
+    assert "Saved output.png (seed " in done.stdout
+    assert "Model: demo," in read_picture(tmp_path / "output.png").parameters
+
+
+def test_official_defaults_and_quiet_output(run, model_flags, tmp_path):
+    done = run("gesso", "run", *model_flags("klein"), "-p", "a fox", "-W", 16, "-H", 16, cwd=tmp_path)
+    assert "Steps: 4, CFG scale: 1.000000," in read_picture(tmp_path / "output.png").parameters
+    first, *bars, last = done.stdout.splitlines()
+    assert first.endswith("16x16, 4 steps of euler, CFG 1")
+    assert [re.fullmatch(r"Sampling \[[=> ]+\] (\d)/4, \d+:\d\d left", bar)[1] for bar in bars] == list(
+        "1234"
+    )
+    assert last.startswith("Saved output.png")
+    assert done.stderr == ""
+
+
+def test_the_variant_chooses_the_official_settings(run, model_flags, tmp_path):
+    flags = [*model_flags("klein"), "-p", "a fox", "-W", 16, "-H", 16, "--steps", 1, "--json"]
+    done = run("gesso", "run", *flags, "--variant", "base", cwd=tmp_path)
+    assert json.loads(done.stdout)["images"][0]["report"]["cfg_scale"] == 4
+
+
+def test_a_terminal_gets_one_line_redrawn(cli):
+    screen, terminal = pty.openpty()
+    subprocess.run(cli.argv(program=RUN), cwd=cli.folder, stdout=terminal, check=True, timeout=120)
+    text = ""
+    while "Saved" not in text:
+        text += os.read(screen, 4096).decode()
+    os.close(screen)
+    os.close(terminal)
+    drawn = text.split("\r\n")[1]
+    assert re.search(r"\rSampling \[=+> +\] 1/2, \d+:\d\d left\x1b\[K\r", drawn)
+    assert "\r\x1b[KSaved output.png" in drawn
+
+
+def test_brackets_are_text_unless_asked(cli):
+    flags = [
+        "-p",
+        "a (fox:1.5)",
+        "--scheduler",
+        "simple",
+        "--rng",
+        "cuda",
+        "-s",
+        1,
+        "--sampling-method",
+        "euler",
+    ]
+    weighted = cli.picture(*flags).pixels
+    assert cli.picture(*flags, program=RUN).pixels != weighted
+    assert cli.picture(*flags, "--prompt-weights", program=RUN).pixels == weighted
+
+
+def test_json_has_stdout_to_itself(cli):
+    done = cli("--json", "-b", 2, "-s", 5, "-o", 'a"猫', program=RUN)
+    images = [(image["path"], image["report"]["seed"]) for image in json.loads(done.stdout)["images"]]
+    assert images == [('a"猫_0.png', "5"), ('a"猫_1.png', "6")]
+    assert "Saved" in done.stderr
+
+
+def test_inspect(run, tiny_models):
+    path = tiny_models / "klein" / "dit.safetensors"
+    with safe_open(path, "numpy") as file:
+        names = file.keys()
+        shapes = {name: file.get_slice(name).get_shape() for name in names}
+    result = json.loads(run("gesso", "inspect", path, "--json").stdout)
+    assert {tensor["name"]: tensor["shape"] for tensor in result["tensors"]} == shapes
+    brief, full = (run("gesso", "inspect", path, *flags).stdout for flags in ([], ["-v"]))
+    assert f"{len(shapes)} tensors" in brief and "diffusion model: " in brief
+    for name, shape in shapes.items():
+        assert name not in brief
+        assert re.search(f" {' x '.join(map(str, shape))} +{name}\n", full)
+
+
+def test_bench(cli):
+    result = json.loads(cli("--repeats", 1, "--json", program="gesso bench").stdout)
+    assert [stage["name"] for stage in result["stages"]] == ["encode", "prompt", "step", "decode"]
+    assert files_in(cli.folder) == []
+
+    text = cli("--repeats", 1, "-v", "-o", "kept.png", program="gesso bench").stdout
+    assert files_in(cli.folder) == ["kept.png"]
+    row = re.search(r"\nstep +cpu +(\S+) ms +(\S+) ms +(\S+)% +\S+\n +\S+ ms  \d+ x \w+", text)
+    time, limit, percent = map(float, row.groups())
+    rounding = 0.0005
+    low, high = 100 * (limit - rounding) / (time + rounding), 100 * (limit + rounding) / (time - rounding)
+    assert low - 0.05 <= percent <= high + 0.05
