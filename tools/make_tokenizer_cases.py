@@ -18,8 +18,9 @@ from functools import reduce
 from itertools import chain, product
 from pathlib import Path
 
-from make_tokenizer_tables import QWEN_ADDED, ROOT, qwen_source, t5_source
+from make_tokenizer_tables import QWEN_ADDED, ROOT, qwen_source
 from tokenizers import Tokenizer, normalizers
+from transformers import T5Tokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
@@ -64,6 +65,11 @@ def reference_qwen() -> Tokenizer:
     tokenizer = converter.converted()
     tokenizer.normalizer = normalizers.NFC()
     return tokenizer
+
+
+def reference_t5() -> Tokenizer:
+    # Not Tokenizer.from_file: it misreads the last bit of some scores, which decides between tied splits.
+    return T5Tokenizer.from_pretrained("google-t5/t5-small").backend_tokenizer
 
 
 def characters() -> list[str]:
@@ -135,7 +141,7 @@ def summary_of_repeats(unit: str, reference: Tokenizer) -> list[int]:
 
 
 def write_cases(path: Path, strings: Iterable[str], answer: Callable[[str, Tokenizer], list[int]]) -> None:
-    references = reference_qwen(), Tokenizer.from_file(str(t5_source()))
+    references = reference_qwen(), reference_t5()
     with path.open("wb") as file:
         for text in strings:
             file.write(pack_list(text.encode()))

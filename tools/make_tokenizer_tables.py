@@ -1,6 +1,6 @@
 """Packs the Qwen and T5 vocabularies into assets/tokenizers/, in the layout that src/text/table.h reads.
 
-pip install tokenizers huggingface_hub && pip install --no-deps qwen-agent
+pip install huggingface_hub && pip install --no-deps qwen-agent
 python tools/make_tokenizer_tables.py
 """
 
@@ -13,7 +13,6 @@ from collections import deque
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -115,8 +114,7 @@ def read_character_map(blob: bytes) -> tuple[dict[bytes, int], bytes]:
 
 
 def pack_t5() -> bytes:
-    # The scores as `tokenizers` holds them: its JSON reader's last bit decides between tied splits.
-    source = json.loads(Tokenizer.from_file(str(t5_source())).to_str())
+    source = json.loads(t5_source().read_bytes())
     pieces, scores = zip(*source["model"]["vocab"], strict=True)
     offsets, replacements = read_character_map(base64.b64decode(source["normalizer"]["precompiled_charsmap"]))
     return pack_sections(
