@@ -1,3 +1,3 @@
 gesso_module(gesso_base
-  SOURCES error.c memory.c pool.c system.c
+  SOURCES error.c file.c memory.c pool.c system.c
   USES Threads::Threads ${CMAKE_DL_LIBS} m)

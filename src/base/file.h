@@ -1,0 +1,52 @@
+/* Files and folders. Paths are UTF-8, links are followed, and every error names the path. */
+#ifndef GESSO_BASE_FILE_H
+#define GESSO_BASE_FILE_H
+
+#include "base/error.h"
+#include "base/memory.h"
+
+typedef enum file_kind {
+    FILE_MISSING, /* or out of reach; file_open says why */
+    FILE_REGULAR,
+    FILE_FOLDER,
+    FILE_SPECIAL, /* a pipe, socket or device */
+} file_kind;
+
+file_kind file_kind_of(const char *path);
+
+/* The part after the last separator. */
+const char *file_base_name(const char *path);
+
+/* `name` inside `folder`, or in the folder that holds `path`. NULL if memory runs out. */
+char *file_inside(mem_arena *arena, const char *folder, const char *name);
+char *file_beside(mem_arena *arena, const char *path, const char *name);
+
+/* The paths of a folder's entries, sorted by their bytes, all in `arena`. Hidden names, which start with a
+ * dot, are left out. */
+gesso_status file_list(mem_arena *arena, const char *folder, const char ***paths, size_t *count,
+                       gesso_error *err);
+
+/* ---- Reading ---- */
+
+typedef struct file_reader file_reader;
+
+/* Opens a regular file. Anything else is refused, without waiting on it. */
+gesso_status file_open(mem_heap *heap, const char *path, file_reader **result, gesso_error *err);
+void file_close(file_reader *f);
+int64_t file_bytes(const file_reader *f); /* when it was opened */
+
+/* Reads all of the range or fails. Safe from several threads at once. */
+gesso_status file_read(const file_reader *f, int64_t offset_bytes, int64_t bytes, void *data,
+                       gesso_error *err);
+
+/* Maps the whole file, read-only and shared, until it is closed. NULL if the system declines. */
+const uint8_t *file_map(file_reader *f);
+
+/* ---- Writing ---- */
+
+/* Afterwards `path` holds all of `data`, or is as it was. A replaced file keeps its permissions and the
+ * symbolic links to it. A character device, such as /dev/null, is written to; other special files are
+ * refused. */
+gesso_status file_replace(const char *path, const void *data, int64_t bytes, gesso_error *err);
+
+#endif
