@@ -1,5 +1,6 @@
-/* Each generator works on a block at a time, in loops without calls or branches, which compilers turn into
- * vector code. That is why the logarithm and the sine are polynomials here and not libm's. */
+/* Noise kernels. Each generator works on a block at a time, in loops without calls or branches, which
+ * compilers turn into vector code. That is why the logarithm and the sine are polynomials here and not
+ * libm's. */
 #include "sample/noise.h"
 
 #include <math.h>
@@ -53,7 +54,8 @@ static inline float cosine(float t)
 
 /* ---- cuda: Philox4x32-10 (Salmon et al. 2011), one counter (draw, 0, i, 0) for each value ---- */
 
-static void philox_block(uint64_t seed, uint32_t draw, uint32_t first, float *values, int count)
+__attribute__((always_inline)) static inline void philox_block(uint64_t seed, uint32_t draw, uint32_t first,
+                                                               float *values, int count)
 {
     uint32_t radius[BLOCK], angle[BLOCK];
     for (int i = 0; i < count; i++) {
@@ -77,9 +79,23 @@ static void philox_block(uint64_t seed, uint32_t draw, uint32_t first, float *va
     }
 }
 
+/* The 64-bit products want wide vectors. AVX2 brings no fused multiply-add, so the bits are the same. */
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void philox_block_avx2(uint64_t seed, uint32_t draw, uint32_t first,
+                                                              float *values, int count)
+{
+    philox_block(seed, draw, first, values, count);
+}
+#endif
+
 void noise_philox(uint64_t seed, uint32_t draw, float *values, int64_t count)
 {
-    for (int64_t at = 0; at < count; at += BLOCK)
+    int64_t at = 0;
+#ifdef __x86_64__
+    for (; __builtin_cpu_supports("avx2") && at + BLOCK <= count; at += BLOCK)
+        philox_block_avx2(seed, draw, (uint32_t)at, values + at, BLOCK);
+#endif
+    for (; at < count; at += BLOCK)
         philox_block(seed, draw, (uint32_t)at, values + at, (int)MIN(BLOCK, count - at));
 }
 
@@ -149,9 +165,10 @@ static inline float lehmer_signed_uniform(uint32_t state)
 
 static void polar_block(noise_source *source, float *values, int pairs)
 {
-    float x[BLOCK / 2], y[BLOCK / 2];
+    float x[BLOCK / 2] = {0}, y[BLOCK / 2] = {0};
     uint32_t state = source->lehmer;
-    for (int found = 0; found < pairs;) {
+    int found = 0;
+    while (found < pairs) {
         x[found] = lehmer_signed_uniform(lehmer_times(state, 16807));
         state = lehmer_times(state, 16807 * 16807);
         y[found] = lehmer_signed_uniform(state);
@@ -159,7 +176,7 @@ static void polar_block(noise_source *source, float *values, int pairs)
         found += (square <= 1) & (square > 0);
     }
     source->lehmer = state;
-    for (int i = 0; i < pairs; i++) {
+    for (int i = 0; i < found; i++) {
         float square = x[i] * x[i] + y[i] * y[i], scale = sqrtf(minus_two_log(square) / square);
         values[2 * i] = y[i] * scale;
         values[2 * i + 1] = x[i] * scale;
