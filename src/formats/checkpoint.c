@@ -156,6 +156,8 @@ static gesso_status follow_index(ckpt *c, const char *path, json_t *weight_map, 
 {
     if (json_object_size(weight_map) == 0)
         return ckpt_bad(err, path, "this is JSON text without a weight_map: neither weights nor their index");
+    if (json_object_size(weight_map) > CKPT_MAX_TENSORS)
+        return ckpt_bad(err, path, "the index has more tensors than the limit of %d", CKPT_MAX_TENSORS);
     for (void *at = json_object_iter(weight_map); at; at = json_object_iter_next(weight_map, at)) {
         const char *shard = json_string_value(json_object_iter_value(at));
         if (!shard || !shard[0] || shard[0] == '/' || util_starts_with(shard, "../") || strstr(shard, "/../"))

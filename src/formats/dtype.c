@@ -206,11 +206,15 @@ static inline void scale_k(const block_k_head *restrict head, const uint8_t *res
 {
     float scale = load_f16(head->scale), drop = load_f16(head->drop);
     const uint8_t *p = head->groups;
-    for (int g = 0; g < 8; g++) {
-        int scales = g < 4 ? p[g] & 63 : (p[g + 4] & 15) | (p[g - 4] >> 6) << 4;
-        int drops = g < 4 ? p[g + 4] & 63 : p[g + 4] >> 4 | (p[g] >> 6) << 4;
-        scale_shifted(levels + 32 * g, scale * (float)scales, -(drop * (float)drops), out + 32 * g, 32);
+    int s[8], m[8];
+    for (int g = 0; g < 4; g++) {
+        s[g] = p[g] & 63;
+        m[g] = p[g + 4] & 63;
+        s[g + 4] = (p[g + 8] & 15) | (p[g] >> 6) << 4;
+        m[g + 4] = p[g + 8] >> 4 | (p[g + 4] >> 6) << 4;
     }
+    for (int g = 0; g < 8; g++)
+        scale_shifted(levels + 32 * g, scale * (float)s[g], -(drop * (float)m[g]), out + 32 * g, 32);
 }
 
 static void decode_q4_k(const void *restrict block, float *restrict out)

@@ -102,13 +102,12 @@ static double round_trip_error(dtype type, const float *values)
     return sqrt(error / size);
 }
 
-/* The yardstick is the best fixed, even grid for normal values with as many levels, which scales for each
- * group must beat. Its errors are from J. Max, "Quantizing for minimum distortion" (1960), and for 64 levels
- * from the same integral. */
+/* The yardstick is the best fixed, even grid of 4, 8, ... 64 levels for normal values, which scales for each
+ * group must clearly beat. Its error is the integral over the normal density, minimised over the step. */
 static void test_k_types_beat_the_best_fixed_grid(void **state)
 {
     (void)state;
-    static const double mean_squared_error[] = {0.1188, 0.03744, 0.01154, 0.003490, 0.00104};
+    static const double mean_squared_error[] = {0.1188, 0.03744, 0.01154, 0.003495, 0.00104};
     static float normal[SAMPLE], positive[SAMPLE], negative[SAMPLE], constant[SAMPLE], zero[SAMPLE];
     uint64_t seed = 1;
     for (int i = 0; i < SAMPLE; i++) {

@@ -94,6 +94,7 @@ static void test_damaged_headers_are_explained(void **state)
         {"{" PAIR "," ENTRY("v", "F32", "2", "7,15") "}", "tensors w and v overlap"},
         {"{" PAIR "," ENTRY("e", "F32", "0", "2,2") "," ENTRY("v", "F32", "1", "4,8") "}", "overlap"},
         {"{" PAIR "," PAIR "}", "has the name \"w\" twice"},
+        {"{'blocks.0.attention.query.weight':1,'blocks.0.attention.query.weight':2}", "query.weight\" twice"},
         {"{" ENTRY("w", "F32", "-2", "0,8") "}", "tensor w has an impossible shape"},
         {"{" ENTRY("w", "F32", "2.5", "0,8") "}", "impossible shape"},
         {"{" ENTRY("w", "F32", "4294967296,4294967296", "0,0") "}", "impossible shape"},
