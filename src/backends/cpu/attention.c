@@ -53,7 +53,7 @@ static attention plan(const cpu_machine *m, const op *o)
 
     /* Keys and values together take the room of a product's panels. */
     int64_t key_bytes = a.sums_stride * cpu_value_bytes(a.operand);
-    int64_t fitting = 4 * k->block_depth * k->block_cols / (2 * key_bytes);
+    int64_t fitting = k->panels_bytes / (2 * key_bytes);
     a.stretch = (int)MIN(MAX(fitting / 64 * 64, 128), CPU_MAX_DEPTH);
 
     a.strip_at = cpu_place(&a.thread_bytes, k->tile_rows * CPU_STRIP_BYTES);

@@ -58,6 +58,8 @@ static int64_t cpu_free_bytes(be_device *device)
 
 static const cpu_method *method_of(const op *o)
 {
+    if (o->kind == OP_LINEAR && o->x.rows <= CPU_FEW_ROWS)
+        return &cpu_few_rows;
     if (o->kind == OP_LINEAR || o->kind == OP_CONV)
         return &cpu_product;
     return o->kind == OP_ATTENTION ? &cpu_attention : &cpu_rowwise;
@@ -66,7 +68,7 @@ static const cpu_method *method_of(const op *o)
 static gesso_status cpu_query(const be_device *device, const op *o, int64_t *scratch_bytes, gesso_error *err)
 {
     for (const op_tensor *t = o->operands; t < o->operands + OP_OPERANDS; t++) {
-        bool is_matrix = t == &o->weight && method_of(o) == &cpu_product;
+        bool is_matrix = t == &o->weight && (o->kind == OP_LINEAR || o->kind == OP_CONV);
         bool is_known = is_matrix ? t->type < DT_F64 : t->type == DT_F32 || t->type == DT_BF16;
         if (op_has(t) && !is_known)
             return err_fail(err, GESSO_UNSUPPORTED, "the CPU does not take %s %s", dt_name(t->type),

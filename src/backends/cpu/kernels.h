@@ -18,6 +18,7 @@ enum {
     CPU_MAX_LANES = 16,
     CPU_MAX_TILE_ROWS = 12,
     CPU_MAX_BLOCK_COLS = 256,
+    CPU_DOT_COLS = 4,
 
     /* The odd line keeps a strip's rows in different cache sets. */
     CPU_STRIP_BYTES = 4 * CPU_MAX_DEPTH + CPU_LINE_BYTES,
@@ -69,6 +70,19 @@ typedef struct cpu_multiply {
     const cpu_ahead *ahead; /* may be NULL */
 } cpu_multiply;
 
+/* sums = x weights^T, for CPU_DOT_COLS rows of weights. Neither has gaps between its rows. */
+typedef struct cpu_dots {
+    dtype operand;     /* x's type */
+    dtype weight_type; /* the same, or bf16 */
+    const char *x, *weights;
+    int64_t row_bytes; /* of x: whole lines */
+    int rows;
+    float *sums;
+    int64_t sums_stride;
+    uintptr_t ahead; /* memory to fetch meanwhile, which need not exist */
+    int64_t ahead_bytes;
+} cpu_dots;
+
 /* One query's softmax over the keys so far, in powers of two. Starts as {-FLT_MAX, 0}. */
 typedef struct cpu_softmax {
     float greatest, total;
@@ -78,10 +92,10 @@ typedef struct cpu_kernels {
     const char *name;
     bool has_bf16; /* as an operand; every level reads and writes it */
     int tile_rows, tile_cols;
-    int block_depth, block_cols; /* panels of this size stay in the level 2 cache */
+    int panels_bytes; /* so many stay in the level 2 cache */
 
     /* Any weight type to f32 or bf16. */
-    void (*convert)(dtype type, const char *from, dtype operand, char *to, int count);
+    void (*convert)(dtype type, const char *from, dtype operand, char *to, int64_t count);
 
     /* Panels from a matrix [cols, count], or [count, cols] if `pack_columns`; zeros fill the last word and
      * the last panel. `spare` has CPU_SPARE_BYTES. */
@@ -89,6 +103,7 @@ typedef struct cpu_kernels {
     void (*pack_columns)(cpu_view from, int cols, int count, dtype operand, char *panels);
 
     void (*multiply)(const cpu_multiply *m);
+    void (*dots)(const cpu_dots *d);
 
     /* Turns the first `visible` of `count` scores into 2^(scale * score - greatest) in a strip's row, and the
      * others into zeros. `scores` is overwritten, up to a whole tile. Returns the factor that brings earlier

@@ -15,8 +15,12 @@ typedef struct cpu_method {
     void (*run)(const cpu_machine *m, const op *o);
 } cpu_method;
 
-/* For OP_LINEAR and OP_CONV; for OP_ATTENTION; for every other op. */
-extern const cpu_method cpu_product, cpu_attention, cpu_rowwise;
+extern const cpu_method cpu_few_rows;  /* OP_LINEAR with at most CPU_FEW_ROWS rows */
+extern const cpu_method cpu_product;   /* any other OP_LINEAR, and OP_CONV */
+extern const cpu_method cpu_attention; /* OP_ATTENTION */
+extern const cpu_method cpu_rowwise;   /* the rest */
+
+enum { CPU_FEW_ROWS = 24 };
 
 static inline cpu_vector cpu_vector_of(const op_tensor *t)
 {

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/ops.h"
 
-enum { MAX_BLOCK_ROWS = 1152, TAPS = 9 };
+enum { MAX_BLOCK_ROWS = 768, TAPS = 9 };
 
 typedef struct product {
     const op *op;
@@ -37,7 +37,7 @@ static void choose_blocks(const cpu_machine *m, product *p)
     double best = INFINITY;
     for (int64_t parts = fewest; parts < fewest + 2 * pool_threads(m->pool); parts++) {
         int64_t height = ROUND_UP(CEIL_DIV(rows, parts), k->tile_rows);
-        for (int64_t width = k->block_cols; width > 0; width -= k->tile_cols) {
+        for (int64_t width = k->panels_bytes / (2 * CPU_MAX_DEPTH); width > 0; width -= k->tile_cols) {
             int64_t tasks = CEIL_DIV(rows, height) * CEIL_DIV(cols, width);
             int64_t cost = (height + PACK_ROWS) * (width + COPY_COLS) * p->op->weight.cols;
             double duration = cpu_duration(m, tasks, (double)cost);
@@ -57,7 +57,10 @@ static product plan(const cpu_machine *m, const op *o)
     product p = {.op = o, .kernels = m->kernels, .operand = cpu_operand(m, o)};
     choose_blocks(m, &p);
 
-    int64_t longest = m->kernels->block_depth * 4 / cpu_value_bytes(p.operand);
+    /* Narrow blocks leave room for deep panels. Both depths hold whole blocks of any weight type. */
+    int depth =
+        4 * CPU_MAX_DEPTH * p.block_cols <= m->kernels->panels_bytes ? CPU_MAX_DEPTH : CPU_MAX_DEPTH / 2;
+    int64_t longest = 4 * depth / cpu_value_bytes(p.operand);
     int64_t unit = MAX(dt_block_values(o->weight.type), 32);
     p.stretch = (int)ROUND_UP(CEIL_DIV(o->weight.cols, CEIL_DIV(o->weight.cols, longest)), unit);
     p.sums_stride = p.block_cols;
@@ -69,44 +72,36 @@ static product plan(const cpu_machine *m, const op *o)
     return p;
 }
 
-/* Appends values to a strip's row, as part of the last piece if they follow it in memory. */
-static void add_piece(const product *p, source *s, struct piece next)
-{
-    if (s->count > 0) {
-        struct piece *last = &s->pieces[s->count - 1];
-        if (last->from && last->from + last->values * cpu_value_bytes(p->op->x.type) == next.from &&
-            last->to_bytes + last->values * cpu_value_bytes(p->operand) == next.to_bytes) {
-            last->values += next.values;
-            return;
-        }
-    }
-    s->pieces[s->count++] = next;
-}
-
+/* Taps that are neighbours in memory make one piece. */
 static void locate_taps(const product *p, cpu_block part, source *s)
 {
-    const op_conv *c = &p->op->conv;
-    cpu_view x = cpu_view_of(&p->op->x);
-    int64_t channels = p->op->x.cols, out_width = op_conv_width(c);
-    int64_t out_y = part.row / out_width, out_x = part.row % out_width, first_tap = part.col / channels;
-    int shift = c->upsample ? 1 : 0, value_bytes = cpu_value_bytes(p->operand);
+    const op_conv c = p->op->conv;
+    const cpu_view x = cpu_view_of(&p->op->x);
+    const int shift = c.upsample ? 1 : 0, to_bytes = cpu_value_bytes(p->operand);
+    const int64_t channels = p->op->x.cols, out_width = op_conv_width(&c), first_tap = part.col / channels;
+    const bool adjoining = !c.upsample && p->op->x.stride == channels;
+    int64_t out_y = part.row / out_width, out_x = part.row % out_width;
+    struct piece *piece = s->pieces;
     for (int r = 0; r < part.rows; r++) {
         int64_t channel = part.col - first_tap * channels;
-        for (int tap = (int)first_tap, done = 0; done < part.cols; tap++, channel = 0) {
-            int64_t in_y = out_y * c->stride + tap / 3 - c->pad_top;
-            int64_t in_x = out_x * c->stride + tap % 3 - c->pad_left;
-            struct piece next = {NULL, r * CPU_STRIP_BYTES + done * value_bytes,
-                                 (int)MIN(channels - channel, part.cols - done)};
-            if (in_y >= 0 && in_x >= 0 && in_y >> shift < c->height && in_x >> shift < c->width)
-                next.from = cpu_at(x, (in_y >> shift) * c->width + (in_x >> shift), channel).data;
-            add_piece(p, s, next);
-            done += next.values;
+        for (int tap = (int)first_tap, done = 0; done < part.cols; channel = 0) {
+            int64_t in_y = out_y * c.stride + tap / 3 - c.pad_top,
+                    in_x = out_x * c.stride + tap % 3 - c.pad_left;
+            bool inside = in_y >= 0 && in_x >= 0 && in_y >> shift < c.height && in_x >> shift < c.width;
+            int taps = inside && adjoining ? (int)MIN(3 - tap % 3, c.width - in_x) : 1;
+            int values = (int)MIN(taps * channels - channel, part.cols - done);
+            const char *from =
+                inside ? cpu_at(x, (in_y >> shift) * c.width + (in_x >> shift), channel).data : NULL;
+            *piece++ = (struct piece){from, r * CPU_STRIP_BYTES + done * to_bytes, values};
+            tap += taps;
+            done += values;
         }
         if (++out_x == out_width) {
             out_x = 0;
             out_y++;
         }
     }
+    s->count = (int)(piece - s->pieces);
 }
 
 /* Finds the strip that starts at a row of the block and at a value of the sum, if there is one. */

@@ -103,13 +103,21 @@ INLINE void rotate_halves(const head *h, int64_t at, int n)
     v_write(h->out.data, h->out.type, h->pairs + at, n, a * sine + b * cosine);
 }
 
+/* The angles' cosines or sines for `n` values, from pair `at` on. */
+INLINE vf read_twice(const char *angles, int64_t at, int n)
+{
+    if (n == LANES)
+        return v_load_twice(angles + 4 * at);
+    vf part = v_read(angles, DT_F32, at, n / 2);
+    return v_load_twice(&part);
+}
+
 INLINE void rotate_neighbours(const head *h, int64_t at, int n)
 {
     static const float signs[CPU_MAX_LANES] = {-1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1, -1, 1};
     vf v = read_head(h, at, n);
     if (h->angles) {
-        vf cosine = v_repeat_low(v_read(h->angles, DT_F32, at / 2, n / 2));
-        vf sine = v_repeat_low(v_read(h->angles, DT_F32, h->pairs + at / 2, n / 2));
+        vf cosine = read_twice(h->angles, at / 2, n), sine = read_twice(h->angles, h->pairs + at / 2, n);
         v = v * cosine + v_swap_pairs(v) * sine * v_load(signs);
     }
     v_write(h->out.data, h->out.type, at, n, v);

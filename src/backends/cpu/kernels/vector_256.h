@@ -29,9 +29,9 @@ INLINE void v_store_u16(void *to, vu v)
     _mm_storeu_si128(to, _mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extractf128_si256(wide, 1)));
 }
 
-INLINE vf v_repeat_low(vf v)
+INLINE vf v_load_twice(const void *from)
 {
-    __m128 low = _mm256_castps256_ps128(v);
+    __m128 low = _mm_loadu_ps(from);
     return _mm256_set_m128(_mm_unpackhi_ps(low, low), _mm_unpacklo_ps(low, low));
 }
 

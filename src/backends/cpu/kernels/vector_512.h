@@ -13,8 +13,9 @@
 #define v_sum _mm512_reduce_add_ps
 #define v_greatest _mm512_reduce_max_ps
 
-INLINE vf v_repeat_low(vf v)
+INLINE vf v_load_twice(const void *from)
 {
+    vf v = _mm512_castps256_ps512(_mm256_loadu_ps(from));
     return _mm512_permutexvar_ps(_mm512_setr_epi32(0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7), v);
 }
 

@@ -44,8 +44,10 @@ INLINE vf v_swap_pairs(vf v)
     return (vf){v[1], v[0], v[3], v[2]};
 }
 
-INLINE vf v_repeat_low(vf v)
+INLINE vf v_load_twice(const void *from)
 {
+    float v[LANES / 2];
+    memcpy(v, from, sizeof v);
     return (vf){v[0], v[0], v[1], v[1]};
 }
 
