@@ -32,7 +32,7 @@ void err_prefix(gesso_error *err, const char *format, ...)
     va_start(args, format);
     vsnprintf(err->message, sizeof err->message / 2, format, args); /* the cause always has room */
     va_end(args);
-    append(err, ": ");
+    append(err, util_ends_with(err->message, ".") ? " " : ". ");
     append(err, cause.message);
 }
 
@@ -45,6 +45,6 @@ void err_advise(gesso_error *err, const char *format, ...)
     va_start(args, format);
     vsnprintf(advice, sizeof advice, format, args);
     va_end(args);
-    append(err, ". ");
+    append(err, util_ends_with(err->message, ".") ? " " : ". ");
     append(err, advice);
 }

@@ -1,0 +1,125 @@
+/* Times each stage of a job beside its limit. The two take turns, so that both meet the same clocks. */
+#include "base/system.h"
+#include "engine/engine.h"
+#include "engine/json.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MAX_REPEATS = 1000 };
+
+static const struct {
+    const char *name;
+    int program;
+} stages[PROGRAM_COUNT - PROGRAM_LIMITS] = {{"encode", PROGRAM_ENCODE},
+                                            {"prompt", PROGRAM_PROMPT},
+                                            {"step", PROGRAM_STEP},
+                                            {"decode", PROGRAM_DECODE}};
+
+static gesso_status run_stage(gesso_job *job, int program, gesso_error *err)
+{
+    switch (program) {
+    case PROGRAM_ENCODE: return job_encode(job, 0, err);
+    case PROGRAM_PROMPT: return job_adapt(job, 0, err);
+    case PROGRAM_STEP: return job_evaluate(job, err);
+    default: return job_decode(job, err);
+    }
+}
+
+static int ascending(const void *left, const void *right)
+{
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double median(double *values, int count)
+{
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+static void name_op(const op *o, char *name, size_t bytes)
+{
+    static const char *const kinds[] = {"linear", "conv",        "attention",   "norm",
+                                        "rope",   "group_stats", "group_apply", "map"};
+    int64_t third = o->kind == OP_ATTENTION ? o->keys.rows : o->out.cols;
+    snprintf(name, bytes, "%s %lldx%lldx%lld%s%s%s", kinds[o->kind], (long long)o->x.rows,
+             (long long)o->x.cols, (long long)third, o->act != ACT_NONE ? " +act" : "",
+             op_has(&o->times) ? " +times" : "", op_has(&o->residual) ? " +residual" : "");
+}
+
+/* Waits for each op in turn, which adds a GPU's launch time to every one. Like ops are summed. */
+static gesso_status profile(gesso_job *job, run_program *p, json_t **ops, gesso_error *err)
+{
+    for (size_t at = 0; at < p->graph.op_count; at++) {
+        char name[128];
+        double seconds;
+        name_op(&p->ops[at], name, sizeof name);
+        TRY(run_time(p, at, at + 1, &job->watch, &seconds, err));
+        size_t i = 0;
+        while (i < json_array_size(*ops) &&
+               strcmp(json_string_value(json_object_get(json_array_get(*ops, i), "name")), name) != 0)
+            i++;
+        if (i == json_array_size(*ops))
+            json_push(ops, json_pack("{ss si sf}", "name", name, "count", 0, "seconds", 0.0));
+        json_t *count = json_object_get(json_array_get(*ops, i), "count");
+        json_t *sum = json_object_get(json_array_get(*ops, i), "seconds");
+        json_integer_set(count, json_integer_value(count) + 1);
+        json_real_set(sum, json_real_value(sum) + seconds);
+    }
+    return GESSO_OK;
+}
+
+static gesso_status bench_stage(gesso_job *job, size_t stage, size_t setup_ops, int repeats, json_t **results,
+                                gesso_error *err)
+{
+    run_program *p = &job->programs[stages[stage].program], *limit = &job->programs[PROGRAM_LIMITS + stage];
+    double seconds[MAX_REPEATS], limits[MAX_REPEATS], flops = 0;
+    for (int i = 0; i < repeats; i++) {
+        TRY(run_time(limit, 0, setup_ops, &job->watch, &limits[i], err));
+        TRY(run_time(limit, setup_ops, limit->graph.op_count, &job->watch, &limits[i], err));
+        double start = os_seconds();
+        TRY(run_stage(job, stages[stage].program, err));
+        seconds[i] = os_seconds() - start;
+    }
+    for (size_t at = 0; at < p->graph.op_count; at++)
+        flops += graph_flops(&p->ops[at]);
+    json_t *ops = json_array();
+    gesso_status status = profile(job, p, &ops, err);
+    json_push(results, json_pack("{ss ss sf sf sf so}", "name", stages[stage].name, "device",
+                                 p->device->be->info.name, "seconds", median(seconds, repeats),
+                                 "limit_seconds", median(limits, repeats), "flops", flops, "ops", ops));
+    return status;
+}
+
+static gesso_status bench(gesso_job *job, int repeats, json_t **results, gesso_error *err)
+{
+    size_t setup_ops[COUNT(stages)];
+    for (size_t i = 0; i < COUNT(stages); i++) {
+        run_program *p = &job->programs[stages[i].program], *limit = &job->programs[PROGRAM_LIMITS + i];
+        limit->graph = (graph){.heap = p->graph.heap, .options = p->graph.options};
+        TRY(plan_limit(&p->graph, &limit->graph, &setup_ops[i], err));
+        TRY(run_plan(limit, p->device, err));
+    }
+    TRY(job_run(job, false, err));
+    for (size_t i = 0; i < COUNT(stages); i++)
+        TRY(bench_stage(job, i, setup_ops[i], repeats, results, err));
+    return GESSO_OK;
+}
+
+gesso_status gesso_job_bench(gesso_job *job, int repeats, char **json, gesso_error *err)
+{
+    *json = NULL;
+    if (repeats < 1 || repeats > MAX_REPEATS)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "there are %d repeats, but there must be from 1 to %d",
+                        repeats, MAX_REPEATS);
+    json_t *results = json_array();
+    gesso_status status = bench(job, repeats, &results, err);
+    job_release(job);
+    for (size_t i = PROGRAM_LIMITS; i < PROGRAM_COUNT; i++)
+        run_program_clear(&job->programs[i]);
+    if (status == GESSO_OK)
+        return json_finish(json_pack("{so so}", "report", json_of_report(job), "stages", results), json, err);
+    json_decref(results);
+    return status;
+}

@@ -1,0 +1,58 @@
+/* Which devices there are, and which one a name means. */
+#include "engine/engine.h"
+#include "engine/json.h"
+
+const engine_backend engine_backends[] = {
+    {"cuda", &be_cuda, false},
+    {"cpu", &be_cpu, false},
+    {"ref", &be_ref, true},
+    {0},
+};
+
+/* A back end's own name stands for its first device. Only the back end named is asked, as listing a GPU's
+ * devices starts its driver. */
+gesso_status devices_choose(const engine_backend *backends, const char *name, engine_choice *choice,
+                            gesso_error *err)
+{
+    bool any = strcmp(name, "auto") == 0;
+    for (const engine_backend *b = backends; b->name; b++) {
+        if (any ? b->hidden : !util_starts_with(name, b->name))
+            continue;
+        be_info infos[ENGINE_MAX_DEVICES];
+        gesso_error why = {0};
+        int count = b->backend->list(infos, ENGINE_MAX_DEVICES, &why);
+        for (int i = 0; i < count; i++) {
+            if (any || strcmp(name, b->name) == 0 || strcmp(name, infos[i].name) == 0) {
+                *choice = (engine_choice){b->backend, i};
+                return GESSO_OK;
+            }
+        }
+        if (count == 0 && !any)
+            return err_fail(err, GESSO_UNSUPPORTED, "there is no device '%s': %s", name, why.message);
+    }
+    return err_fail(err, GESSO_BAD_ARGUMENT, "there is no device '%s'. `gesso devices` lists them.", name);
+}
+
+static json_t *describe(const be_info *info)
+{
+    return json_pack("{ss so sI s[s*s*s]}", "name", info->name, "description", json_text(info->description),
+                     "total_bytes", (json_int_t)info->total_bytes, "compute_types",
+                     info->has_bf16 ? "bf16" : NULL, info->has_f16 ? "f16" : NULL, "f32");
+}
+
+gesso_status gesso_devices(char **json, gesso_error *err)
+{
+    json_t *devices = json_array(), *absent = json_array();
+    for (const engine_backend *b = engine_backends; b->name; b++) {
+        if (b->hidden)
+            continue;
+        be_info infos[ENGINE_MAX_DEVICES];
+        gesso_error why = {0};
+        int count = b->backend->list(infos, ENGINE_MAX_DEVICES, &why);
+        for (int i = 0; i < count; i++)
+            json_push(&devices, describe(&infos[i]));
+        if (count == 0)
+            json_push(&absent, json_pack("{ss so}", "backend", b->name, "reason", json_text(why.message)));
+    }
+    return json_finish(json_pack("{so so}", "devices", devices, "absent", absent), json, err);
+}

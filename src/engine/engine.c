@@ -1,0 +1,249 @@
+/* Opens a model on its devices, and knows its defaults. */
+#include "engine/engine.h"
+
+#include "base/file.h"
+#include "base/system.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+
+enum { MAX_THREADS = 1024 };
+enum { PRECISION_AUTO, PRECISION_F32, PRECISION_FAST };
+
+static const char *const precisions[] = {"auto", "f32", "fast"};
+static const char *const features[] = {"bf16", "cudnn", "sm80", "avx512", "avx2", "avx"};
+static const dtype weight_types[] = {DT_F32,  DT_F16,  DT_BF16, DT_Q8_0, DT_Q4_0, DT_Q4_1, DT_Q5_0,
+                                     DT_Q5_1, DT_Q2_K, DT_Q3_K, DT_Q4_K, DT_Q5_K, DT_Q6_K};
+
+const char *gesso_version(void)
+{
+    return GESSO_VERSION;
+}
+
+const char *gesso_list_name(gesso_list list, int index)
+{
+    if (index < 0)
+        return NULL;
+    switch (list) {
+    case GESSO_LIST_SAMPLERS: return smp_sampler_name(index);
+    case GESSO_LIST_SCHEDULERS: return smp_scheduler_name(index);
+    case GESSO_LIST_RNGS: return smp_rng_name(index);
+    case GESSO_LIST_PRECISIONS: return index < (int)COUNT(precisions) ? precisions[index] : NULL;
+    case GESSO_LIST_WEIGHT_TYPES:
+        return index < (int)COUNT(weight_types) ? dt_name(weight_types[index]) : NULL;
+    }
+    return NULL;
+}
+
+static gesso_status find_name(gesso_list list, const char *what, const char *name, int *index,
+                              gesso_error *err)
+{
+    char known[256] = "";
+    for (int i = 0; gesso_list_name(list, i); i++) {
+        if (strcmp(name, gesso_list_name(list, i)) == 0) {
+            *index = i;
+            return GESSO_OK;
+        }
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
+                 gesso_list_name(list, i));
+    }
+    return err_fail(err, GESSO_BAD_ARGUMENT, "unknown %s '%s'. Choose from %s.", what, name, known);
+}
+
+static gesso_status check_features(const char *without, gesso_error *err)
+{
+    for (const char *word = without; word && *word;) {
+        size_t length = strcspn(word, ","), i = 0;
+        while (i < COUNT(features) && !(strlen(features[i]) == length && util_starts_with(word, features[i])))
+            i++;
+        if (i == COUNT(features))
+            return err_fail(
+                err, GESSO_BAD_ARGUMENT,
+                "unknown device feature '%.*s'. Choose from bf16, cudnn, sm80, avx512, avx2, avx.",
+                (int)MIN(length, 64), word);
+        word += length + (word[length] == ',');
+    }
+    return GESSO_OK;
+}
+
+/* Whether the text has this word, in any case, with no letter on either side. */
+static bool has_word(const char *text, const char *word)
+{
+    for (const char *at = text; *at; at++) {
+        size_t length = 0;
+        while (word[length] && tolower((unsigned char)at[length]) == word[length])
+            length++;
+        if (!word[length] && !isalpha((unsigned char)at[length]) &&
+            (at == text || !isalpha((unsigned char)at[-1])))
+            return true;
+    }
+    return false;
+}
+
+/* The variant that the file's name has, or else the model's; folders further up say nothing of it. */
+static const model_settings *guess_variant(const gesso_engine *e, const char *whole)
+{
+    const char *names[] = {file_base_name(ckpt_path(e->parts.files[MODEL_DENOISER])), whole ? whole : ""};
+    for (const char *at = names[1]; *at; at++)
+        if (at[0] == '/' && at[1] != '/' && at[1] != 0)
+            names[1] = at + 1;
+    for (size_t n = 0; n < COUNT(names); n++)
+        for (int i = 0; model_variant(&e->model, i); i++)
+            if (has_word(names[n], model_variant(&e->model, i)->variant))
+                return model_variant(&e->model, i);
+    return model_variant(&e->model, 0);
+}
+
+static gesso_status choose_variant(gesso_engine *e, const gesso_engine_options *o, gesso_error *err)
+{
+    if (!o->variant) {
+        e->settings = e->parts.settings ? e->parts.settings : guess_variant(e, o->model);
+        return GESSO_OK;
+    }
+    for (int i = 0; (e->settings = model_variant(&e->model, i)); i++)
+        if (strcmp(o->variant, e->settings->variant) == 0)
+            return GESSO_OK;
+    const model_settings *second = model_variant(&e->model, 1);
+    return err_fail(err, GESSO_BAD_ARGUMENT, "%s has no variant '%s'. It has %s%s%s.", e->model.title,
+                    o->variant, model_variant(&e->model, 0)->variant, second ? " and " : "",
+                    second ? second->variant : "");
+}
+
+/* Roles that name one device share it. */
+static gesso_status open_device(gesso_engine *e, engine_choice choice, const gesso_engine_options *o,
+                                run_device **device, gesso_error *err)
+{
+    for (size_t i = 0; i < e->device_count; i++) {
+        *device = &e->devices[i];
+        if (e->choices[i].backend == choice.backend && e->choices[i].index == choice.index)
+            return GESSO_OK;
+    }
+    be_device *be;
+    be_options options = {.heap = &e->heap, .pool = e->pool, .without = o->without};
+    TRY(choice.backend->open(choice.index, &options, &be, err));
+    e->choices[e->device_count] = choice;
+    *device = &e->devices[e->device_count++];
+    **device = (run_device){.be = be, .heap = &e->heap, .pool = e->pool, .max_bytes = o->max_device_bytes};
+    return GESSO_OK;
+}
+
+/* `type` is DT_OTHER if none was asked for. */
+static graph_options options_for(const be_info *info, int precision, dtype type)
+{
+    graph_options options = {.compute = info->has_bf16  ? DT_BF16
+                                        : info->has_f16 ? DT_F16
+                                                        : DT_F32,
+                             .retype = !info->host_memory};
+    if (precision == PRECISION_F32 || type == DT_F32)
+        options.compute = DT_F32;
+    else if (type == DT_F16 && info->has_f16)
+        options.compute = DT_F16;
+    if (type > DT_BF16 && type != DT_OTHER)
+        options.quantise_to = type;
+    return options;
+}
+
+static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, const engine_backend *backends,
+                             gesso_error *err)
+{
+    int precision = PRECISION_AUTO, type = -1;
+    if (o->threads < 0 || o->threads > MAX_THREADS)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "%d threads: the most is %d", o->threads, MAX_THREADS);
+    if (o->precision)
+        TRY(find_name(GESSO_LIST_PRECISIONS, "precision", o->precision, &precision, err));
+    if (o->weight_type)
+        TRY(find_name(GESSO_LIST_WEIGHT_TYPES, "weight type", o->weight_type, &type, err));
+    TRY(check_features(o->without, err));
+
+    TRY(parts_open(&e->heap, o, &e->parts, err));
+    TRY(model_open(&e->heap, e->parts.files, e->parts.adapter, &e->model, err));
+    TRY(choose_variant(e, o, err));
+
+    TRY(pool_create(&e->heap, o->threads ? o->threads : MIN(os_cores(), MAX_THREADS), &e->pool, err));
+    const char *names[] = {o->device, o->text_encoder_device, o->autoencoder_device};
+    for (model_role role = 0; role < MODEL_ROLES; role++) {
+        struct engine_role *r = &e->roles[role];
+        engine_choice choice = e->choices[0];
+        if (names[role] || role == MODEL_DENOISER)
+            TRY(devices_choose(backends, names[role] ? names[role] : "auto", &choice, err));
+        TRY(open_device(e, choice, o, &r->device, err));
+        r->options = options_for(&r->device->be->info, precision, type < 0 ? DT_OTHER : weight_types[type]);
+    }
+    return GESSO_OK;
+}
+
+gesso_status engine_open(const gesso_engine_options *options, const engine_backend *backends,
+                         long long fail_at, gesso_engine **result, gesso_error *err)
+{
+    *result = NULL;
+    if (!options || options->size < sizeof *options)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the options' `size` is not set to their sizeof");
+    gesso_engine_options o = *options;
+    o.max_device_bytes = MAX(o.max_device_bytes, INT64_MIN / 2);
+    const char **texts[] = {&o.model,   &o.diffusion_model,     &o.text_encoder,       &o.autoencoder,
+                            &o.variant, &o.text_encoder_device, &o.autoencoder_device, &o.device,
+                            &o.without, &o.precision,           &o.weight_type};
+    for (size_t i = 0; i < COUNT(texts); i++)
+        if (*texts[i] && !**texts[i])
+            *texts[i] = NULL;
+
+    gesso_engine *e = mem_alloc(&(mem_heap){0}, 1, sizeof *e);
+    if (!e)
+        return err_no_memory(err);
+    e->heap.fail_at = fail_at;
+    gesso_status status = open_all(e, &o, backends, err);
+    if (status == GESSO_OK)
+        *result = e;
+    else
+        gesso_engine_close(e);
+    return status;
+}
+
+gesso_status gesso_engine_open(const gesso_engine_options *options, gesso_engine **engine, gesso_error *err)
+{
+    return engine_open(options, engine_backends, 0, engine, err);
+}
+
+void gesso_engine_close(gesso_engine *engine)
+{
+    if (!engine)
+        return;
+    for (size_t i = 0; i < ENGINE_CACHED_PROMPTS; i++) {
+        mem_free(engine->contexts[i].text);
+        mem_free(engine->contexts[i].values);
+    }
+    for (size_t i = 0; i < engine->device_count; i++)
+        run_device_close(&engine->devices[i]);
+    pool_destroy(engine->pool);
+    parts_close(&engine->parts);
+    mem_free(engine);
+}
+
+void gesso_request_defaults(const gesso_engine *engine, gesso_defaults which, gesso_request *request)
+{
+    const model_settings *s = engine->settings;
+    gesso_request r = {.size = request->size,
+                       .prompt = "",
+                       .negative_prompt = "",
+                       .width = s->side,
+                       .height = s->side,
+                       .steps = s->steps,
+                       .cfg_scale = s->cfg_scale,
+                       .seed = 42,
+                       .sampler = s->sampler,
+                       .scheduler = s->scheduler,
+                       .rng = "cuda",
+                       .eta = NAN,
+                       .flow_shift = NAN};
+    if (which == GESSO_DEFAULTS_SD_CPP) {
+        r.prompt_weights = 1;
+        r.width = r.height = 512;
+        r.steps = 20;
+        r.cfg_scale = 7;
+        r.sampler = "euler";
+        r.scheduler = model_peer_scheduler(&engine->model);
+        r.flow_shift = model_peer_flow_shift(&engine->model);
+    }
+    memcpy(request, &r, MIN(r.size, sizeof r));
+}

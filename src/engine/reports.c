@@ -1,0 +1,113 @@
+/* Files, engines and jobs as JSON. docs/library.md lists the members. */
+#include "engine/engine.h"
+#include "engine/json.h"
+
+static json_t *describe_tensor(const ckpt_tensor *t)
+{
+    json_t *shape = json_array();
+    for (int i = 0; i < t->rank; i++)
+        json_push(&shape, json_integer(t->shape[i]));
+    return json_pack("{so so so}", "name", json_text(t->name), "type", json_text(t->type_name), "shape",
+                     shape);
+}
+
+static json_t *describe_file(const ckpt *file)
+{
+    json_t *tensors = json_array(), *types = json_object(), *parts = json_array();
+    json_int_t bytes = 0, parameters = 0;
+    for (size_t i = 0; i < ckpt_count(file); i++) {
+        const ckpt_tensor *t = ckpt_at(file, i);
+        json_int_t seen = json_integer_value(json_object_get(types, t->type_name));
+        json_object_set_new(types, t->type_name, json_integer(seen + 1));
+        json_push(&tensors, describe_tensor(t));
+        bytes += t->bytes;
+        parameters += MIN(t->count, INT64_MAX - parameters);
+    }
+    for (model_role role = 0; role < MODEL_ROLES; role++) {
+        const char *kind = model_recognise(file, role);
+        if (kind)
+            json_push(&parts, json_pack("{ss ss}", "role", model_role_name(role), "kind", kind));
+    }
+    return json_pack("{so ss sI sI sI so so so}", "path", json_text(ckpt_path(file)), "format",
+                     ckpt_format(file), "tensor_count", (json_int_t)ckpt_count(file), "bytes", bytes,
+                     "parameters", parameters, "types", types, "parts", parts, "tensors", tensors);
+}
+
+gesso_status gesso_inspect(const char *path, char **json, gesso_error *err)
+{
+    mem_heap heap = {0};
+    ckpt *file;
+    *json = NULL;
+    if (!path)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "no path was given");
+    TRY(ckpt_open(&heap, path, false, &file, err));
+    gesso_status status = json_finish(describe_file(file), json, err);
+    ckpt_close(file);
+    return status;
+}
+
+gesso_status gesso_engine_describe(const gesso_engine *engine, char **json, gesso_error *err)
+{
+    json_t *parts = json_array();
+    for (model_role role = 0; role < MODEL_ROLES; role++) {
+        const be_info *info = &engine->roles[role].device->be->info;
+        json_push(&parts, json_pack("{ss so ss so ss}", "role", model_role_name(role), "path",
+                                    json_text(ckpt_path(engine->parts.files[role])), "device", info->name,
+                                    "device_description", json_text(info->description), "compute_type",
+                                    dt_name(engine->roles[role].options.compute)));
+    }
+    const model *m = &engine->model;
+    return json_finish(json_pack("{ss ss ss si so}", "family", m->name, "title", m->title, "variant",
+                                 engine->settings->variant, "size_multiple", m->size_multiple, "parts",
+                                 parts),
+                       json, err);
+}
+
+static json_t *describe_settings(const gesso_job *job)
+{
+    const gesso_request *r = &job->request;
+    const struct engine_role *denoiser = &job->engine->roles[MODEL_DENOISER];
+    json_t *sigmas = json_array();
+    for (int i = 0; i <= r->steps; i++)
+        json_push(&sigmas, json_real(job->sigmas[i]));
+    return json_pack("{ss ss si si si sf so ss ss? sf so sI}", "backend", denoiser->device->be->info.name,
+                     "compute_type", dt_name(denoiser->options.compute), "width", job->size.width, "height",
+                     job->size.height, "steps", r->steps, "cfg_scale", (double)r->cfg_scale, "seed",
+                     json_sprintf("%llu", (unsigned long long)r->seed), "sampler", r->sampler, "scheduler",
+                     r->scheduler, "eta", (double)smp_eta(job->sampler), "sigmas", sigmas, "prompt_tokens",
+                     (json_int_t)job->prompts[0].real_tokens);
+}
+
+static json_t *describe_figures(const gesso_job *job)
+{
+    const struct job_figures *f = &job->figures;
+    const double *stages = f->stage_seconds;
+    json_t *steps = json_array();
+    for (int i = 0; i < f->steps_done; i++)
+        json_push(&steps, json_real(f->step_seconds[i]));
+    int retries = 0;
+    for (size_t i = 0; i < PROGRAM_COUNT; i++)
+        retries += job->programs[i].retries;
+    return json_pack(
+        "{sI sI sI sI sI si so sf sf sf sf sf}", "planned_device_bytes", (json_int_t)f->planned_bytes,
+        "peak_device_bytes", (json_int_t)f->peak_bytes, "largest_buffer_bytes",
+        (json_int_t)f->largest_buffer_bytes, "streamed_bytes_per_step", (json_int_t)f->streamed_bytes,
+        "allocations_while_sampling", (json_int_t)f->allocations_while_sampling, "overflow_retries", retries,
+        "step_seconds", steps, "load_seconds", stages[GESSO_STAGE_LOAD], "encode_seconds",
+        stages[GESSO_STAGE_ENCODE], "sample_seconds", stages[GESSO_STAGE_SAMPLE], "decode_seconds",
+        stages[GESSO_STAGE_DECODE], "total_seconds", stages[0] + stages[1] + stages[2] + stages[3]);
+}
+
+json_t *json_of_report(const gesso_job *job)
+{
+    json_t *report = describe_settings(job);
+    if (json_object_update_new(report, describe_figures(job)) == 0)
+        return report;
+    json_decref(report);
+    return NULL;
+}
+
+gesso_status gesso_job_report(const gesso_job *job, char **json, gesso_error *err)
+{
+    return json_finish(json_of_report(job), json, err);
+}

@@ -1,0 +1,1 @@
+gesso_module(gesso_graph SOURCES graph.c ops.c source.c values.c USES gesso_formats)

@@ -1,0 +1,74 @@
+/* A graph: ops in the order they run, over buffers that have sizes but no addresses yet. */
+#ifndef GESSO_GRAPH_GRAPH_H
+#define GESSO_GRAPH_GRAPH_H
+
+#include "backends/op.h"
+#include "formats/checkpoint.h"
+
+/* How a weight's bytes come from its tensor. */
+typedef enum graph_form {
+    FORM_STORED,   /* the file's bytes; if the types differ, the device converts them in place */
+    FORM_VALUES,   /* the true values, converted on the host */
+    FORM_PLUS_ONE, /* the same, plus one */
+    FORM_SCALES,   /* a vector: the tensor's scale for each row, from `first_row` */
+    FORM_TAPS,     /* a convolution's last frame, in the order of OP_CONV */
+    FORM_ROTATION, /* the matrix of ckpt_rotate; there is no tensor */
+} graph_form;
+
+/* Two weights with equal members are the same bytes, in any graph. */
+typedef struct graph_weight {
+    const ckpt_tensor *tensor;
+    int64_t first_row, rows, cols;
+    graph_form form;
+    dtype type;
+    int frames; /* FORM_TAPS */
+} graph_weight;
+
+/* Inputs, tables and outputs are f32 and pass through the host. No op writes an input or a table. */
+typedef enum graph_role { ROLE_WORK, ROLE_WEIGHT, ROLE_INPUT, ROLE_TABLE, ROLE_OUTPUT } graph_role;
+
+typedef struct graph_buffer {
+    graph_role role;
+    int64_t rows, cols, bytes;
+    const char *name;    /* of an input or output */
+    float *table;        /* ROLE_TABLE: the values, known when the graph is built */
+    graph_weight weight; /* ROLE_WEIGHT */
+} graph_buffer;
+
+/* An operand's offset counts from the start of its buffer. */
+typedef struct graph_op {
+    op op;
+    int buffers[OP_OPERANDS];
+} graph_op;
+
+typedef struct graph_options {
+    dtype compute;
+    bool retype;       /* give ops 16-bit weights in the compute type, if that has 16 bits too */
+    dtype quantise_to; /* a block type for large matrices that are stored wider; DT_F32 for none */
+} graph_options;
+
+/* Start with {.heap = heap, .options = ...}. After the first failure the builder ignores calls. */
+typedef struct graph {
+    mem_heap *heap;
+    graph_options options;
+    graph_buffer *buffers;
+    graph_op *ops;
+    size_t buffer_count, buffer_capacity, op_count, op_capacity;
+    gesso_error error;
+} graph;
+
+/* Reports the first failure, if there was one. */
+gesso_status graph_finish(const graph *g, gesso_error *err);
+void graph_clear(graph *g);
+
+/* The index of the nth input or output of this name, or -1. */
+int graph_port(const graph *g, const char *name, int nth);
+
+/* Each returns the new index, or -1 after a failure. */
+int graph_add_buffer(graph *g, graph_buffer buffer);
+int graph_add_op(graph *g, const graph_op *o);
+
+/* Multiplications and additions in the op's matrix products; 0 for ops that have none. */
+double graph_flops(const op *o);
+
+#endif

@@ -1,0 +1,245 @@
+/* The builder's ops: their shape checks, types and weights. */
+#include "graph/internal.h"
+
+#include <math.h>
+
+/* A linear layer is cut by rows into weights of at most this size, which bounds what streaming needs. */
+#define MAX_WEIGHT_BYTES (256 * MIB)
+
+/* Narrower matrices are a model's first and last layers: small, and the most hurt by rounding. */
+enum { MIN_QUANTISED_SIDE = 256 };
+
+static void set(graph_op *o, op_tensor *operand, g_value v)
+{
+    o->buffers[operand - o->op.operands] = v.buffer;
+    *operand = (op_tensor){NULL, dt_bytes(v.type, v.first), v.rows, v.cols, v.stride, v.type};
+}
+
+/* Unless `v` is absent, it must have this shape. */
+static g_value shaped(g_scope s, g_value v, int64_t rows, g_value like)
+{
+    if (v.rows > 0 && (v.rows != rows || v.cols != like.cols))
+        g_misfit(s, like.origin, v.origin);
+    return v;
+}
+
+static bool is_writable(g_scope s, g_value v)
+{
+    return g_ok(s) && v.rows > 0 &&
+           (s.g->buffers[v.buffer].role == ROLE_WORK || s.g->buffers[v.buffer].role == ROLE_OUTPUT);
+}
+
+static g_value place_result(g_scope s, const g_args *a, int64_t rows, int64_t cols, const ckpt_tensor *origin)
+{
+    g_value like = {.rows = rows, .cols = cols, .origin = origin}, out;
+    shaped(s, a->into, rows, like);
+    shaped(s, a->residual, rows, like);
+    shaped(s, a->times, rows, like);
+    shaped(s, a->bias, 1, like);
+    if (a->gate.cols != 1)
+        shaped(s, a->gate, 1, like);
+    if (a->into.rows > 0)
+        out = a->into;
+    else if (is_writable(s, a->residual))
+        out = a->residual;
+    else if (is_writable(s, a->times))
+        out = a->times;
+    else
+        out = g_buffer(s, a->f32 ? DT_F32 : g_compute(s), rows, cols);
+    out.origin = origin;
+    return out;
+}
+
+static g_value emit(g_scope s, graph_op *o, const g_args *a, g_value out)
+{
+    o->op.act = a->act;
+    set(o, &o->op.out, out);
+    set(o, &o->op.x, a->x);
+    set(o, &o->op.bias, a->bias);
+    set(o, &o->op.times, a->times);
+    set(o, &o->op.gate, a->gate);
+    set(o, &o->op.residual, a->residual);
+    return graph_add_op(s.g, o) < 0 ? (g_value){0} : out;
+}
+
+g_value g_add_map(g_scope s, g_args a)
+{
+    graph_op o = {.op.kind = OP_MAP};
+    return emit(s, &o, &a, place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
+}
+
+static g_value in_compute_type(g_scope s, g_value x)
+{
+    return x.type == g_compute(s) ? x : g_map(s, x);
+}
+
+/* How many rows of `in` columns the tensor is, or 0. A 1 x 1 kernel is a matrix too. GGUF files drop outer
+ * dimensions of 1, and may merge the outer two of five. */
+static int64_t matrix_rows(const ckpt_tensor *t, int64_t in)
+{
+    for (int i = 2; i < t->rank; i++)
+        if (t->shape[i] != 1)
+            return 0;
+    bool fits = t->rank < 2 ? t->count == in : t->shape[1] == in || (t->rank == 4 && t->shape[1] == 1);
+    return fits && t->count % in == 0 && t->count / in <= G_MAX_WIDTH ? t->count / in : 0;
+}
+
+static graph_weight matrix_weight(const graph_options *options, const ckpt_tensor *t, int64_t in)
+{
+    graph_weight w = {.tensor = t, .cols = in, .form = FORM_STORED, .type = t->type};
+    dtype target = options->quantise_to;
+    bool scales_fit = !t->scale || t->scale->count == 1 || t->scale->count == t->count / in;
+    if (target != DT_F32 && in % dt_block_values(target) == 0 &&
+        MIN(in, t->count / in) >= MIN_QUANTISED_SIDE && dt_bytes(target, t->count) < t->bytes) {
+        w.form = FORM_VALUES;
+        w.type = target;
+    } else if (t->type >= DT_F64 || in % dt_block_values(t->type) != 0 || !scales_fit) {
+        w.form = FORM_VALUES;
+        w.type = DT_F32;
+    } else if (options->retype && options->compute != DT_F32 && (t->type == DT_F16 || t->type == DT_BF16)) {
+        w.type = options->compute;
+    }
+    return w;
+}
+
+/* A ConvRot weight is stored times a rotation R. As x (W R)^T = (x R) W^T, x is rotated instead. */
+static g_value rotate(g_scope s, g_value x, int64_t group)
+{
+    g_args a = {.x = g_reshape(s, x.stride == x.cols ? x : g_map(s, x), group)};
+    g_value out = g_buffer(s, x.type, x.rows, x.cols);
+    graph_op o = {.op.kind = OP_LINEAR};
+    set(&o, &o.op.weight, g_weight(s, (graph_weight){NULL, 0, group, group, FORM_ROTATION, x.type, 0}));
+    emit(s, &o, &a, g_reshape(s, out, group));
+    return out;
+}
+
+static g_value columns(g_scope s, g_value v, int64_t first, int64_t count)
+{
+    return v.rows > 0 && v.cols > 1 ? g_cols(s, v, first, count) : v;
+}
+
+g_value g_add_linear(g_scope s, const char *layer, g_args a)
+{
+    const ckpt_tensor *t = g_layer_tensor(s, layer, "weight");
+    if (!t)
+        return (g_value){0};
+    int64_t in = a.x.cols, rows = matrix_rows(t, in), outs = a.outs ? a.outs : rows;
+    if (rows == 0 || outs < 1 || a.first_out + outs > rows || (t->rotation_group && in % t->rotation_group)) {
+        g_misfit(s, t, a.x.origin);
+        return (g_value){0};
+    }
+    if (a.biased) {
+        g_value like = {.rows = 1, .cols = rows, .origin = t};
+        a.bias =
+            g_cols(s, g_vector_of(s, g_layer_tensor(s, layer, "bias"), FORM_VALUES, like), a.first_out, outs);
+    }
+    graph_weight w = matrix_weight(&s.g->options, t, in);
+    a.x = in_compute_type(s, a.x);
+    if (w.form == FORM_STORED && t->rotation_group)
+        a.x = rotate(s, a.x, t->rotation_group);
+    g_value out = place_result(s, &a, a.x.rows, outs, t);
+
+    int64_t pieces = CEIL_DIV(outs * dt_bytes(w.type, in), MAX_WEIGHT_BYTES);
+    int64_t piece_rows = ROUND_UP(CEIL_DIV(outs, pieces), 128);
+    for (int64_t first = 0; first < outs; first += piece_rows) {
+        w.first_row = a.first_out + first;
+        w.rows = MIN(piece_rows, outs - first);
+        graph_op o = {.op.kind = OP_LINEAR};
+        set(&o, &o.op.weight, g_weight(s, w));
+        if (w.form == FORM_STORED && t->scale)
+            set(&o, &o.op.weight_scale,
+                g_weight(s, (graph_weight){t, w.first_row, 1, w.rows, FORM_SCALES, DT_F32, 0}));
+        g_args piece = a;
+        piece.bias = columns(s, a.bias, first, w.rows);
+        piece.gate = columns(s, a.gate, first, w.rows);
+        piece.times = columns(s, a.times, first, w.rows);
+        piece.residual = columns(s, a.residual, first, w.rows);
+        emit(s, &o, &piece, columns(s, out, first, w.rows));
+    }
+    return g_ok(s) ? out : (g_value){0};
+}
+
+/* A kernel is [out, in, 3, 3] or [out, in, frames, 3, 3], the outer two perhaps merged. 0 if it is neither.
+ */
+static int kernel_frames(const ckpt_tensor *t, int64_t in)
+{
+    if (t->rank < 4 || t->rank > 5 || t->shape[t->rank - 1] != 3 || t->shape[t->rank - 2] != 3)
+        return 0;
+    if (t->shape[1] == in)
+        return t->rank == 4 ? 1 : t->shape[2] <= 3 ? (int)t->shape[2] : 0;
+    return t->rank == 4 && t->shape[1] == 3 && t->shape[0] % in == 0 ? 3 : 0;
+}
+
+g_value g_add_conv(g_scope s, const char *layer, g_args a)
+{
+    const ckpt_tensor *t = g_layer_tensor(s, layer, "weight");
+    if (!t)
+        return (g_value){0};
+    int frames = kernel_frames(t, a.x.cols);
+    int64_t outs = frames ? t->count / (a.x.cols * frames * 9) : 0;
+    if (outs == 0 || outs > G_MAX_WIDTH || t->rotation_group) {
+        g_misfit(s, t, a.x.origin);
+        return (g_value){0};
+    }
+    graph_op o = {.op = {.kind = OP_CONV, .conv = {a.height, a.width, a.upsample, 1, 1, 1, 1, 1}}};
+    set(&o, &o.op.weight,
+        g_weight(s, (graph_weight){t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames}));
+    g_value like = {.rows = 1, .cols = outs, .origin = t};
+    a.bias = g_vector_of(s, g_layer_tensor(s, layer, "bias"), FORM_VALUES, like);
+    a.x = in_compute_type(s, a.x);
+    return emit(s, &o, &a, place_result(s, &a, a.x.rows * (a.upsample ? 4 : 1), outs, t));
+}
+
+static g_value norm_weight(g_scope s, const char *name, g_norm_kind kind, g_value like)
+{
+    return g_vector_of(s, name ? g_tensor(s, name) : NULL, kind.plus_one ? FORM_PLUS_ONE : FORM_VALUES, like);
+}
+
+g_value g_add_norm(g_scope s, const char *weight, g_args a)
+{
+    graph_op o = {.op = {.kind = OP_NORM, .eps = a.norm.eps, .centred = a.norm.centred}};
+    set(&o, &o.op.weight, norm_weight(s, weight, a.norm, a.x));
+    set(&o, &o.op.scale, shaped(s, a.scale, 1, a.x));
+    set(&o, &o.op.shift, shaped(s, a.shift, 1, a.x));
+    return emit(s, &o, &a, place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
+}
+
+g_value g_add_group_norm(g_scope s, const char *layer, int groups, g_args a)
+{
+    if (a.x.cols % groups != 0)
+        g_misfit(s, a.x.origin, NULL);
+    graph_op sums = {.op = {.kind = OP_GROUP_STATS, .groups = groups}};
+    graph_op o = {.op = {.kind = OP_GROUP_APPLY, .groups = groups, .eps = a.norm.eps}};
+    set(&o, &o.op.stats, emit(s, &sums, &(g_args){.x = a.x}, g_buffer(s, DT_F32, groups, 2)));
+    set(&o, &o.op.weight, g_vector_of(s, g_layer_tensor(s, layer, "weight"), FORM_VALUES, a.x));
+    a.bias = g_vector_of(s, g_layer_tensor(s, layer, "bias"), FORM_VALUES, a.x);
+    return emit(s, &o, &a, place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
+}
+
+g_value g_add_rope(g_scope s, const char *weight, g_args a)
+{
+    graph_op o = {.op = {.kind = OP_ROPE, .eps = a.norm.eps, .halves = a.halves, .head_dim = a.head_dim}};
+    g_value head = {.rows = 1, .cols = a.head_dim}, scale = norm_weight(s, weight, a.norm, head);
+    if (a.x.cols % a.head_dim != 0)
+        g_misfit(s, a.x.origin, scale.origin);
+    set(&o, &o.op.weight, scale);
+    set(&o, &o.op.angles, shaped(s, a.angles, a.x.rows, head));
+    return emit(s, &o, &a, a.x);
+}
+
+g_value g_add_attention(g_scope s, g_args a)
+{
+    if (!g_ok(s))
+        return (g_value){0};
+    if (a.head_dim % 8 != 0 || a.head_dim > 512 || a.keys.cols % a.head_dim != 0 ||
+        a.x.cols % a.keys.cols != 0)
+        g_misfit(s, a.x.origin, a.keys.origin);
+    graph_op o = {.op = {.kind = OP_ATTENTION,
+                         .head_dim = a.head_dim,
+                         .batches = MAX(a.batches, 1),
+                         .causal = a.causal,
+                         .score_scale = (float)(1 / sqrt(a.head_dim))}};
+    set(&o, &o.op.keys, a.keys);
+    set(&o, &o.op.values, shaped(s, a.values, a.keys.rows, a.keys));
+    return emit(s, &o, &a, place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
+}

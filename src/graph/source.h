@@ -1,0 +1,38 @@
+/* One network's tensors within a checkpoint. Models use one set of names; a source turns them into the
+ * file's own, whatever its prefix and spelling. */
+#ifndef GESSO_GRAPH_SOURCE_H
+#define GESSO_GRAPH_SOURCE_H
+
+#include "formats/checkpoint.h"
+
+enum { SOURCE_NAME_BYTES = 256 };
+
+/* A spelling is a list of rules, ended by an empty one. Each in turn replaces the first `from` in a name
+ * by `to`; a `from` that begins with ^ matches only at the start. */
+typedef struct source_rule {
+    const char *from, *to;
+} source_rule;
+
+typedef struct network {
+    const char *title;
+    const char *markers[2];      /* a file with either tensor holds this network */
+    const source_rule *spelling; /* another spelling in use, or NULL */
+} network;
+
+typedef struct source {
+    const ckpt *file;
+    char prefix[SOURCE_NAME_BYTES / 2];
+    const source_rule *spelling; /* NULL for the model's own */
+} source;
+
+bool source_detect(const ckpt *file, const network *net, source *result);
+
+/* The file's name for a tensor, whether or not it is there. */
+void source_spell(const source *src, const char *name, char spelled[SOURCE_NAME_BYTES]);
+
+const ckpt_tensor *source_find(const source *src, const char *name);
+
+/* One more than the largest N in names that begin with "<list>.N.", or 0. */
+int64_t source_count(const source *src, const char *list);
+
+#endif

@@ -1,0 +1,3 @@
+gesso_module(gesso_models
+  SOURCES anima.c decoder.c flux2_vae.c klein.c krea2.c model.c open.c prompt.c qwen3.c qwen_image_vae.c tables.c
+  USES gesso_graph gesso_text)

@@ -1,0 +1,1 @@
+gesso_module(gesso_plan SOURCES limit.c plan.c USES gesso_graph)
