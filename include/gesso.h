@@ -144,7 +144,7 @@ typedef struct gesso_progress {
 typedef struct gesso_request {
     size_t size;
 
-    /* Each at most 1 MiB and 4096 tokens. The negative one is unused when cfg_scale is 1. */
+    /* Each at most 1 MiB and 4096 tokens. At cfg_scale 1, only the CFG++ samplers use the negative one. */
     const char *prompt;
     const char *negative_prompt;
     int prompt_weights; /* not zero: (text), [text] and (text:1.4) weigh words; zero: they are text */

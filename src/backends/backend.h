@@ -1,7 +1,8 @@
 /* A back end runs ops on one kind of device. It knows nothing of models, files or plans.
  *
  * A device is used by one thread at a time, though not always the same one. `run`, `transfer` and `mark`
- * join one ordered queue and may return before the work is done. They and `wait` allocate nothing. */
+ * join the main queue, which is ordered, and may return before the work is done. They, `upload`, `await`
+ * and `wait` allocate nothing. */
 #ifndef GESSO_BACKENDS_BACKEND_H
 #define GESSO_BACKENDS_BACKEND_H
 
@@ -10,12 +11,17 @@
 #include "base/memory.h"
 #include "base/pool.h"
 
-enum { BE_MARKS = 8 };
+enum { BE_MARKS = 40 };
+
+typedef enum be_class { BE_DISCRETE, BE_INTEGRATED, BE_SOFTWARE } be_class; /* of GPU */
 
 typedef struct be_info {
     char name[16];         /* "cpu", "cuda0" */
     char description[256]; /* the hardware, and the kernels or libraries in use */
     int64_t total_bytes;
+    int64_t max_buffer_bytes; /* the most that `reserve` can give and ops can address; 0 for no limit */
+    int64_t overhead_bytes;   /* device memory that the driver and the kernels take for this process */
+    be_class gpu_class;       /* any but a discrete GPU's memory is the host's too */
 
     /* Buffers are host addresses, work is done when `run` returns, and weights can be read in place. */
     bool host_memory;
@@ -61,7 +67,8 @@ struct backend {
     /* Optional. Does everything that `run` would otherwise do lazily for these ops: creating library plans,
      * loading kernels, running each once. It may overwrite their outputs and scratch, while their inputs
      * hold anything. states[i], which starts as NULL, goes to `run` with ops[i]; the device owns it, and
-     * may share it between ops. States stay valid until `discard`. */
+     * may share it between ops. States stay valid until `discard`, even if the weights and vectors that the
+     * op reads move to other places with the same alignment. */
     gesso_status (*prepare)(be_device *device, const op *ops, size_t count, void **states, gesso_error *err);
 
     /* Optional. No state from `prepare` is in use any more: the device may trim its caches. */
@@ -84,9 +91,23 @@ struct backend {
      * if there is none, and reports any failure of the work before it. */
     gesso_status (*mark)(be_device *device, int mark, gesso_error *err);
     gesso_status (*wait)(be_device *device, int mark, gesso_error *err);
+
+    /* Copies to the device on a second ordered queue, beside the work. The copy starts once mark `after`
+     * has been passed, unless that is negative, and its end is given mark `done`. `host` lies in staging or
+     * pinned memory. */
+    gesso_status (*upload)(be_device *device, void *buffer, int64_t offset_bytes, const void *host,
+                           int64_t bytes, int after, int done, gesso_error *err);
+
+    /* What joins the main queue from now on starts after the place that has this mark now. */
+    gesso_status (*await)(be_device *device, int mark, gesso_error *err);
+
+    /* Optional. Lets `upload` read part of a read-only shared mapping, given as whole pages; or gives false.
+     */
+    bool (*pin)(be_device *device, const void *pages, int64_t bytes);
+    void (*unpin)(be_device *device, const void *pages);
 };
 
-extern const backend be_ref, be_cpu, be_cuda;
+extern const backend be_ref, be_cpu, be_cuda, be_vulkan;
 
 /* Whether the comma-separated `without` names this feature. */
 static inline bool be_lacks(const char *without, const char *feature)

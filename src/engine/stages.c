@@ -125,9 +125,8 @@ gesso_status job_adapt(gesso_job *job, int branch, gesso_error *err)
 {
     const model *m = &job->engine->model;
     int program = PROGRAM_PROMPT + branch;
-    run_port in = port(job, program, "encoded", 0);
-    copy_rows(in.values, port(job, PROGRAM_ENCODE + branch, "encoded", 0).values, in.rows, in.cols);
-    model_weigh_encoded(m, &job->prompts[branch], in.values);
+    model_pass_encoded(m, &job->prompts[branch], port(job, PROGRAM_ENCODE + branch, "encoded", 0).values,
+                       port(job, program, "encoded", 0).values);
     TRY(run(job, program, MODEL_DENOISER, err));
     model_weigh_context(m, &job->prompts[branch], port(job, program, "context", 0).values);
     return GESSO_OK;

@@ -34,7 +34,6 @@ typedef struct qwen3_use {
 
     /* The result is the states after these many layers, side by side; with none, the final normed one. */
     int taps[QWEN3_MAX_TAPS], tap_count;
-    int dropped_rows;
 } qwen3_use;
 
 extern const network qwen3_network;
@@ -81,6 +80,7 @@ typedef struct family {
     int features_taps;
 
     const char *before_prompt, *after_prompt;
+    int dropped_tokens;      /* the denoiser does not get the encoder's first rows */
     int padded_tokens;       /* Qwen's tokens are padded to this many */
     bool context_follows_t5; /* the context has a row for each T5 token, and the weights go with those */
     int min_context_rows;

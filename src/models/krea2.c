@@ -133,8 +133,7 @@ const family krea2_family = {
     .encoder = {.theta = 5e6,
                 .from_vl = true,
                 .taps = {2, 5, 8, 11, 14, 17, 20, 23, 26, 29, 32, 35},
-                .tap_count = TAPS,
-                .dropped_rows = 34},
+                .tap_count = TAPS},
     .encoder_advice = "Krea2 takes Qwen3-VL-4B-Instruct.",
     .features_layer = "txtmlp.1",
     .features_taps = 1,
@@ -142,6 +141,7 @@ const family krea2_family = {
                      "quantity, text, spatial relationships of the objects and background:<|im_end|>\n"
                      "<|im_start|>user\n",
     .after_prompt = "<|im_end|>\n<|im_start|>assistant\n",
+    .dropped_tokens = 34,
     .time_layer = "tmlp.0",
     .time_scale = 1000,
     .patch = 2,

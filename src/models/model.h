@@ -80,8 +80,10 @@ gesso_status model_tokenize(const model *m, mem_heap *heap, const char *text, bo
                             gesso_error *err);
 void model_prompt_clear(model_prompt *p);
 
-/* Apply the prompt's weights to these outputs, in place. */
-void model_weigh_encoded(const model *m, const model_prompt *p, float *encoded);
+/* From the encode graph's output to the prompt graph's input, which may have fewer rows. */
+void model_pass_encoded(const model *m, const model_prompt *p, const float *output, float *input);
+
+/* Finishes the prompt graph's output, in place. Between them, these two apply the prompt's weights. */
 void model_weigh_context(const model *m, const model_prompt *p, float *context);
 
 /* ---- Graphs. A failure is left in the graph ---- */

@@ -6,32 +6,53 @@
 typedef gesso_status encode_text(const char *text, size_t bytes, float weight, text_tokens *tokens,
                                  gesso_error *err);
 
+static gesso_status check_count(const text_tokens *tokens, gesso_error *err)
+{
+    if (tokens->count > MODEL_MAX_TOKENS)
+        return err_fail(err, GESSO_BAD_ARGUMENT,
+                        "it has at least %zu tokens, and the limit is %d. Shorten it.", tokens->count,
+                        MODEL_MAX_TOKENS);
+    return GESSO_OK;
+}
+
 static gesso_status encode_runs(encode_text *encode, const text_prompt *parsed, bool weighted,
                                 text_tokens *tokens, gesso_error *err)
 {
     for (size_t i = 0; i < parsed->run_count; i++) {
         const struct text_run *run = &parsed->runs[i];
+        TRY(check_count(tokens, err));
         TRY(encode(parsed->text + run->start, run->bytes, weighted ? run->weight : 1, tokens, err));
     }
     return GESSO_OK;
 }
 
-/* The template and the prompt are one string, as tokens may span the joins. Only weights cut it up. */
+static void add_run(text_prompt *p, size_t bytes, float weight)
+{
+    struct text_run *last = p->run_count > 0 ? &p->runs[p->run_count - 1] : NULL;
+    if (last && last->weight == weight)
+        last->bytes += bytes;
+    else if (bytes > 0)
+        p->runs[p->run_count++] = (struct text_run){last ? last->start + last->bytes : 0, bytes, weight};
+}
+
+/* Tokens may span the joins, so the template is one text with any neighbouring run of weight 1. */
 static gesso_status encode_qwen(const family *f, const text_prompt *parsed, text_tokens *tokens,
                                 gesso_error *err)
 {
-    if (parsed->run_count > 1 || (parsed->run_count == 1 && parsed->runs[0].weight != 1)) {
-        TRY(text_qwen_encode(f->before_prompt, strlen(f->before_prompt), 1, tokens, err));
-        TRY(encode_runs(text_qwen_encode, parsed, !f->context_follows_t5, tokens, err));
-        return text_qwen_encode(f->after_prompt, strlen(f->after_prompt), 1, tokens, err);
+    size_t before = strlen(f->before_prompt), bytes = before + strlen(parsed->text) + strlen(f->after_prompt);
+    text_prompt whole = {mem_alloc(tokens->heap, bytes + 1, 1),
+                         mem_alloc(tokens->heap, parsed->run_count + 2, sizeof *whole.runs), 0};
+    gesso_status status = whole.text && whole.runs ? GESSO_OK : err_no_memory(err);
+    if (status == GESSO_OK) {
+        snprintf(whole.text, bytes + 1, "%s%s%s", f->before_prompt, parsed->text, f->after_prompt);
+        add_run(&whole, before, 1);
+        for (size_t i = 0; i < parsed->run_count; i++)
+            add_run(&whole, parsed->runs[i].bytes, parsed->runs[i].weight);
+        add_run(&whole, strlen(f->after_prompt), 1);
+        status = encode_runs(text_qwen_encode, &whole, !f->context_follows_t5, tokens, err);
     }
-    size_t bytes = strlen(f->before_prompt) + strlen(parsed->text) + strlen(f->after_prompt);
-    char *whole = mem_alloc(tokens->heap, bytes + 1, 1);
-    if (!whole)
-        return err_no_memory(err);
-    snprintf(whole, bytes + 1, "%s%s%s", f->before_prompt, parsed->text, f->after_prompt);
-    gesso_status status = text_qwen_encode(whole, bytes, 1, tokens, err);
-    mem_free(whole);
+    mem_free(whole.text);
+    mem_free(whole.runs);
     return status;
 }
 
@@ -44,14 +65,12 @@ static gesso_status tokenize(const family *f, const text_prompt *parsed, model_p
         TRY(encode_runs(text_t5_encode, parsed, true, &p->t5, err));
         TRY(text_tokens_add(&p->t5, TEXT_T5_END, 1, err));
     }
-    size_t count = MAX(p->qwen.count, p->t5.count);
-    if (count > MODEL_MAX_TOKENS)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "%zu tokens are too many; the limit is %d. Shorten it.",
-                        count, MODEL_MAX_TOKENS);
+    TRY(check_count(&p->qwen, err));
+    TRY(check_count(&p->t5, err));
     p->real_tokens = (int64_t)p->qwen.count;
     while (p->qwen.count < (size_t)f->padded_tokens)
         TRY(text_tokens_add(&p->qwen, TEXT_QWEN_PAD, 1, err));
-    p->encoded_rows = (int64_t)p->qwen.count - f->encoder.dropped_rows;
+    p->encoded_rows = (int64_t)p->qwen.count - f->dropped_tokens;
     p->context_rows = f->context_follows_t5 ? (int64_t)p->t5.count : p->encoded_rows;
     return GESSO_OK;
 }
@@ -84,24 +103,28 @@ static void scale_rows(const struct text_token *tokens, double factor, float *va
     }
 }
 
-/* As in stable-diffusion.cpp, the rows are scaled and then the mean of all values is restored. */
-void model_weigh_encoded(const model *m, const model_prompt *p, float *encoded)
+/* What restores the mean of all values once the rows are scaled, as in stable-diffusion.cpp. */
+static double mean_factor(const text_tokens *tokens, const float *values, int64_t cols)
 {
-    const struct text_token *tokens = p->qwen.items + m->family->encoder.dropped_rows;
     bool weighted = false;
-    for (int64_t row = 0; row < p->encoded_rows; row++)
-        weighted |= tokens[row].weight != 1;
-    if (!weighted)
-        return;
+    for (size_t row = 0; row < tokens->count; row++)
+        weighted |= tokens->items[row].weight != 1;
     double before = 0, after = 0;
-    for (int64_t row = 0; row < p->encoded_rows; row++) {
+    for (size_t row = 0; weighted && row < tokens->count; row++, values += cols) {
         double sum = 0;
-        for (int64_t i = 0; i < m->encoded_cols; i++)
-            sum += encoded[row * m->encoded_cols + i];
+        for (int64_t i = 0; i < cols; i++)
+            sum += values[i];
         before += sum;
-        after += sum * tokens[row].weight;
+        after += sum * tokens->items[row].weight;
     }
-    scale_rows(tokens, after != 0 ? before / after : 1, encoded, p->encoded_rows, m->encoded_cols);
+    return after != 0 ? before / after : 1;
+}
+
+void model_pass_encoded(const model *m, const model_prompt *p, const float *output, float *input)
+{
+    int64_t cols = m->encoded_cols, dropped = m->family->dropped_tokens;
+    memcpy(input, output + dropped * cols, (size_t)(p->encoded_rows * cols) * sizeof *input);
+    scale_rows(p->qwen.items + dropped, mean_factor(&p->qwen, output, cols), input, p->encoded_rows, cols);
 }
 
 void model_weigh_context(const model *m, const model_prompt *p, float *context)

@@ -64,14 +64,13 @@ void qwen3_encode(g_scope s, const qwen3_use *use, const model_prompt *p)
     g_value x = g_map(s, table_of_tokens(s, "embed_tokens", QWEN3_VOCABULARY, &p->qwen), .f32 = true);
     rope_axes axes = {.text = g_head_dim(s, "layers.0.self_attn.q_norm.weight", 8), .theta = use->theta};
     g_value angles = table_of_angles(s, axes, x.rows, 0, 0);
-    g_value kept = g_rows(s, x, use->dropped_rows, p->encoded_rows);
-    g_value out = g_output(s, "encoded", kept.rows, MAX(use->tap_count, 1) * x.cols);
+    g_value out = g_output(s, "encoded", x.rows, MAX(use->tap_count, 1) * x.cols);
 
     for (int done = 0, tap = 0; done < layers && g_ok(s);) {
         layer(g_in(s, "layers.%d", done++), x, p->real_tokens, angles);
         if (tap < use->tap_count && use->taps[tap] == done)
-            g_map(s, kept, .into = g_piece(s, out, tap++, use->tap_count));
+            g_map(s, x, .into = g_piece(s, out, tap++, use->tap_count));
     }
     if (use->tap_count == 0)
-        g_norm(s, "norm.weight", kept, .norm = rms, .into = out);
+        g_norm(s, "norm.weight", x, .norm = rms, .into = out);
 }

@@ -92,10 +92,8 @@ static size_t read_weight(const char *text, double *weight)
     return (size_t)(at + 1 - text);
 }
 
-/* stable-diffusion.cpp marks this word by a weight of -1, which only its CLIP encoder reads as a mark:
- * with these models the word stays in the text and keeps that weight. */
+/* This word ends one of CLIP's chunks. These encoders have no chunks, so it is dropped. */
 #define BREAK_WORD "BREAK"
-#define BREAK_WEIGHT (-1.0)
 
 static bool is_break(const char *prompt, const char *at)
 {
@@ -126,7 +124,7 @@ static gesso_status read_item(parser *p, const char *prompt, const char *at, siz
     }
     if (is_break(prompt, at)) {
         *length = strlen(BREAK_WORD);
-        return add_text(p, at, *length, BREAK_WEIGHT, err);
+        return GESSO_OK;
     }
     return add_text(p, at, 1, 1, err);
 }

@@ -86,8 +86,8 @@ static void syntax_gives_weights(void **state)
         {"miku \\(vocaloid\\) \\[x\\]", "{miku (vocaloid) [x]|1}"},
         {"(a \\(b:2\\):3)", "{a (b:2)|3}"},
         {"\\\\(a) \\n \\m/ \\", "{\\|1}{a|1.1}{ \\n \\m/ \\|1}"},
-        {"a BREAK b", "{a |1}{BREAK|-1}{ b|1}"},
-        {"BREAK,(BREAK:2)", "{BREAK|-1}{,|1}{BREAK|-2}"},
+        {"a BREAK b", "{a  b|1}"},
+        {"BREAK,(a BREAK:2)", "{,|1}{a |2}"},
         {"BREAKFAST HEARTBREAK break BREAK_ BREA", "{BREAKFAST HEARTBREAK break BREAK_ BREA|1}"},
     };
     for (size_t i = 0; i < COUNT(cases); i++)
