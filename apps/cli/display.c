@@ -23,7 +23,7 @@ void display_plan(const display *d)
                  app_json_string(part, "path"), app_json_string(part, "device"),
                  app_json_string(part, "device_description"), app_json_string(part, "compute_type"));
     }
-    log_line(LOG_DEBUG, "planned %.0f MiB of device memory; the prompt has %.0f tokens",
+    log_line(LOG_DEBUG, "planned %.0f MiB of device memory; tokens in the prompt: %.0f",
              ceil(ldexp(app_json_number(d->report, "planned_device_bytes"), -20)),
              app_json_number(d->report, "prompt_tokens"));
 }

@@ -112,6 +112,8 @@ static gesso_status run_job(run *r, gesso_job *job, gesso_error *err)
 static gesso_status run_batch(run *r, gesso_error *err)
 {
     const app_options *o = r->d.options;
+    if (o->prompt && !*o->prompt)
+        log_line(LOG_WARN, "the prompt is empty");
     r->d.request = settings_request(o, r->engine);
     r->d.request.on_progress = o->command == APP_BENCH ? NULL : on_progress;
     r->d.request.user = r;

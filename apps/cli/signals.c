@@ -13,6 +13,7 @@ static _Atomic(gesso_job *) watched;
 static atomic_int first_signal, signal_count, handlers_running;
 static atomic_bool is_writing;
 static const char *model_paths[4];
+static bool on_terminal;
 
 static void on_stop(int number)
 {
@@ -85,7 +86,8 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
         pause(); /* several threads fault together, and the first ends the process */
 
     const char *path = find_mapped_file((uintptr_t)info->si_addr, line, sizeof line);
-    say("\ngesso: a file was cut short or became unreadable while in use:");
+    say(on_terminal ? "\n" : ""); /* after the bar */
+    say("gesso: a file was cut short or became unreadable while in use:");
     say_path(path);
     for (size_t i = 0; !path && i < APP_COUNT(model_paths); i++)
         say_path(model_paths[i]);
@@ -98,6 +100,7 @@ void signals_install(const app_options *o)
     const char *const paths[APP_COUNT(model_paths)] = {o->model, o->diffusion_model, o->text_encoder,
                                                        o->autoencoder};
     memcpy(model_paths, paths, sizeof paths);
+    on_terminal = isatty(STDERR_FILENO);
 
     struct sigaction stop = {.sa_handler = on_stop, .sa_flags = SA_RESTART};
     sigemptyset(&stop.sa_mask);

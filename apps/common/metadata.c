@@ -21,16 +21,22 @@ static json_t *describe_models(const app_options *o)
     return models;
 }
 
+/* As it was asked for, even of a sampler that adds no noise; else the sampler's own. */
+static double eta_of(const gesso_request *r, const json_t *report)
+{
+    return isnan(r->eta) ? app_json_number(report, "eta") : r->eta;
+}
+
 static json_t *describe_sampling(const app_options *o, const gesso_request *r, const json_t *report)
 {
     json_t *sigmas = json_array();
     for (int i = 0; i < o->sigma_count; i++)
         json_array_append_new(sigmas, json_real(o->sigmas[i]));
     return json_pack("{s:i, s:f, s:o, s:{s:f, s:f}, s:s, s:s*, s:o}", "steps",
-                     (int)app_json_number(report, "steps"), "eta", app_json_number(report, "eta"),
-                     "flow_shift", isnan(r->flow_shift) ? json_null() : json_real(r->flow_shift), "guidance",
-                     "txt_cfg", (double)r->cfg_scale, "distilled_guidance", (double)o->guidance, "method",
-                     r->sampler, "scheduler", o->sigmas ? NULL : r->scheduler, "custom_sigmas", sigmas);
+                     (int)app_json_number(report, "steps"), "eta", eta_of(r, report), "flow_shift",
+                     isnan(r->flow_shift) ? json_null() : json_real(r->flow_shift), "guidance", "txt_cfg",
+                     (double)r->cfg_scale, "distilled_guidance", (double)o->guidance, "method", r->sampler,
+                     "scheduler", o->sigmas ? NULL : r->scheduler, "custom_sigmas", sigmas);
 }
 
 /* Everything but the seed, which need not fit jansson's signed integers. */
@@ -59,8 +65,8 @@ static void print_settings(FILE *stream, const app_options *o, const gesso_reque
                            const json_t *models)
 {
     fprintf(stream, "Steps: %.0f, CFG scale: %f, Guidance: %f, Eta: %f, Seed: %" PRIu64 ", Size: %dx%d, ",
-            app_json_number(report, "steps"), r->cfg_scale, o->guidance, app_json_number(report, "eta"),
-            r->seed, r->width, r->height);
+            app_json_number(report, "steps"), r->cfg_scale, o->guidance, eta_of(r, report), r->seed, r->width,
+            r->height);
     fprintf(stream, "Model: %s, RNG: %s, ", app_json_string(models, "model"), r->rng);
     print_optional(stream, "Sampler RNG", r->sampler_rng);
     fprintf(stream, "Sampler: %s", r->sampler);

@@ -92,11 +92,7 @@ gesso_request settings_request(const app_options *o, const gesso_engine *engine)
     r.sampler_rng = text_or(o->sampler_rng, r.sampler_rng);
     r.eta = float_or(o->eta, r.eta);
     r.flow_shift = float_or(o->flow_shift, r.flow_shift);
-    if (o->sigmas) {
-        r.sigmas = o->sigmas;
-        r.sigma_count = o->sigma_count;
-        if (r.sigma_count > 1 && r.sigmas[r.sigma_count - 1] == 0)
-            r.sigma_count--; /* the library adds the final 0 */
-    }
+    r.sigmas = o->sigmas;
+    r.sigma_count = o->sigma_count;
     return r;
 }

@@ -101,6 +101,7 @@ def test_prompt_files_as_editors_save_them(cli):
 def test_an_empty_file_is_an_empty_prompt(cli, plain_picture):
     (cli.folder / "p.txt").touch()
     assert cli.picture("-n", "x", "--negative-prompt-file", "p.txt") == plain_picture
+    assert "[WARN ] the prompt is empty" in cli("--prompt-file", "p.txt").stdout
 
 
 @pytest.mark.parametrize(

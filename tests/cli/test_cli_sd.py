@@ -9,14 +9,18 @@ from cli_support import files_in, read_picture
 SMALL = ["-W", 16, "-H", 16]
 
 
-@pytest.mark.parametrize(("family", "scheduler"), [("klein", "flux2"), ("anima", "discrete")])
-def test_defaults(run, model_flags, tmp_path, family, scheduler):
-    run("sd-cli", *model_flags(family), *SMALL, cwd=tmp_path)
+def test_defaults(run, model_flags, tmp_path):
+    run("sd-cli", *model_flags("anima"), *SMALL, cwd=tmp_path)
     assert read_picture(tmp_path / "output.png").parameters.startswith(
         "\nSteps: 20, CFG scale: 7.000000, Guidance: 3.500000, Eta: 0.000000, Seed: 42, Size: 16x16, "
-        f"Model: , RNG: cuda, Sampler: euler {scheduler}, TE: encoder.safetensors, Unet: dit.safetensors, "
+        "Model: , RNG: cuda, Sampler: euler discrete, TE: encoder.safetensors, Unet: dit.safetensors, "
         "VAE: vae.safetensors, Version: stable-diffusion.cpp, SDCPP: {"
     )
+
+
+@pytest.mark.parametrize(("family", "scheduler"), [("klein", "flux2"), ("krea2", "discrete")])
+def test_each_family_has_its_scheduler(cli, family, scheduler):
+    assert cli.report(family=family)["scheduler"] == scheduler
 
 
 @pytest.mark.parametrize(
