@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pictures
 import pytest
@@ -36,6 +37,19 @@ def level_flags(request, need_device):
 
 
 @pytest.fixture
+def tmp_path(tmp_path):
+    """Removed after each test: all the checkpoints together would take more than a gigabyte."""
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
+def report(tmp_path):
+    """Reads the report of the latest job."""
+    return lambda: json.loads((tmp_path / "report.json").read_text())
+
+
+@pytest.fixture
 def launch(run, model_flags, tmp_path):
     """Runs sd-cli on a case, on the CPU unless `flags` says otherwise; a later flag overrides an earlier.
 
@@ -44,23 +58,23 @@ def launch(run, model_flags, tmp_path):
 
     def launch_case(name, *flags, status, program=("sd-cli",), model=None, **parts):
         case = CASES[name]
-        picture, report = tmp_path / "picture.png", tmp_path / "report.json"
+        picture = tmp_path / "picture.png"
         picture.unlink(missing_ok=True)
         model = model_flags(case.family, **parts) if model is None else model
-        outputs = ["-o", picture, "--report", report]
+        outputs = ["-o", picture, "--report", tmp_path / "report.json"]
         done = run(*program, *model, *case.flags, "--backend", "cpu", *outputs, *flags, status=status)
-        return done, picture, report
+        return done, picture
 
     return launch_case
 
 
 @pytest.fixture
-def draw(launch):
+def draw(launch, report):
     """The pixels of a job that must succeed, without allocating from its first step to its last."""
 
     def draw_case(name, *flags, **options):
-        _, picture, report = launch(name, *flags, status=0, **options)
-        assert json.loads(report.read_text())["allocations_while_sampling"] == 0
+        _, picture = launch(name, *flags, status=0, **options)
+        assert report()["allocations_while_sampling"] == 0
         return pictures.read(picture)
 
     return draw_case
@@ -82,7 +96,7 @@ def fail(launch):
     """The message of a job that must end with status 1 and no picture; if `early`, before sampling."""
 
     def fail_case(name, *flags, early=True, **options):
-        done, picture, _ = launch(name, *flags, status=1, **options)
+        done, picture = launch(name, *flags, status=1, **options)
         assert not picture.exists()
         assert not (early and "sampling using" in done.stdout)
         return done.stderr

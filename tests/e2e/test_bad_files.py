@@ -124,6 +124,7 @@ def test_missing_shard(refuse, tmp_path):
 
 
 NEEDED = [
+    ("klein", "dit", "double_blocks.0.img_attn.proj.weight"),
     ("klein", "dit", "single_blocks.1.linear2.weight"),
     ("klein", "encoder", "model.layers.26.self_attn.k_norm.weight"),
     ("klein", "vae", "bn.running_var"),
@@ -198,9 +199,9 @@ def test_files_swapped_between_flags(fail, tiny_models, family, one, other):
 @pytest.mark.parametrize(
     ("family", "part", "taken_from", "cause"),
     [
-        ("klein", "encoder", "anima", "layers|wid"),
+        ("klein", "encoder", "anima", "wrong text encoder"),
         ("anima", "encoder", "klein", r"\b32\b.*\b64\b|\b64\b.*\b32\b"),
-        ("krea2", "encoder", "anima", "layers|wid"),
+        ("krea2", "encoder", "anima", "wrong text encoder"),
         ("krea2", "encoder", "klein", r"\b35\b"),
         ("klein", "vae", "anima", r"FLUX\.2"),
         ("anima", "vae", "klein", "Qwen-Image"),

@@ -39,9 +39,15 @@ def in_f16(request, need_device):
 
 
 @every_place
-def test_outliers_in_f16(check, planted, in_f16, family, place):
+def test_outliers_in_f16(check, report, planted, in_f16, family, place):
     files = planted(family, place, LARGE)
     check(SMALL[family], *in_f16(*files), precision="auto", **files)
+    assert report()["overflow_retries"] > 0
+
+
+def test_f16_needs_no_second_try_without_outliers(check, report, in_f16):
+    check("anima-empty", *in_f16("encoder", "dit", "vae"), precision="auto")
+    assert report()["overflow_retries"] == 0
 
 
 @every_place

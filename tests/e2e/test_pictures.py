@@ -11,8 +11,9 @@ from tiny_models import FAMILIES
 
 @pytest.mark.parametrize("precision", pictures.ACCURACY)
 @pytest.mark.parametrize("case", CASES)
-def test_picture_agrees_with_diffusers(check, device, case, precision):
+def test_picture_agrees_with_diffusers(check, report, device, case, precision):
     check(case, "--backend", device, precision=precision)
+    assert report()["backend"] == device
 
 
 @pytest.mark.parametrize("precision", pictures.ACCURACY)

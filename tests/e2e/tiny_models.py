@@ -85,7 +85,9 @@ def anima_encoder(s):
 
 def krea2_encoder(s):
     qwen3(s / "model.language_model", layers=36, width=32)
-    s.conv("model.visual.patch_embed.proj", 8, 3, (2, 16, 16))  # stands for the unused vision tower
+    tower = s / "model.visual"  # never run, so two of its layers will do
+    tower.conv("patch_embed.proj", 8, 3, (2, 16, 16))
+    tower.linear("deepstack_merger_list.0.linear_fc1", 32, 32, bias=True)
 
 
 def klein_dit(s):
