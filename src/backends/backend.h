@@ -67,8 +67,7 @@ struct backend {
     /* Optional. Does everything that `run` would otherwise do lazily for these ops: creating library plans,
      * loading kernels, running each once. It may overwrite their outputs and scratch, while their inputs
      * hold anything. states[i], which starts as NULL, goes to `run` with ops[i]; the device owns it, and
-     * may share it between ops. States stay valid until `discard`, even if the weights and vectors that the
-     * op reads move to other places with the same alignment. */
+     * may share it between ops. States stay valid until `discard`. */
     gesso_status (*prepare)(be_device *device, const op *ops, size_t count, void **states, gesso_error *err);
 
     /* Optional. No state from `prepare` is in use any more: the device may trim its caches. */
