@@ -1,0 +1,43 @@
+set(GESSO_CUDA_ARCHITECTURES "80;86;90;120" CACHE STRING
+  "Compute capabilities, from 80 on, that get machine code; the driver compiles for others. 75 is always built.")
+
+if(GESSO_CUDA)
+  find_package(CUDAToolkit 12.8 QUIET)
+endif()
+if(NOT GESSO_CUDA)
+  set(absent "it was configured with GESSO_CUDA=OFF")
+elseif(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  set(absent "nvcc 12.8 or later was not found")
+endif()
+if(absent)
+  message(STATUS "No CUDA back end: ${absent}")
+  gesso_module(gesso_cuda SOURCES absent.c USES gesso_base)
+  target_compile_definitions(gesso_cuda PRIVATE GESSO_CUDA_ABSENT="${absent}")
+  return()
+endif()
+
+gesso_module(gesso_cuda
+  SOURCES attention.c blas.c conv.c device.c dnn.c launch.c libraries.c linear.c ops.c recording.c rows.c
+  USES gesso_base gesso_formats)
+target_include_directories(gesso_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+
+# Embeds the kernels as PTX for compute capability `base`, and as machine code for those that follow it.
+function(embed_kernels symbol base)
+  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.fatbin)
+  list(TRANSFORM ARGN PREPEND sm_ OUTPUT_VARIABLE codes)
+  list(APPEND codes compute_${base})
+  list(JOIN codes "," codes)
+  add_custom_command(OUTPUT ${fatbin}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 -I${PROJECT_SOURCE_DIR}/src
+            $<$<BOOL:${GESSO_WERROR}>:--Werror=all-warnings> -Xfatbin=-compress-all
+            -arch=compute_${base} -code=${codes} -MD -MF ${fatbin}.d
+            -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/all.cu
+    DEPENDS kernels/all.cu
+    DEPFILE ${fatbin}.d
+    COMMENT "Compiling CUDA kernels for ${codes}"
+    COMMAND_EXPAND_LISTS VERBATIM)
+  gesso_embed(gesso_cuda ${symbol} ${fatbin})
+endfunction()
+
+embed_kernels(cuda_kernels_sm75 75 75)
+embed_kernels(cuda_kernels 80 ${GESSO_CUDA_ARCHITECTURES})

@@ -1,0 +1,153 @@
+/* What the parts of the CUDA back end share. device.c and ops.c make the context current for the rest. */
+#ifndef GESSO_CUDA_DEVICE_H
+#define GESSO_CUDA_DEVICE_H
+
+#include "backends/backend.h"
+#include "backends/cuda/kernels/arguments.h"
+#include "backends/cuda/libraries.h"
+
+/* A kernel that is _SINGLE has its packed form next, and one that is _F16 its bf16 form. */
+typedef enum cuda_kernel {
+    CUDA_MAP_SINGLE,
+    CUDA_NORM_SINGLE = CUDA_MAP_SINGLE + 2,
+    CUDA_ROPE_SINGLE = CUDA_NORM_SINGLE + 2,
+    CUDA_GROUP_SUMS_SINGLE = CUDA_ROPE_SINGLE + 2,
+    CUDA_GROUP_APPLY_SINGLE = CUDA_GROUP_SUMS_SINGLE + 2,
+    CUDA_GROUP_STATS = CUDA_GROUP_APPLY_SINGLE + 2,
+    CUDA_EXPAND,
+    CUDA_ATTENTION_GENERAL,
+    CUDA_CONV_GENERAL,
+    CUDA_ATTENTION_F16,                     /* a pair for each of CUDA_ATTENTION_SHAPES */
+    CUDA_CONV_F16 = CUDA_ATTENTION_F16 + 6, /* a pair for each of CUDA_CONV_SHAPES */
+    CUDA_KERNELS = CUDA_CONV_F16 + 6,
+} cuda_kernel;
+
+typedef struct cuda_function {
+    CUfunction function;
+    int threads, shared_bytes;
+} cuda_function;
+
+typedef struct cuda_recording cuda_recording;
+typedef struct cuda_dnn cuda_dnn;
+
+typedef struct cuda_device {
+    be_device base;
+    mem_heap *heap;
+    cuda_libraries api;
+
+    CUdevice id;
+    int multiprocessors;
+    bool as_sm75; /* runs the kernels that were compiled for sm_75 */
+    bool has_dnn, can_pin;
+
+    CUcontext context;
+    CUstream stream, upload_stream;
+    CUevent marks[BE_MARKS];
+    CUmodule module;
+    cuda_function kernels[CUDA_KERNELS];
+    cublasLtHandle_t blas;
+    cuda_dnn *dnn; /* made on first use */
+
+    /* From `prepare` until `discard`. */
+    mem_arena states;
+    cuda_recording *recordings;
+} cuda_device;
+
+/* One op on its way into the queue. */
+typedef struct cuda_run {
+    cuda_device *device;
+    const op *o;
+    void *state;
+    float headroom;
+} cuda_run;
+
+/* ---- device.c ---- */
+
+/* Makes the device's context current on the calling thread. */
+gesso_status cuda_enter(const cuda_device *d, gesso_error *err);
+
+/* Enters, and lets both queues run empty. A failure is left for the next call that can report it. */
+void cuda_drain(const cuda_device *d);
+
+/* ---- ops.c: members of `backend` ---- */
+
+gesso_status cuda_query(const be_device *device, const op *o, int64_t *scratch_bytes, gesso_error *err);
+gesso_status cuda_prepare(be_device *device, const op *ops, size_t count, void **states, gesso_error *err);
+void cuda_discard(be_device *device);
+gesso_status cuda_run_op(be_device *device, const op *o, void *state, float headroom, gesso_error *err);
+
+/* ---- launch.c: our own kernels and their arguments ---- */
+
+gesso_status cuda_load_kernels(cuda_device *d, gesso_error *err);
+gesso_status cuda_launch(const cuda_device *d, int kernel, int64_t blocks, void *args, gesso_error *err);
+
+/* NULL if the tensor is absent. */
+char *cuda_address(const op_tensor *t);
+
+/* Whether every row starts at a multiple of `values`. True for an absent tensor. */
+bool cuda_aligned(const op_tensor *t, int values);
+
+/* Whether `out` and all other operands of an epilogue can be moved in packs. */
+bool cuda_epilogue_packed(const op *o);
+
+cuda_view cuda_input(const op_tensor *t, float headroom);
+cuda_view cuda_output(const op_tensor *t, float headroom);
+cuda_vector cuda_vector_of(const op_tensor *t);
+cuda_epilogue cuda_epilogue_of(const op *o, float headroom);
+
+/* ---- recording.c: calls of libraries, which allocate, are made once and then repeated without them ---- */
+
+typedef gesso_status (*cuda_work)(cuda_device *d, void *context, gesso_error *err);
+
+/* Notes what `work` puts into the device's stream, without running it. */
+gesso_status cuda_record(cuda_device *d, cuda_work work, void *context, cuda_recording **recording,
+                         gesso_error *err);
+gesso_status cuda_replay(const cuda_device *d, cuda_recording *recording, gesso_error *err);
+void cuda_forget_recordings(cuda_device *d);
+
+/* ---- rows.c ---- */
+
+gesso_status cuda_run_map(const cuda_run *r, gesso_error *err);
+
+/* OP_MAP, with a weight_scale, of a product that holds its values divided by `factor`, whatever its type. */
+gesso_status cuda_map_product(const cuda_run *r, float factor, gesso_error *err);
+
+gesso_status cuda_run_norm(const cuda_run *r, gesso_error *err);
+gesso_status cuda_run_rope(const cuda_run *r, gesso_error *err);
+int64_t cuda_group_stats_scratch(const cuda_device *d, const op *o);
+gesso_status cuda_run_group_stats(const cuda_run *r, gesso_error *err);
+gesso_status cuda_run_group_apply(const cuda_run *r, gesso_error *err);
+
+/* ---- linear.c and blas.c ---- */
+
+int64_t cuda_linear_scratch(const cuda_device *d, const op *o);
+gesso_status cuda_prepare_linear(cuda_device *d, const op *o, void **state, gesso_error *err);
+gesso_status cuda_run_linear(const cuda_run *r, gesso_error *err);
+
+/* out = x weight^T, on stored numbers. */
+typedef struct cuda_product {
+    op_tensor out, x, weight, workspace;
+} cuda_product;
+
+gesso_status cuda_blas_open(cuda_device *d, gesso_error *err);
+gesso_status cuda_record_product(cuda_device *d, const cuda_product *p, cuda_recording **recording,
+                                 gesso_error *err);
+
+/* ---- attention.c and dnn.c ---- */
+
+int64_t cuda_attention_scratch(const cuda_device *d, const op *o);
+gesso_status cuda_prepare_attention(cuda_device *d, const op *o, void **state, gesso_error *err);
+gesso_status cuda_run_attention(const cuda_run *r, gesso_error *err);
+
+/* For a headroom of 1. GESSO_UNSUPPORTED if cuDNN cannot do it within the op's scratch. */
+gesso_status cuda_record_attention(cuda_device *d, const op *o, cuda_recording **recording, gesso_error *err);
+
+/* Drops all but the most recently used plans. No recording may be left. */
+void cuda_dnn_trim(cuda_device *d);
+void cuda_dnn_close(cuda_device *d);
+
+/* ---- conv.c ---- */
+
+gesso_status cuda_run_conv(const cuda_run *r, gesso_error *err);
+
+#endif

@@ -1,0 +1,116 @@
+/* What the host and the kernels agree on: each kernel's one argument, and the shape of its blocks.
+ * Read as C and as CUDA C++. Pointers are device addresses, NULL for an absent operand. */
+#ifndef GESSO_CUDA_ARGUMENTS_H
+#define GESSO_CUDA_ARGUMENTS_H
+
+#include "backends/op.h"
+
+enum {
+    CUDA_THREADS = 256, /* in a block, for all but the tensor-core kernels */
+    CUDA_PACK = 4,      /* neighbouring columns that a "packed" kernel moves with one instruction */
+
+    CUDA_MAP_ROWS = 4,    /* for each thread */
+    CUDA_GROUP_ROWS = 8,  /* for each thread */
+    CUDA_NORM_PACKS = 6,  /* that a thread keeps in registers */
+    CUDA_ROPE_HEADS = 4,  /* for each thread */
+    CUDA_EXPAND_RUN = 8,  /* values that are decoded together */
+    CUDA_EXPAND_RUNS = 4, /* for each thread */
+    CUDA_CONV_HEIGHT = 8, /* of a block's pixels */
+    CUDA_CONV_WIDTH = 16, /* of a block's pixels */
+    CUDA_CONV_COLS = 128, /* for a block of the general kernel */
+    CUDA_CONV_THREADS = 128,
+    CUDA_GENERAL_QUERIES = 64, /* for a block of the general attention kernel, */
+    CUDA_GENERAL_VALUES = 128, /* and its share of a head's columns */
+};
+
+/* The tensor-core attention kernels: X(name, widest head, a block's share of the head's columns, queries
+ * for a warp, keys in a tile, warps from sm_80 on, warps on sm_75). Their shared memory has to fit in
+ * 99 KiB (sm_86) and 64 KiB (sm_75). */
+#define CUDA_ATTENTION_SHAPES(X)             \
+    X(attention_64, 64, 64, 32, 64, 4, 4)    \
+    X(attention_128, 128, 128, 32, 64, 4, 4) \
+    X(attention_512, 512, 256, 16, 16, 4, 2)
+
+/* The tensor-core convolution kernels: X(name, columns for a block). */
+#define CUDA_CONV_SHAPES(X) X(conv_128, 128) X(conv_96, 96) X(conv_32, 32)
+
+/* A matrix of f32, f16 or bf16. */
+typedef struct cuda_view {
+    char *data;
+    int64_t stride;
+    dtype type;
+    float factor; /* multiplies what is loaded or stored: this applies f16's headroom */
+} cuda_view;
+
+typedef struct cuda_vector {
+    const float *data;
+    bool uniform; /* one value for all columns */
+} cuda_vector;
+
+typedef struct cuda_epilogue {
+    cuda_view out, times, residual;
+    cuda_vector weight_scale, bias, gate;
+    float factor; /* multiplies the input, as weight_scale does */
+    op_act act;
+} cuda_epilogue;
+
+typedef struct cuda_map_args {
+    cuda_view x;
+    cuda_epilogue epilogue;
+    int rows, cols;
+} cuda_map_args;
+
+typedef struct cuda_norm_args {
+    cuda_view out, x;
+    cuda_vector weight, scale, shift;
+    int rows, cols;
+    int lanes; /* threads that share a row: a power of two */
+    float eps;
+    bool centred;
+    op_act act;
+} cuda_norm_args;
+
+typedef struct cuda_rope_args {
+    cuda_view out, x, angles;
+    cuda_vector weight;
+    int rows, heads, head_dim;
+    int lanes; /* threads that share a head: a power of two, up to 32 */
+    float eps;
+    bool halves;
+} cuda_rope_args;
+
+typedef struct cuda_group_args {
+    cuda_view out, x, stats;
+    cuda_vector weight, bias;
+    double *sums; /* [slabs, cols, 2]: of the values and of their squares */
+    int rows, cols, group_cols;
+    int slabs, slab_rows;
+    float eps;
+    op_act act;
+} cuda_group_args;
+
+typedef struct cuda_expand_args {
+    char *out; /* with room for whole runs */
+    const uint8_t *stored, *stored_end;
+    int64_t count;
+    dtype out_type, stored_type;
+} cuda_expand_args;
+
+typedef struct cuda_attention_args {
+    cuda_view out, x, keys, values;
+    int queries, count; /* in one batch */
+    int heads, heads_per_key, head_dim;
+    float scale; /* of scores, for powers of two */
+    bool causal;
+} cuda_attention_args;
+
+typedef struct cuda_conv_args {
+    cuda_view x, weight;
+    cuda_epilogue epilogue;
+    op_conv conv;
+    int in, cols, out_height, out_width;
+    int tiles_across;
+    bool packed; /* the epilogue's operands are */
+} cuda_conv_args;
+
+#endif

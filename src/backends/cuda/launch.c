@@ -1,0 +1,112 @@
+/* Loads and launches our own kernels, and turns tensors into their arguments. */
+#include "backends/cuda/device.h"
+#include "base/embedded.h"
+
+EMBEDDED(cuda_kernels_sm75); /* with PTX, which every later card can compile */
+EMBEDDED(cuda_kernels);
+
+typedef struct kernel_info {
+    const char *name;
+    int warp_bytes, tile_bytes; /* of dynamic shared memory: for each warp, and once */
+} kernel_info;
+
+// clang-format off
+#define PACKED(name) {#name "_single", 0, 0}, {#name "_packed", 0, 0},
+#define TYPED(name, ...) {#name "_f16", __VA_ARGS__}, {#name "_bf16", __VA_ARGS__},
+#define ATTENTION(name, dim, cols, queries, keys, ...) \
+    TYPED(name, 2 * (queries) * (dim), 2 * (keys) * ((dim) + (cols)))
+#define CONV(name, cols) TYPED(name, 0, 0)
+
+static const kernel_info kernels[] = {
+    PACKED(map) PACKED(norm_rows) PACKED(rope) PACKED(group_sums) PACKED(group_apply)
+    {"group_stats", 0, 0}, {"expand", 0, 0}, {"attention_general", 0, 0}, {"conv_general", 0, 0},
+    CUDA_ATTENTION_SHAPES(ATTENTION)
+    CUDA_CONV_SHAPES(CONV)
+};
+// clang-format on
+_Static_assert(COUNT(kernels) == CUDA_KERNELS, "one entry for each cuda_kernel, in its order");
+
+/* A kernel's launch bound is the size of its blocks. */
+static gesso_status load_kernel(const cuda_device *d, const kernel_info *info, cuda_function *f,
+                                gesso_error *err)
+{
+    TRY(CUDA_CALL(&d->api, err, cuModuleGetFunction, &f->function, d->module, info->name));
+    TRY(CUDA_CALL(&d->api, err, cuFuncGetAttribute, &f->threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+                  f->function));
+    f->shared_bytes = f->threads / 32 * info->warp_bytes + info->tile_bytes;
+    return CUDA_CALL(&d->api, err, cuFuncSetAttribute, f->function,
+                     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, f->shared_bytes);
+}
+
+gesso_status cuda_load_kernels(cuda_device *d, gesso_error *err)
+{
+    CUmodule module;
+    TRY(CUDA_CALL(&d->api, err, cuModuleLoadData, &module, d->as_sm75 ? cuda_kernels_sm75 : cuda_kernels));
+    d->module = module;
+    for (size_t i = 0; i < COUNT(kernels); i++)
+        if (d->base.info.has_bf16 || !util_ends_with(kernels[i].name, "_bf16"))
+            TRY(load_kernel(d, &kernels[i], &d->kernels[i], err));
+    return GESSO_OK;
+}
+
+gesso_status cuda_launch(const cuda_device *d, int kernel, int64_t blocks, void *args, gesso_error *err)
+{
+    const cuda_function *f = &d->kernels[kernel];
+    CUlaunchConfig config = {.gridDimX = (unsigned)blocks,
+                             .gridDimY = 1,
+                             .gridDimZ = 1,
+                             .blockDimX = (unsigned)f->threads,
+                             .blockDimY = 1,
+                             .blockDimZ = 1,
+                             .sharedMemBytes = (unsigned)f->shared_bytes,
+                             .hStream = d->stream};
+    return cuda_check(&d->api, d->api.cuLaunchKernelEx(&config, f->function, &args, NULL),
+                      kernels[kernel].name, err);
+}
+
+char *cuda_address(const op_tensor *t)
+{
+    return op_has(t) ? (char *)t->buffer + t->offset_bytes : NULL;
+}
+
+bool cuda_aligned(const op_tensor *t, int values)
+{
+    return !op_has(t) || (t->offset_bytes % ((int64_t)values * dt_block_bytes(t->type)) == 0 &&
+                          (t->rows == 1 || t->stride % values == 0));
+}
+
+bool cuda_epilogue_packed(const op *o)
+{
+    const op_tensor *operands[] = {&o->out, &o->times, &o->residual, &o->weight_scale, &o->bias, &o->gate};
+    for (size_t i = 0; i < COUNT(operands); i++)
+        if (operands[i]->cols > 1 && !cuda_aligned(operands[i], CUDA_PACK))
+            return false;
+    return o->out.cols % CUDA_PACK == 0;
+}
+
+cuda_view cuda_input(const op_tensor *t, float headroom)
+{
+    return (cuda_view){cuda_address(t), t->stride, t->type, t->type == DT_F16 ? headroom : 1};
+}
+
+cuda_view cuda_output(const op_tensor *t, float headroom)
+{
+    return cuda_input(t, 1 / headroom);
+}
+
+cuda_vector cuda_vector_of(const op_tensor *t)
+{
+    return (cuda_vector){(const void *)cuda_address(t), t->cols == 1};
+}
+
+cuda_epilogue cuda_epilogue_of(const op *o, float headroom)
+{
+    return (cuda_epilogue){.out = cuda_output(&o->out, headroom),
+                           .times = cuda_input(&o->times, headroom),
+                           .residual = cuda_input(&o->residual, headroom),
+                           .weight_scale = cuda_vector_of(&o->weight_scale),
+                           .bias = cuda_vector_of(&o->bias),
+                           .gate = cuda_vector_of(&o->gate),
+                           .factor = 1,
+                           .act = o->act};
+}

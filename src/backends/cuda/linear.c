@@ -1,0 +1,174 @@
+/* OP_LINEAR, in up to three steps: expand the weight into scratch, multiply with cuBLASLt, and apply the
+ * epilogue with the map kernel. A large op goes through these in pieces, to bound its scratch. */
+#include "backends/cuda/device.h"
+
+#define PIECE_BYTES (96 * MIB) /* for one piece's expanded weight and product */
+#define WORKSPACE_BYTES \
+    (4 * MIB) /* the most for cuBLASLt, which keeps partial sums of small products there */
+
+/* cuBLASLt's usual tile, of which each multiprocessor computes one at a time. */
+enum { TILE_ROWS = 128, TILE_COLS = 256 };
+
+typedef struct layout {
+    bool expands;
+    bool maps;        /* the product is not yet the result */
+    bool keeps_apart; /* the product goes to scratch, rather than to `out` */
+    dtype product_type;
+    int64_t piece_rows, piece_cols;
+    int64_t weight_at, product_at, bytes; /* in scratch; the workspace comes first */
+} layout;
+
+typedef struct linear_state {
+    layout layout;
+    cuda_recording *products[];
+} linear_state;
+
+/* The width, at most `widest`, whose pieces fill the multiprocessors in the fewest rounds. */
+static int64_t best_width(const cuda_device *d, int64_t rows, int64_t cols, int64_t widest)
+{
+    int64_t best = 0, best_cost = INT64_MAX, tiles_down = CEIL_DIV(rows, TILE_ROWS);
+    int64_t most = MAX(widest / TILE_COLS, 1), total = CEIL_DIV(cols, TILE_COLS);
+    for (int64_t across = most; 2 * across >= most && across > 0; across--) {
+        int64_t rounds = total / across * CEIL_DIV(across * tiles_down, d->multiprocessors) +
+                         CEIL_DIV(total % across * tiles_down, d->multiprocessors);
+        int64_t cost = 8 * rounds + CEIL_DIV(total, across); /* a piece's launches cost a part of a round */
+        if (cost <= best_cost)
+            best = across, best_cost = cost;
+    }
+    return best * TILE_COLS;
+}
+
+static layout lay_out(const cuda_device *d, const op *o)
+{
+    dtype compute = o->x.type;
+    int64_t rows = o->out.rows, cols = o->out.cols;
+    bool scaled = op_has(&o->weight_scale), reads_rows = op_has(&o->times) || op_has(&o->residual);
+    layout l = {.expands = o->weight.type != compute || o->weight.offset_bytes % 16 != 0};
+
+    /* Before its scale, an f16 product of integer weights could overflow. */
+    l.product_type = o->out.type != compute || (compute == DT_F16 && scaled) ? DT_F32 : compute;
+    l.keeps_apart = reads_rows || l.product_type != o->out.type;
+    l.maps = l.keeps_apart || scaled || op_has(&o->bias) || op_has(&o->gate) || o->act != ACT_NONE ||
+             (compute == DT_F16 && l.product_type == DT_F32);
+
+    int64_t value_bytes = l.keeps_apart ? dt_block_bytes(l.product_type) : 0;
+    int64_t weight_row_bytes = l.expands ? dt_bytes(compute, o->x.cols) : 0;
+    int64_t row_pieces = MAX(CEIL_DIV(rows * MIN(cols, 4 * TILE_COLS) * value_bytes, PIECE_BYTES / 2), 1);
+    l.piece_rows = MIN(rows, ROUND_UP(CEIL_DIV(rows, row_pieces), TILE_ROWS));
+    int64_t col_bytes = weight_row_bytes + l.piece_rows * value_bytes;
+    l.piece_cols = cols * col_bytes <= PIECE_BYTES
+                       ? cols
+                       : MIN(cols, best_width(d, l.piece_rows, cols, PIECE_BYTES / col_bytes));
+
+    l.weight_at = MIN(WORKSPACE_BYTES, ROUND_UP(rows * cols * 64, 4096));
+    l.product_at = l.weight_at + ROUND_UP(l.piece_cols * weight_row_bytes, 256);
+    l.bytes = l.product_at + ROUND_UP(l.piece_cols, 8) * l.piece_rows * value_bytes;
+    return l;
+}
+
+int64_t cuda_linear_scratch(const cuda_device *d, const op *o)
+{
+    return lay_out(d, o).bytes;
+}
+
+static op_tensor in_scratch(const op *o, int64_t at, dtype type, int64_t rows, int64_t cols, int64_t stride)
+{
+    return (op_tensor){o->scratch.buffer, o->scratch.offset_bytes + at, rows, cols, stride, type};
+}
+
+static op_tensor part(op_tensor t, int64_t row, int64_t rows, int64_t col, int64_t cols)
+{
+    if (op_has(&t)) {
+        t.offset_bytes += dt_bytes(t.type, row * t.stride + col);
+        t.rows = rows, t.cols = cols;
+    }
+    return t;
+}
+
+static op_tensor vector_part(op_tensor t, int64_t col, int64_t cols)
+{
+    return t.cols == 1 ? t : part(t, 0, 1, col, cols);
+}
+
+typedef struct piece {
+    bool starts_columns; /* the first to use its part of the weight */
+    op_tensor stored;    /* that part */
+    cuda_product product;
+    op map;
+} piece;
+
+static int64_t piece_count(const op *o, const layout *l)
+{
+    return CEIL_DIV(o->out.rows, l->piece_rows) * CEIL_DIV(o->out.cols, l->piece_cols);
+}
+
+static piece piece_at(const op *o, const layout *l, int64_t index)
+{
+    int64_t down = CEIL_DIV(o->out.rows, l->piece_rows), in = o->x.cols;
+    int64_t row = index % down * l->piece_rows, rows = MIN(l->piece_rows, o->out.rows - row);
+    int64_t col = index / down * l->piece_cols, cols = MIN(l->piece_cols, o->out.cols - col);
+
+    piece p = {.starts_columns = row == 0, .stored = part(o->weight, col, cols, 0, in)};
+    p.map = (op){.kind = OP_MAP, .act = o->act};
+    p.map.out = part(o->out, row, rows, col, cols);
+    p.map.times = part(o->times, row, rows, col, cols);
+    p.map.residual = part(o->residual, row, rows, col, cols);
+    p.map.weight_scale = vector_part(o->weight_scale, col, cols);
+    p.map.bias = vector_part(o->bias, col, cols);
+    p.map.gate = vector_part(o->gate, col, cols);
+    p.map.x = l->keeps_apart ? in_scratch(o, l->product_at, l->product_type, rows, cols, ROUND_UP(cols, 8))
+                             : p.map.out;
+
+    p.product = (cuda_product){
+        .out = p.map.x,
+        .x = part(o->x, row, rows, 0, in),
+        .weight = l->expands ? in_scratch(o, l->weight_at, o->x.type, cols, in, in) : p.stored,
+        .workspace = in_scratch(o, 0, DT_I8, 1, l->weight_at, l->weight_at),
+    };
+    return p;
+}
+
+gesso_status cuda_prepare_linear(cuda_device *d, const op *o, void **state, gesso_error *err)
+{
+    layout l = lay_out(d, o);
+    linear_state *s =
+        mem_arena_alloc(&d->states, 1, sizeof *s + (size_t)piece_count(o, &l) * sizeof(cuda_recording *));
+    if (!s)
+        return err_no_memory(err);
+    s->layout = l;
+    *state = s;
+    for (int64_t i = 0; i < piece_count(o, &l); i++) {
+        piece p = piece_at(o, &l, i);
+        TRY(cuda_record_product(d, &p.product, &s->products[i], err));
+    }
+    return GESSO_OK;
+}
+
+static gesso_status expand(const cuda_device *d, const op_tensor *stored, const op_tensor *out,
+                           gesso_error *err)
+{
+    cuda_expand_args args = {.out = cuda_address(out),
+                             .stored = (const uint8_t *)cuda_address(stored),
+                             .count = out->rows * out->cols,
+                             .out_type = out->type,
+                             .stored_type = stored->type};
+    args.stored_end = args.stored + dt_bytes(stored->type, args.count);
+    int64_t blocks = CEIL_DIV(args.count, CUDA_EXPAND_RUN * CUDA_EXPAND_RUNS * CUDA_THREADS);
+    return cuda_launch(d, CUDA_EXPAND, blocks, &args, err);
+}
+
+gesso_status cuda_run_linear(const cuda_run *r, gesso_error *err)
+{
+    const op *o = r->o;
+    const linear_state *s = r->state;
+    for (int64_t i = 0; i < piece_count(o, &s->layout); i++) {
+        piece p = piece_at(o, &s->layout, i);
+        if (s->layout.expands && p.starts_columns)
+            TRY(expand(r->device, &p.stored, &p.product.weight, err));
+        TRY(cuda_replay(r->device, s->products[i], err));
+        if (s->layout.maps)
+            TRY(cuda_map_product(&(cuda_run){r->device, &p.map, NULL, r->headroom},
+                                 cuda_input(&o->x, r->headroom).factor, err));
+    }
+    return GESSO_OK;
+}

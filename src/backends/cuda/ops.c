@@ -1,0 +1,95 @@
+/* The back end's `query`, `prepare` and `run`: a table of the ops, and the limits that they share. */
+#include "backends/cuda/device.h"
+
+/* Kernels count rows, columns and threads in 32 bits. */
+#define MOST_ROWS_OR_COLS ((int64_t)1 << 30)
+#define MOST_VALUES ((int64_t)1 << 32)
+enum { WIDEST_HEAD = 512 };
+
+static const struct {
+    int64_t (*scratch)(const cuda_device *d, const op *o);
+    gesso_status (*prepare)(cuda_device *d, const op *o, void **state, gesso_error *err);
+    gesso_status (*run)(const cuda_run *r, gesso_error *err);
+} kinds[] = {
+    [OP_LINEAR] = {cuda_linear_scratch, cuda_prepare_linear, cuda_run_linear},
+    [OP_CONV] = {.run = cuda_run_conv},
+    [OP_ATTENTION] = {cuda_attention_scratch, cuda_prepare_attention, cuda_run_attention},
+    [OP_NORM] = {.run = cuda_run_norm},
+    [OP_ROPE] = {.run = cuda_run_rope},
+    [OP_GROUP_STATS] = {cuda_group_stats_scratch, NULL, cuda_run_group_stats},
+    [OP_GROUP_APPLY] = {.run = cuda_run_group_apply},
+    [OP_MAP] = {.run = cuda_run_map},
+};
+
+gesso_status cuda_query(const be_device *device, const op *o, int64_t *scratch_bytes, gesso_error *err)
+{
+    for (int i = 0; i < OP_OPERANDS; i++) {
+        const op_tensor *t = &o->operands[i];
+        if (op_has(t) && (MAX(t->rows, t->cols) > MOST_ROWS_OR_COLS || t->rows * t->cols > MOST_VALUES))
+            return err_fail(err, GESSO_UNSUPPORTED, "a matrix of %lld x %lld is too large for %s",
+                            (long long)t->rows, (long long)t->cols, device->info.name);
+        if (op_has(t) && t->type >= (t == &o->weight && o->kind == OP_LINEAR ? DT_F64 : DT_F8_E4M3))
+            return err_fail(err, GESSO_UNSUPPORTED, "%s cannot read %s here", device->info.name,
+                            dt_name(t->type));
+    }
+    bool multiplies = o->kind == OP_LINEAR || o->kind == OP_CONV || o->kind == OP_ATTENTION;
+    if (multiplies && o->x.type == DT_BF16 && !device->info.has_bf16)
+        return err_fail(err, GESSO_UNSUPPORTED, "%s cannot compute in bf16", device->info.name);
+    if ((o->kind == OP_ATTENTION && (o->head_dim > WIDEST_HEAD || o->head_dim % 8 != 0)) ||
+        (o->kind == OP_ROPE && o->head_dim % 2 != 0))
+        return err_fail(err, GESSO_UNSUPPORTED, "%s has no kernel for heads of width %d", device->info.name,
+                        o->head_dim);
+    *scratch_bytes = kinds[o->kind].scratch ? kinds[o->kind].scratch((const cuda_device *)device, o) : 0;
+    return GESSO_OK;
+}
+
+gesso_status cuda_run_op(be_device *device, const op *o, void *state, float headroom, gesso_error *err)
+{
+    cuda_run r = {(cuda_device *)device, o, state, headroom};
+    TRY(cuda_enter(r.device, err));
+    return kinds[o->kind].run(&r, err);
+}
+
+/* Whether two ops are sure to use the same kernels. */
+static bool alike(const op *a, const op *b)
+{
+    if (a->kind != b->kind || a->act != b->act || a->head_dim != b->head_dim || a->batches != b->batches ||
+        a->causal != b->causal)
+        return false;
+    for (int i = 0; i < OP_OPERANDS; i++) {
+        const op_tensor *s = &a->operands[i], *t = &b->operands[i];
+        if (s->rows != t->rows || s->cols != t->cols || s->stride != t->stride || s->type != t->type ||
+            (s->offset_bytes - t->offset_bytes) % 256 != 0)
+            return false;
+    }
+    return true;
+}
+
+gesso_status cuda_prepare(be_device *device, const op *ops, size_t count, void **states, gesso_error *err)
+{
+    cuda_device *d = (cuda_device *)device;
+    TRY(cuda_enter(d, err));
+    for (size_t i = 0; i < count; i++) {
+        const op *o = &ops[i];
+        if (kinds[o->kind].prepare)
+            TRY(kinds[o->kind].prepare(d, o, &states[i], err));
+        size_t twin = i;
+        while (twin > 0 && !alike(&ops[twin - 1], o))
+            twin--;
+        if (twin > 0)
+            continue;
+        TRY(cuda_run_op(device, o, states[i], 1, err));
+        if (o->kind == OP_ATTENTION && o->x.type == DT_F16 && states[i]) /* headroom takes another kernel */
+            TRY(cuda_run_op(device, o, states[i], 2, err));
+    }
+    return CUDA_CALL(&d->api, err, cuStreamSynchronize, d->stream);
+}
+
+void cuda_discard(be_device *device)
+{
+    cuda_device *d = (cuda_device *)device;
+    cuda_drain(d);
+    cuda_forget_recordings(d);
+    mem_arena_clear(&d->states);
+    cuda_dnn_trim(d);
+}

@@ -1,0 +1,123 @@
+/* The CUDA back end against the reference, with each set of features. */
+#include "cuda/gpu.h"
+#include "kernels/check.h"
+
+#define SAME_SIZE(height, width, upsample)     \
+    {                                          \
+        height, width, upsample, 1, 1, 1, 1, 1 \
+    }
+
+/* Shapes that span several tiles, or that choose a kernel which the shared cases do not reach. */
+static const check_case larger[] = {
+    {OP_CONV, .in = 128, .cols = 256, .conv = SAME_SIZE(17, 33, false),
+     .flags = WITH_BIAS | WITH_RESIDUAL | IN_PLACE},
+    {OP_CONV, .in = 104, .cols = 192, .conv = SAME_SIZE(9, 10, true), .flags = WITH_BIAS | SLICED | F32_OUT},
+    {OP_CONV, .in = 64, .cols = 121, .conv = {35, 37, false, 2, 0, 1, 0, 1}, .flags = WITH_BIAS},
+    {OP_CONV, .in = 40, .cols = 136, .conv = {34, 36, false, 2, 1, 1, 1, 1}, .flags = WITH_RESIDUAL | RAGGED},
+
+    {OP_ATTENTION, .rows = 300, .cols = 256, .head_dim = 128, .keys = 300, .kv_heads = 1,
+     .flags = CAUSAL | SLICED},
+    {OP_ATTENTION, .rows = 270, .cols = 160, .head_dim = 80, .keys = 140, .kv_heads = 2, .batches = 2,
+     .flags = CAUSAL},
+    {OP_ATTENTION, .rows = 130, .cols = 272, .head_dim = 136, .keys = 100, .kv_heads = 2, .flags = CAUSAL},
+    {OP_ATTENTION, .rows = 150, .cols = 512, .head_dim = 512, .keys = 257, .kv_heads = 1, .flags = SHARP},
+    /* Long enough for cuDNN. */
+    {OP_ATTENTION, .rows = 1027, .cols = 512, .head_dim = 128, .keys = 259, .kv_heads = 2, .flags = SLICED},
+    {OP_ATTENTION, .rows = 1024, .cols = 64, .head_dim = 64, .keys = 256, .kv_heads = 1, .batches = 2,
+     .flags = PLANTED_NAN},
+
+    {OP_LINEAR, .rows = 520, .in = 512, .cols = 776, .flags = WITH_GATE | WITH_RESIDUAL | IN_PLACE | F32_OUT},
+    {OP_LINEAR, .rows = 3, .in = 16384, .cols = 256},
+    {OP_LINEAR, .rows = 16, .in = 8192, .cols = 128, .flags = WITH_GATE | WITH_RESIDUAL | IN_PLACE | F32_OUT},
+    {OP_LINEAR, .rows = 9, .in = 64, .cols = 40, .flags = WITH_WEIGHT_SCALE},
+
+    {OP_NORM, .rows = 70, .cols = 3072, .flags = F32_X | CENTRED | WITH_MODULATION},
+    {OP_NORM, .rows = 9, .cols = 1280, .flags = F32_X | WITH_WEIGHT},
+    {OP_NORM, .rows = 3, .cols = 13000, .flags = CENTRED | WITH_WEIGHT | IN_PLACE},
+    {OP_ROPE, .rows = 70, .cols = 9 * 128, .head_dim = 128, .flags = WITH_WEIGHT | WITH_ANGLES | IN_PLACE},
+    {OP_ROPE, .rows = 5, .cols = 2 * 520, .head_dim = 520, .flags = WITH_WEIGHT | WITH_ANGLES | IN_PLACE},
+    {OP_ROPE, .rows = 5, .cols = 5 * 6, .head_dim = 6, .flags = WITH_WEIGHT | WITH_ANGLES | HALVES},
+    {OP_GROUP_STATS, .rows = 110000, .cols = 8, .groups = 4, .flags = F32_X | OFFSET},
+    {OP_GROUP_STATS, .rows = 700, .cols = 384, .groups = 32},
+};
+
+static void check_larger(check *c)
+{
+    for (dtype compute = DT_F32; compute <= DT_BF16; compute++) {
+        for (size_t i = 0; i < COUNT(larger); i++) {
+            check_case k = larger[i];
+            k.compute = k.weight = compute;
+            check_op(c, &k);
+            k.headroom = 16;
+            if (compute == DT_F16)
+                check_op(c, &k);
+        }
+    }
+}
+
+static void check_without(const char *features, bool lacks_bf16)
+{
+    skip_without_gpu();
+    check *c = check_open(&be_cuda, features, 1);
+    assert_non_null(c);
+    assert_false(lacks_bf16 && check_info(c)->has_bf16);
+    assert_false(features && strstr(check_info(c)->description, "cuDNN"));
+    check_all(c);
+    check_larger(c);
+    assert_int_equal(check_close(c), 0);
+}
+
+static void with_everything(void **state)
+{
+    (void)state;
+    check_without(NULL, false);
+}
+
+static void without_cudnn(void **state)
+{
+    (void)state;
+    check_without("cudnn", false);
+}
+
+static void without_bf16(void **state)
+{
+    (void)state;
+    check_without("bf16,cudnn", true);
+}
+
+static void without_sm80(void **state)
+{
+    (void)state;
+    check_without("sm80", true);
+}
+
+/* Each has a weight or a product beyond the limit on scratch. */
+static void linear_in_pieces(void **state)
+{
+    static const check_case cases[] = {
+        {OP_LINEAR, DT_F32, 2, 25000, 1024, DT_Q8_0, ACT_SILU,
+         .flags = WITH_BIAS | WITH_GATE | WITH_TIMES | IN_PLACE},
+        {OP_LINEAR, DT_F32, 2, 25000, 1024, DT_I8,
+         .flags = WITH_WEIGHT_SCALE | WITH_SCALAR_GATE | WITH_RESIDUAL},
+        {OP_LINEAR, DT_F16, 12500, 1024, 32, DT_Q4_0,
+         .flags = WITH_BIAS | WITH_RESIDUAL | IN_PLACE | F32_OUT},
+    };
+    (void)state;
+    skip_without_gpu();
+    check *c = check_open(&be_cuda, NULL, 1);
+    assert_non_null(c);
+    for (size_t i = 0; i < COUNT(cases); i++)
+        check_op(c, &cases[i]);
+    assert_int_equal(check_close(c), 0);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(with_everything), cmocka_unit_test(without_cudnn),    cmocka_unit_test(without_bf16),
+        cmocka_unit_test(without_sm80),    cmocka_unit_test(linear_in_pieces),
+    };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
