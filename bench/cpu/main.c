@@ -6,7 +6,7 @@
 
 #include "bench.h"
 
-enum { REPEATS = 3, KLEIN_WIDTH = 3072, KLEIN_MLP = 9216, HEAD_DIM = 128 };
+enum { REPEATS = 5, KLEIN_WIDTH = 3072, KLEIN_MLP = 9216, HEAD_DIM = 128 };
 
 /* Starts a line of the report, unless the filter leaves it out. */
 static bool UTIL_PRINTF(2, 3) begin(bench *b, const char *format, ...)
@@ -91,7 +91,7 @@ static void compare_product(bench *b, op o)
 
 static void time_products(bench *b)
 {
-    static const int heights[] = {576, 1536, 4608};
+    static const int heights[] = {576, 4608};
     static const int shapes[][2] = {
         {KLEIN_WIDTH, KLEIN_WIDTH}, {KLEIN_WIDTH, KLEIN_MLP}, {KLEIN_WIDTH + KLEIN_MLP, KLEIN_WIDTH}};
     for (size_t i = 0; i < COUNT(heights) * COUNT(shapes); i++) {
@@ -269,9 +269,12 @@ static void time_block(bench *b, int rows)
             op bare = ops[i];
             bare.act = ACT_NONE;
             bare.times = bare.gate = bare.residual = (op_tensor){0};
+            if (repeat % 2 == 1) /* whichever runs second finds warm caches, so they take turns */
+                whole_now += bench_run(b, &ops[i]);
             if (bare.kind == OP_LINEAR || bare.kind == OP_ATTENTION)
                 core_now += bench_run(b, &bare);
-            whole_now += bench_run(b, &ops[i]);
+            if (repeat % 2 == 0)
+                whole_now += bench_run(b, &ops[i]);
         }
         whole = fmin(whole, whole_now);
         core = fmin(core, core_now);

@@ -143,12 +143,17 @@ static inline int cpu_depth(dtype operand, int count)
 
 static inline char *cpu_address(const op_tensor *t)
 {
-    return op_has(t) ? (char *)t->buffer + t->offset_bytes : NULL;
+    return (char *)t->buffer + t->offset_bytes;
+}
+
+static inline char *cpu_address_or_null(const op_tensor *t)
+{
+    return op_has(t) ? cpu_address(t) : NULL;
 }
 
 static inline cpu_view cpu_view_of(const op_tensor *t)
 {
-    return (cpu_view){cpu_address(t), t->stride * cpu_value_bytes(t->type), t->type};
+    return (cpu_view){cpu_address_or_null(t), t->stride * cpu_value_bytes(t->type), t->type};
 }
 
 /* The view of f32 or bf16 that starts at an element of another. */

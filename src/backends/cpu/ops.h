@@ -24,7 +24,7 @@ enum { CPU_FEW_ROWS = 24 };
 
 static inline cpu_vector cpu_vector_of(const op_tensor *t)
 {
-    return (cpu_vector){cpu_address(t), t->cols == 1};
+    return (cpu_vector){cpu_address_or_null(t), t->cols == 1};
 }
 
 static inline cpu_epilogue cpu_epilogue_of(const op *o)

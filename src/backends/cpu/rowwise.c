@@ -52,6 +52,11 @@ static void run_rows(void *context, int64_t index, int thread)
     }
 }
 
+static char *f32_at(const op_tensor *t, int64_t row, int64_t col)
+{
+    return cpu_address(t) + 4 * (row * t->stride + col);
+}
+
 static void gather_stats(const rowwise *p)
 {
     const op *o = p->op;
@@ -67,7 +72,7 @@ static void gather_stats(const rowwise *p)
         }
         double mean = sum / count, variance = squares / count - mean * mean;
         float stats[2] = {(float)mean, variance < 0 ? 0 : (float)variance};
-        memcpy(cpu_at(cpu_view_of(&o->out), group, 0).data, stats, sizeof stats);
+        memcpy(f32_at(&o->out, group, 0), stats, sizeof stats);
     }
 }
 
@@ -79,9 +84,9 @@ static void spread_stats(rowwise *p)
     int64_t width = o->x.cols / o->groups;
     for (int64_t col = 0; col < o->x.cols; col++) {
         float stats[2], weight = 1;
-        memcpy(stats, cpu_at(cpu_view_of(&o->stats), col / width, 0).data, sizeof stats);
+        memcpy(stats, f32_at(&o->stats, col / width, 0), sizeof stats);
         if (op_has(&o->weight))
-            memcpy(&weight, cpu_at(cpu_view_of(&o->weight), 0, col).data, sizeof weight);
+            memcpy(&weight, f32_at(&o->weight, 0, col), sizeof weight);
         centre[col] = stats[0];
         factor[col] = weight / sqrtf(stats[1] + o->eps);
     }

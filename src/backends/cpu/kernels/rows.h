@@ -62,8 +62,8 @@ INLINE float inverse_deviation(cpu_view x, int64_t count, float mean, float eps)
 
 static void norm(const op *o, int64_t row, int64_t rows)
 {
-    const char *weight = cpu_address(&o->weight), *scale = cpu_address(&o->scale);
-    const char *shift = cpu_address(&o->shift);
+    const char *weight = cpu_address_or_null(&o->weight), *scale = cpu_address_or_null(&o->scale);
+    const char *shift = cpu_address_or_null(&o->shift);
     const int64_t cols = o->x.cols;
     const op_act act = o->act;
     for (int64_t r = row; r < row + rows; r++) {
@@ -126,7 +126,7 @@ INLINE void rotate_neighbours(const head *h, int64_t at, int n)
 static void rope(const op *o, int64_t row, int64_t rows)
 {
     const int width = o->head_dim;
-    head h = {.weight = cpu_address(&o->weight), .pairs = width / 2};
+    head h = {.weight = cpu_address_or_null(&o->weight), .pairs = width / 2};
     for (int64_t r = row; r < row + rows; r++) {
         h.angles = cpu_at(cpu_view_of(&o->angles), r, 0).data;
         for (int64_t col = 0; col < o->x.cols; col += width) {

@@ -2,7 +2,14 @@
 
 INLINE vf v_fma(vf a, vf b, vf c)
 {
+#ifdef __FP_FAST_FMAF /* the architecture always has the instruction, as ARM64 does */
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+    return c;
+#else
     return a * b + c;
+#endif
 }
 
 INLINE vf v_min(vf a, vf b)
