@@ -107,8 +107,11 @@ typedef struct gesso_engine_options {
     const char *precision;   /* from GESSO_LIST_PRECISIONS */
     const char *weight_type; /* from GESSO_LIST_WEIGHT_TYPES: the compute type, or a type to quantise to */
 
-    /* Above zero: the most to take on each GPU. Below zero: how much of its free memory to leave. */
+    /* Above zero: the most to take on each GPU, its driver's share included. Below zero: how much of its free
+     * memory to leave. */
     int64_t max_device_bytes;
+    int64_t max_buffer_bytes; /* the largest buffer on any device, at least 1 MiB */
+    int64_t max_host_bytes;   /* the most host memory for weights and activations, mapped files aside */
 
     int threads; /* at most 1024; by default one for each physical core that the process may use */
     int no_mmap; /* not zero: read the files, never map them */

@@ -88,11 +88,11 @@ typedef struct op {
 
     op_act act;
     float eps;
+    bool causal;
     bool centred; /* OP_NORM: LayerNorm rather than RMS */
     bool halves;  /* OP_ROPE: pair j is (j, j + head_dim / 2) rather than (2 j, 2 j + 1) */
     int head_dim;
     int batches;
-    bool causal;
     float score_scale;
     int groups;
     op_conv conv;

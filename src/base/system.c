@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -53,15 +54,32 @@ int os_cores(void)
     return MAX(CPU_COUNT(&cores), 1);
 }
 
+int64_t os_page_bytes(void)
+{
+    return sysconf(_SC_PAGESIZE);
+}
+
+int64_t os_total_bytes(void)
+{
+    return sysconf(_SC_PHYS_PAGES) * os_page_bytes();
+}
+
 int64_t os_available_bytes(void)
 {
-    int64_t kib = read_number("/proc/meminfo", "MemAvailable:", -1);
-    return kib < 0 ? INT64_MAX : kib * 1024;
+    int64_t kib = read_number("/proc/meminfo", "MemAvailable:", -1), bytes = kib < 0 ? INT64_MAX : kib * 1024;
+    int64_t group_bytes = read_number("/sys/fs/cgroup/memory.max", "", 0); /* "max" reads as 0 */
+    if (group_bytes > 0)
+        bytes = MIN(bytes, group_bytes - read_number("/sys/fs/cgroup/memory.stat", "anon ", 0));
+    struct rlimit space;
+    if (getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur < (rlim_t)INT64_MAX)
+        bytes =
+            MIN(bytes, (int64_t)space.rlim_cur - read_number("/proc/self/statm", "", 0) * os_page_bytes());
+    return MAX(bytes, 0);
 }
 
 void *os_pages_reserve(int64_t bytes)
 {
-    size_t length = (size_t)MAX(bytes, 1), page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    size_t length = (size_t)MAX(bytes, 1), page_bytes = (size_t)os_page_bytes();
     char *pages = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED)
         return NULL;

@@ -9,8 +9,11 @@ double os_seconds(void); /* monotonic */
 /* Physical cores that this process may run on. */
 int os_cores(void);
 
-/* Memory that can be taken without swapping; INT64_MAX if the system does not say. */
+/* Memory that can be taken without swapping, within the limits on the process's address space and control
+ * group; INT64_MAX if the system does not say. */
 int64_t os_available_bytes(void);
+int64_t os_total_bytes(void);
+int64_t os_page_bytes(void);
 
 /* Zeroed whole pages, each touched once so that it is really there; NULL on failure. */
 void *os_pages_reserve(int64_t bytes);

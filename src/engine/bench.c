@@ -51,7 +51,7 @@ static void name_op(const op *o, char *name, size_t bytes)
 /* Waits for each op in turn, which adds a GPU's launch time to every one. Like ops are summed. */
 static gesso_status profile(gesso_job *job, run_program *p, json_t **ops, gesso_error *err)
 {
-    for (size_t at = 0; at < p->graph.op_count; at++) {
+    for (size_t at = 0; at < p->plan.graph.op_count; at++) {
         char name[128];
         double seconds;
         name_op(&p->ops[at], name, sizeof name);
@@ -82,7 +82,7 @@ static gesso_status bench_stage(gesso_job *job, size_t stage, size_t setup_ops, 
         TRY(run_stage(job, stages[stage].program, err));
         seconds[i] = os_seconds() - start;
     }
-    for (size_t at = 0; at < p->graph.op_count; at++)
+    for (size_t at = 0; at < p->plan.graph.op_count; at++)
         flops += graph_flops(&p->ops[at]);
     json_t *ops = json_array();
     gesso_status status = profile(job, p, &ops, err);
@@ -94,14 +94,23 @@ static gesso_status bench_stage(gesso_job *job, size_t stage, size_t setup_ops, 
 
 static gesso_status bench(gesso_job *job, int repeats, json_t **results, gesso_error *err)
 {
+    gesso_engine *e = job->engine;
     size_t setup_ops[COUNT(stages)];
+    if (!job->planned)
+        TRY(job_plan(job, err));
     for (size_t i = 0; i < COUNT(stages); i++) {
         run_program *p = &job->programs[stages[i].program], *limit = &job->programs[PROGRAM_LIMITS + i];
-        limit->graph = (graph){.heap = p->graph.heap, .options = p->graph.options};
-        TRY(plan_limit(&p->graph, &limit->graph, &setup_ops[i], err));
-        TRY(run_plan(limit, p->device, err));
+        *limit = (run_program){.graph = {.heap = &e->heap, .options = p->graph.options},
+                               .device = p->device,
+                               .as_written = true};
+        TRY(plan_limit(&p->plan.graph, &limit->graph, &setup_ops[i], err));
     }
-    TRY(job_run(job, false, err));
+    for (size_t i = 0; i < e->device_count; i++) {
+        bool too_small;
+        TRY(run_plan(&e->devices[i], job_programs(job), run_capacity(&e->devices[i]), &job->layouts[i],
+                     &too_small, err));
+    }
+    TRY(job_run(job, true, err));
     for (size_t i = 0; i < COUNT(stages); i++)
         TRY(bench_stage(job, i, setup_ops[i], repeats, results, err));
     return GESSO_OK;
@@ -116,6 +125,7 @@ gesso_status gesso_job_bench(gesso_job *job, int repeats, char **json, gesso_err
     json_t *results = json_array();
     gesso_status status = bench(job, repeats, &results, err);
     job_release(job);
+    job->planned = false;
     for (size_t i = PROGRAM_LIMITS; i < PROGRAM_COUNT; i++)
         run_program_clear(&job->programs[i]);
     if (status == GESSO_OK)

@@ -124,17 +124,20 @@ static gesso_status open_device(gesso_engine *e, engine_choice choice, const ges
     TRY(choice.backend->open(choice.index, &options, &be, err));
     e->choices[e->device_count] = choice;
     *device = &e->devices[e->device_count++];
-    **device = (run_device){.be = be, .heap = &e->heap, .pool = e->pool, .max_bytes = o->max_device_bytes};
+    run_device_init(*device, be, &e->heap, e->pool,
+                    (run_caps){o->max_device_bytes, o->max_buffer_bytes, o->max_host_bytes});
     return GESSO_OK;
 }
 
 /* `type` is DT_OTHER if none was asked for. */
-static graph_options options_for(const be_info *info, int precision, dtype type)
+static graph_options options_for(const run_device *d, int precision, dtype type)
 {
+    const be_info *info = &d->be->info;
     graph_options options = {.compute = info->has_bf16  ? DT_BF16
                                         : info->has_f16 ? DT_F16
                                                         : DT_F32,
-                             .retype = !info->host_memory};
+                             .retype = !info->host_memory,
+                             .piece_bytes = d->piece_bytes};
     if (precision == PRECISION_F32 || type == DT_F32)
         options.compute = DT_F32;
     else if (type == DT_F16 && info->has_f16)
@@ -150,6 +153,10 @@ static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, con
     int precision = PRECISION_AUTO, type = -1;
     if (o->threads < 0 || o->threads > MAX_THREADS)
         return err_fail(err, GESSO_BAD_ARGUMENT, "%d threads: the most is %d", o->threads, MAX_THREADS);
+    if (o->max_host_bytes < 0 || (o->max_buffer_bytes != 0 && o->max_buffer_bytes < MIB))
+        return err_fail(err, GESSO_BAD_ARGUMENT, "a limit on %s",
+                        o->max_host_bytes < 0 ? "host memory cannot be negative"
+                                              : "buffers must be at least 1 MiB");
     if (o->precision)
         TRY(find_name(GESSO_LIST_PRECISIONS, "precision", o->precision, &precision, err));
     if (o->weight_type)
@@ -168,7 +175,7 @@ static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, con
         if (names[role] || role == MODEL_DENOISER)
             TRY(devices_choose(backends, names[role] ? names[role] : "auto", &choice, err));
         TRY(open_device(e, choice, o, &r->device, err));
-        r->options = options_for(&r->device->be->info, precision, type < 0 ? DT_OTHER : weight_types[type]);
+        r->options = options_for(r->device, precision, type < 0 ? DT_OTHER : weight_types[type]);
     }
     return GESSO_OK;
 }

@@ -73,7 +73,7 @@ struct gesso_engine {
 gesso_status engine_open(const gesso_engine_options *options, const engine_backend *backends,
                          long long fail_at, gesso_engine **result, gesso_error *err);
 
-/* ---- job.c: planning; stages.c: running ---- */
+/* ---- job.c: requests; planning.c: memory; stages.c: running ---- */
 
 /* In the order in which their weights deserve to be resident. The second of a pair is the negative prompt's,
  * and the limits exist only during a benchmark. */
@@ -98,6 +98,8 @@ struct gesso_job {
     int branches; /* 2 if there is guidance */
     model_prompt prompts[2];
     run_program programs[PROGRAM_COUNT];
+    run_layout layouts[MODEL_ROLES]; /* for each of the engine's devices */
+    bool planned, may_relieve;
     float *velocities[2];
     uint8_t *pixels;
     gesso_image image;
@@ -109,7 +111,7 @@ struct gesso_job {
     int64_t loaded_bytes;
 
     struct job_figures {
-        int64_t planned_bytes, peak_bytes, largest_buffer_bytes, streamed_bytes;
+        int64_t peak_bytes, largest_buffer_bytes, streamed_bytes, given_back_bytes;
         long long allocations_while_sampling;
         double stage_seconds[GESSO_STAGE_DECODE + 1];
         double *step_seconds;
@@ -127,8 +129,16 @@ static inline const char *job_text(const gesso_job *job, int branch)
     return branch ? job->request.negative_prompt : job->request.prompt;
 }
 
-/* All of gesso_job_run but job_release, which must follow. Without `use_cache` every program runs. */
-gesso_status job_run(gesso_job *job, bool use_cache, gesso_error *err);
+/* Builds the graphs and fits them to what the devices could give now. */
+gesso_status job_plan(gesso_job *job, gesso_error *err);
+
+/* Reserves the plan for one of the engine's devices, or if that fails, a smaller one. `cached` tells which
+ * prompts need no encoding. */
+gesso_status job_reserve(gesso_job *job, size_t device, const bool cached[2], gesso_error *err);
+
+/* All of gesso_job_run but job_release, which must follow. For a benchmark every program runs, and can run
+ * again. */
+gesso_status job_run(gesso_job *job, bool for_bench, gesso_error *err);
 void job_release(gesso_job *job);
 
 /* Single passes, for the benchmark: each repeats its part of the last job_run. */

@@ -5,7 +5,6 @@ enum {
     MAX_SIDE = 8192,
     MAX_STEPS = 10000,
     MAX_PROMPT_BYTES = 1 << 20,
-    TIME_SIGMAS = 32, /* the time graph takes this many at once */
 };
 
 static gesso_status check_numbers(const gesso_request *r, gesso_error *err)
@@ -81,60 +80,6 @@ static gesso_status create_sampler(gesso_job *job, gesso_error *err)
     return smp_create(&e->heap, &options, &job->sampler, err);
 }
 
-/* Only the large, repeated layers of the encoder and the step are worth quantising. */
-static graph *start_graph(gesso_job *job, int program, model_role role, bool quantise)
-{
-    graph *g = &job->programs[program].graph;
-    *g = (graph){.heap = &job->engine->heap, .options = job->engine->roles[role].options};
-    if (!quantise)
-        g->options.quantise_to = DT_F32;
-    return g;
-}
-
-static gesso_status plan_programs(gesso_job *job, gesso_error *err)
-{
-    const model *m = &job->engine->model;
-    const struct engine_role *roles = job->engine->roles;
-    run_device *denoiser = roles[MODEL_DENOISER].device;
-    for (int b = 0; b < job->branches; b++) {
-        model_encode_graph(m, start_graph(job, PROGRAM_ENCODE + b, MODEL_ENCODER, true), &job->prompts[b]);
-        TRY(run_plan(&job->programs[PROGRAM_ENCODE + b], roles[MODEL_ENCODER].device, err));
-        model_prompt_graph(m, start_graph(job, PROGRAM_PROMPT + b, MODEL_DENOISER, false), &job->prompts[b]);
-        TRY(run_plan(&job->programs[PROGRAM_PROMPT + b], denoiser, err));
-    }
-    model_time_graph(m, start_graph(job, PROGRAM_TIME, MODEL_DENOISER, false),
-                     MIN(smp_evaluations(job->sampler), TIME_SIGMAS));
-    TRY(run_plan(&job->programs[PROGRAM_TIME], denoiser, err));
-    model_step_graph(m, start_graph(job, PROGRAM_STEP, MODEL_DENOISER, true), job->size, job->prompts,
-                     job->branches);
-    TRY(run_plan(&job->programs[PROGRAM_STEP], denoiser, err));
-    model_decode_graph(m, start_graph(job, PROGRAM_DECODE, MODEL_AUTOENCODER, false), job->size);
-    return run_plan(&job->programs[PROGRAM_DECODE], roles[MODEL_AUTOENCODER].device, err);
-}
-
-static gesso_status check_fit(gesso_job *job, gesso_error *err)
-{
-    gesso_engine *e = job->engine;
-    for (size_t i = 0; i < e->device_count; i++) {
-        run_device *d = &e->devices[i];
-        run_needs needs = run_measure(d, job_programs(job));
-        if (d == e->roles[MODEL_DENOISER].device)
-            job->figures.planned_bytes = needs.planned_bytes;
-        if (needs.floor_bytes <= needs.capacity_bytes)
-            continue;
-        bool gpu = !d->be->info.host_memory;
-        err_set(err, GESSO_NO_MEMORY, "%dx%d needs %lld MiB on %s%s, and %lld MiB are %s", job->size.width,
-                job->size.height, (long long)CEIL_DIV(needs.floor_bytes, MIB), d->be->info.name,
-                gpu ? " even with every weight streamed" : "", (long long)(needs.capacity_bytes / MIB),
-                gpu && d->max_bytes ? "allowed" : "free");
-        err_advise(err, "Use a smaller size, or %s.",
-                   gpu && d->max_bytes ? "allow more with --max-vram"
-                                       : "close other programs that use this memory");
-        return GESSO_NO_MEMORY;
-    }
-    return GESSO_OK;
-}
-
 static gesso_status create(gesso_job *job, const gesso_request *request, gesso_error *err)
 {
     gesso_engine *e = job->engine;
@@ -157,8 +102,7 @@ static gesso_status create(gesso_job *job, const gesso_request *request, gesso_e
         if (!job->velocities[b])
             return err_no_memory(err);
     }
-    TRY(plan_programs(job, err));
-    TRY(check_fit(job, err));
+    TRY(job_plan(job, err));
 
     job->pixels = mem_alloc(&e->heap, (size_t)job->size.width * (size_t)job->size.height, 3);
     job->figures.step_seconds = mem_alloc(&e->heap, (size_t)job->request.steps, sizeof(double));

@@ -54,21 +54,21 @@ static void on_loaded(void *user, int64_t bytes)
         report_progress(job, done);
 }
 
-static gesso_status load(gesso_job *job, gesso_error *err)
+static gesso_status load(gesso_job *job, const bool cached[2], gesso_error *err)
 {
     gesso_engine *e = job->engine;
+    struct job_figures *f = &job->figures;
     double start = os_seconds();
-    int64_t unloaded_bytes = 0;
+    int64_t unloaded_bytes = 0, unloaded, streamed;
     for (size_t i = 0; i < e->device_count; i++) {
-        TRY(run_reserve(&e->devices[i], job_programs(job), err));
-        unloaded_bytes += run_measure(&e->devices[i], job_programs(job)).unloaded_bytes;
+        TRY(job_reserve(job, i, cached, err));
+        run_count_weights(&e->devices[i], job_programs(job), &unloaded, &streamed);
+        unloaded_bytes += unloaded;
     }
     run_device *d = e->roles[MODEL_DENOISER].device;
-    job->figures.peak_bytes = d->peak_bytes;
-    job->figures.streamed_bytes = run_measure(d, (run_list){&job->programs[PROGRAM_STEP], 1}).streamed_bytes;
-    job->figures.largest_buffer_bytes = d->arena.bytes;
-    for (size_t i = 0; i < d->slab_count; i++)
-        job->figures.largest_buffer_bytes = MAX(job->figures.largest_buffer_bytes, d->slabs[i].bytes);
+    run_count_weights(d, (run_list){&job->programs[PROGRAM_STEP], 1}, &unloaded, &f->streamed_bytes);
+    f->peak_bytes = d->peak_bytes + d->be->info.overhead_bytes;
+    f->largest_buffer_bytes = d->largest_buffer_bytes;
 
     job->loaded_bytes = 0;
     start_stage(job, GESSO_STAGE_LOAD, (int)(unloaded_bytes / MIB) + 1);
@@ -197,6 +197,8 @@ static gesso_status take_steps(gesso_job *job, gesso_error *err)
     double step_start = os_seconds();
     smp_start(job->sampler);
     for (int i = 0; i < smp_evaluations(job->sampler); i++) {
+        if (i > 0 && job->may_relieve)
+            f->given_back_bytes += run_relieve(job->programs[PROGRAM_STEP].device);
         if (i % time_rows == 0)
             TRY(modulate(job, i, err));
         TRY(start_evaluation(job, i, err));
@@ -254,18 +256,20 @@ gesso_status job_decode(gesso_job *job, gesso_error *err)
 
 /* ---- The whole ---- */
 
-gesso_status job_run(gesso_job *job, bool use_cache, gesso_error *err)
+gesso_status job_run(gesso_job *job, bool for_bench, gesso_error *err)
 {
     job->image.pixels = NULL;
     job->watch = (run_watch){&job->cancelled, on_loaded, job};
-    job->figures.steps_done = 0;
-    memset(job->figures.stage_seconds, 0, sizeof job->figures.stage_seconds);
+    job->figures = (struct job_figures){.step_seconds = job->figures.step_seconds};
+    job->may_relieve = !for_bench;
+    bool cached[2] = {false, false};
     for (int b = 0; b < job->branches; b++)
-        job->programs[PROGRAM_ENCODE + b].unneeded = job->programs[PROGRAM_PROMPT + b].unneeded =
-            use_cache && cached_context(job, b);
+        cached[b] = !for_bench && cached_context(job, b);
 
     TRY(run_check_cancel(&job->watch, err));
-    TRY(load(job, err));
+    if (!job->planned)
+        TRY(job_plan(job, err));
+    TRY(load(job, cached, err));
     TRY(encode(job, err));
     TRY(sample(job, err));
     start_stage(job, GESSO_STAGE_DECODE, 1);
@@ -283,7 +287,7 @@ void job_release(gesso_job *job)
 
 gesso_status gesso_job_run(gesso_job *job, gesso_error *err)
 {
-    gesso_status status = job_run(job, true, err);
+    gesso_status status = job_run(job, false, err);
     job_release(job);
     return status;
 }

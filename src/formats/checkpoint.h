@@ -64,6 +64,9 @@ gesso_status ckpt_read(const ckpt_tensor *t, int64_t offset_bytes, int64_t bytes
 gesso_status ckpt_read_values(const ckpt_tensor *t, int64_t first, int64_t count, float *values,
                               gesso_error *err);
 
+/* The read-only shared mapping of the tensor's whole file; NULL if it is not mapped from one. */
+const uint8_t *ckpt_mapping(const ckpt_tensor *t, int64_t *bytes);
+
 /* ConvRot: multiplies `group` values, a power of 4, by a symmetric matrix that is its own inverse. */
 void ckpt_rotate(float *values, int group);
 

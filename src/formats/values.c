@@ -113,3 +113,9 @@ gesso_status ckpt_read_values(const ckpt_tensor *t, int64_t first, int64_t count
         ckpt_rotate(values + i, group);
     return GESSO_OK;
 }
+
+const uint8_t *ckpt_mapping(const ckpt_tensor *t, int64_t *bytes)
+{
+    *bytes = t->file->bytes;
+    return t->file->reader ? t->file->data : NULL;
+}

@@ -50,6 +50,7 @@ g_value g_vector(g_scope s, const char *name, g_value like);
 g_value g_input(g_scope s, const char *name, int64_t rows, int64_t cols);
 g_value g_output(g_scope s, const char *name, int64_t rows, int64_t cols);
 g_value g_buffer(g_scope s, dtype type, int64_t rows, int64_t cols);
+g_value g_weight(g_scope s, graph_weight w);
 dtype g_compute(g_scope s);
 
 /* Zeros, for the caller to fill at once; `*values` is NULL after a failure. */

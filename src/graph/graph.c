@@ -24,7 +24,7 @@ int graph_port(const graph *g, const char *name, int nth)
     return -1;
 }
 
-static void *grow(graph *g, void *items, size_t *capacity, size_t count, size_t item_bytes)
+void *graph_grow(graph *g, void *items, size_t *capacity, size_t count, size_t item_bytes)
 {
     if (g->error.status != GESSO_OK)
         return NULL;
@@ -36,7 +36,7 @@ static void *grow(graph *g, void *items, size_t *capacity, size_t count, size_t 
 
 int graph_add_buffer(graph *g, graph_buffer buffer)
 {
-    graph_buffer *buffers = grow(g, g->buffers, &g->buffer_capacity, g->buffer_count, sizeof buffer);
+    graph_buffer *buffers = graph_grow(g, g->buffers, &g->buffer_capacity, g->buffer_count, sizeof buffer);
     if (!buffers)
         return -1;
     g->buffers = buffers;
@@ -46,7 +46,7 @@ int graph_add_buffer(graph *g, graph_buffer buffer)
 
 int graph_add_op(graph *g, const graph_op *o)
 {
-    graph_op *ops = grow(g, g->ops, &g->op_capacity, g->op_count, sizeof *o);
+    graph_op *ops = graph_grow(g, g->ops, &g->op_capacity, g->op_count, sizeof *o);
     if (!ops)
         return -1;
     g->ops = ops;

@@ -22,6 +22,7 @@ typedef struct graph_weight {
     graph_form form;
     dtype type;
     int frames; /* FORM_TAPS */
+    bool is_vector;
 } graph_weight;
 
 /* Inputs, tables and outputs are f32 and pass through the host. No op writes an input or a table. */
@@ -30,9 +31,11 @@ typedef enum graph_role { ROLE_WORK, ROLE_WEIGHT, ROLE_INPUT, ROLE_TABLE, ROLE_O
 typedef struct graph_buffer {
     graph_role role;
     int64_t rows, cols, bytes;
-    const char *name;    /* of an input or output */
-    float *table;        /* ROLE_TABLE: the values, known when the graph is built */
-    graph_weight weight; /* ROLE_WEIGHT */
+    const char *name;     /* of an input or output */
+    float *table;         /* ROLE_TABLE: the values, known when the graph is built */
+    graph_weight weight;  /* ROLE_WEIGHT */
+    size_t weight_number; /* the graph's weights are counted from 0 */
+    int64_t port_offset;  /* set by the planner */
 } graph_buffer;
 
 /* An operand's offset counts from the start of its buffer. */
@@ -43,8 +46,9 @@ typedef struct graph_op {
 
 typedef struct graph_options {
     dtype compute;
-    bool retype;       /* give ops 16-bit weights in the compute type, if that has 16 bits too */
-    dtype quantise_to; /* a block type for large matrices that are stored wider; DT_F32 for none */
+    bool retype;         /* give ops 16-bit weights in the compute type, if that has 16 bits too */
+    dtype quantise_to;   /* a block type for large matrices that are stored wider; DT_F32 for none */
+    int64_t piece_bytes; /* a matrix is cut by rows into weights of at most this size; 0 for no limit */
 } graph_options;
 
 /* Start with {.heap = heap, .options = ...}. After the first failure the builder ignores calls. */
@@ -53,7 +57,8 @@ typedef struct graph {
     graph_options options;
     graph_buffer *buffers;
     graph_op *ops;
-    size_t buffer_count, buffer_capacity, op_count, op_capacity;
+    size_t buffer_count, buffer_capacity, op_count, op_capacity, weight_count;
+    const ckpt_tensor *head_origin; /* the tensor that gave the latest head width, for messages */
     gesso_error error;
 } graph;
 
@@ -63,6 +68,9 @@ void graph_clear(graph *g);
 
 /* The index of the nth input or output of this name, or -1. */
 int graph_port(const graph *g, const char *name, int nth);
+
+/* mem_grow for one more item, which fails the graph when it gives NULL. */
+void *graph_grow(graph *g, void *items, size_t *capacity, size_t count, size_t item_bytes);
 
 /* Each returns the new index, or -1 after a failure. */
 int graph_add_buffer(graph *g, graph_buffer buffer);

@@ -7,8 +7,6 @@
 /* <layer>.weight or <layer>.bias. */
 const ckpt_tensor *g_layer_tensor(g_scope s, const char *layer, const char *member);
 
-g_value g_weight(g_scope s, graph_weight w);
-
 /* As g_vector, in the given form. */
 g_value g_vector_of(g_scope s, const ckpt_tensor *t, graph_form form, g_value like);
 

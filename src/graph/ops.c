@@ -3,9 +3,6 @@
 
 #include <math.h>
 
-/* A linear layer is cut by rows into weights of at most this size, which bounds what streaming needs. */
-#define MAX_WEIGHT_BYTES (256 * MIB)
-
 /* Narrower matrices are a model's first and last layers: small, and the most hurt by rounding. */
 enum { MIN_QUANTISED_SIDE = 256 };
 
@@ -108,7 +105,8 @@ static g_value rotate(g_scope s, g_value x, int64_t group)
     g_args a = {.x = g_reshape(s, x.stride == x.cols ? x : g_map(s, x), group)};
     g_value out = g_buffer(s, x.type, x.rows, x.cols);
     graph_op o = {.op.kind = OP_LINEAR};
-    set(&o, &o.op.weight, g_weight(s, (graph_weight){NULL, 0, group, group, FORM_ROTATION, x.type, 0}));
+    set(&o, &o.op.weight,
+        g_weight(s, (graph_weight){NULL, 0, group, group, FORM_ROTATION, x.type, 0, false}));
     emit(s, &o, &a, g_reshape(s, out, group));
     return out;
 }
@@ -116,6 +114,17 @@ static g_value rotate(g_scope s, g_value x, int64_t group)
 static g_value columns(g_scope s, g_value v, int64_t first, int64_t count)
 {
     return v.rows > 0 && v.cols > 1 ? g_cols(s, v, first, count) : v;
+}
+
+/* Pieces are about equal, and where they can be, whole tiles of the back ends' kernels. */
+static int64_t rows_in_piece(int64_t piece_bytes, int64_t rows, int64_t row_bytes)
+{
+    int64_t most = piece_bytes > 0 ? MAX(piece_bytes / row_bytes, 1) : rows, unit = 256;
+    if (most >= rows)
+        return rows;
+    while (unit > most)
+        unit /= 2;
+    return ROUND_UP(CEIL_DIV(rows, CEIL_DIV(rows, most / unit * unit)), unit);
 }
 
 g_value g_add_linear(g_scope s, const char *layer, g_args a)
@@ -139,8 +148,7 @@ g_value g_add_linear(g_scope s, const char *layer, g_args a)
         a.x = rotate(s, a.x, t->rotation_group);
     g_value out = place_result(s, &a, a.x.rows, outs, t);
 
-    int64_t pieces = CEIL_DIV(outs * dt_bytes(w.type, in), MAX_WEIGHT_BYTES);
-    int64_t piece_rows = ROUND_UP(CEIL_DIV(outs, pieces), 128);
+    int64_t piece_rows = rows_in_piece(s.g->options.piece_bytes, outs, dt_bytes(w.type, in));
     for (int64_t first = 0; first < outs; first += piece_rows) {
         w.first_row = a.first_out + first;
         w.rows = MIN(piece_rows, outs - first);
@@ -148,7 +156,7 @@ g_value g_add_linear(g_scope s, const char *layer, g_args a)
         set(&o, &o.op.weight, g_weight(s, w));
         if (w.form == FORM_STORED && t->scale)
             set(&o, &o.op.weight_scale,
-                g_weight(s, (graph_weight){t, w.first_row, 1, w.rows, FORM_SCALES, DT_F32, 0}));
+                g_weight(s, (graph_weight){t, w.first_row, 1, w.rows, FORM_SCALES, DT_F32, 0, true}));
         g_args piece = a;
         piece.bias = columns(s, a.bias, first, w.rows);
         piece.gate = columns(s, a.gate, first, w.rows);
@@ -183,7 +191,7 @@ g_value g_add_conv(g_scope s, const char *layer, g_args a)
     }
     graph_op o = {.op = {.kind = OP_CONV, .conv = {a.height, a.width, a.upsample, 1, 1, 1, 1, 1}}};
     set(&o, &o.op.weight,
-        g_weight(s, (graph_weight){t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames}));
+        g_weight(s, (graph_weight){t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames, false}));
     g_value like = {.rows = 1, .cols = outs, .origin = t};
     a.bias = g_vector_of(s, g_layer_tensor(s, layer, "bias"), FORM_VALUES, like);
     a.x = in_compute_type(s, a.x);
@@ -218,8 +226,11 @@ g_value g_add_group_norm(g_scope s, const char *layer, int groups, g_args a)
 
 g_value g_add_rope(g_scope s, const char *weight, g_args a)
 {
+    if (!g_ok(s))
+        return (g_value){0};
     graph_op o = {.op = {.kind = OP_ROPE, .eps = a.norm.eps, .halves = a.halves, .head_dim = a.head_dim}};
-    g_value head = {.rows = 1, .cols = a.head_dim}, scale = norm_weight(s, weight, a.norm, head);
+    g_value head = {.rows = 1, .cols = a.head_dim, .origin = s.g->head_origin},
+            scale = norm_weight(s, weight, a.norm, head);
     if (a.x.cols % a.head_dim != 0)
         g_misfit(s, a.x.origin, scale.origin);
     set(&o, &o.op.weight, scale);

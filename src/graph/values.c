@@ -141,13 +141,16 @@ int64_t g_ins(g_scope s, const char *layer)
 int g_head_dim(g_scope s, const char *norm_weight, int multiple)
 {
     int64_t length = g_length(s, norm_weight);
+    s.g->head_origin = g_tensor(s, norm_weight);
     if (length % multiple != 0 || length > 512)
-        g_misfit(s, g_tensor(s, norm_weight), NULL);
+        g_misfit(s, s.g->head_origin, NULL);
     return g_ok(s) ? (int)length : multiple;
 }
 
 static g_value add(g_scope s, graph_buffer buffer, dtype type)
 {
+    buffer.weight_number = s.g->weight_count;
+    s.g->weight_count += buffer.role == ROLE_WEIGHT;
     buffer.bytes = dt_bytes(type, buffer.rows * buffer.cols);
     int index = graph_add_buffer(s.g, buffer);
     if (index < 0)
@@ -166,7 +169,7 @@ g_value g_vector_of(g_scope s, const ckpt_tensor *t, graph_form form, g_value li
         return (g_value){0};
     if (like.rows > 0 && t->count != like.cols)
         g_misfit(s, t, like.origin);
-    return g_weight(s, (graph_weight){t, 0, 1, width_of(s, t, t->count), form, DT_F32, 0});
+    return g_weight(s, (graph_weight){t, 0, 1, width_of(s, t, t->count), form, DT_F32, 0, true});
 }
 
 g_value g_vector(g_scope s, const char *name, g_value like)

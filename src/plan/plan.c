@@ -1,82 +1,123 @@
-#include "plan/plan.h"
+/* Tries ever finer plans until one fits. */
+#include "plan/passes.h"
 
-#include <stdlib.h>
-
-/* A work buffer or a scratch, needed from op `first` to op `last`. */
-typedef struct span {
-    size_t index, first, last;
-    int64_t bytes, offset;
-} span;
-
-static int larger_first(const void *left, const void *right)
+static void clear_steps(plan *p)
 {
-    const span *a = left, *b = right;
-    if (a->bytes != b->bytes)
-        return a->bytes > b->bytes ? -1 : 1;
-    return (a->index > b->index) - (a->index < b->index);
-}
-
-/* Greedy by size (Pisarchyk and Lee, 2020): each span takes the lowest gap among those alive with it.
- * The spans placed so far are kept in order of offset. */
-static int64_t place(span *spans, size_t count, int64_t *offsets)
-{
-    qsort(spans, count, sizeof *spans, larger_first);
-    int64_t end = 0;
-    for (size_t i = 0; i < count && spans[i].bytes > 0; i++) {
-        span next = spans[i];
-        for (size_t j = 0; j < i && spans[j].offset < next.offset + next.bytes; j++)
-            if (spans[j].first <= next.last && next.first <= spans[j].last)
-                next.offset = MAX(next.offset, spans[j].offset + spans[j].bytes);
-        size_t at = i;
-        for (; at > 0 && spans[at - 1].offset > next.offset; at--)
-            spans[at] = spans[at - 1];
-        spans[at] = next;
-        offsets[next.index] = next.offset;
-        end = MAX(end, next.offset + next.bytes);
-    }
-    return end;
-}
-
-gesso_status plan_create(const graph *g, plan *result, gesso_error *err)
-{
-    size_t count = g->buffer_count + g->op_count;
-    *result = (plan){.offsets = mem_alloc(g->heap, count, sizeof *result->offsets)};
-    span *spans = mem_alloc(g->heap, count, sizeof *spans);
-    if (!result->offsets || !spans) {
-        mem_free(spans);
-        plan_clear(result);
-        return err_no_memory(err);
-    }
-    for (size_t i = 0; i < g->buffer_count; i++) {
-        if (g->buffers[i].role >= ROLE_INPUT) {
-            result->offsets[i] = result->ports_bytes;
-            result->ports_bytes += ROUND_UP(g->buffers[i].bytes, PLAN_ALIGNMENT);
-        }
-    }
-    for (size_t at = 0; at < g->op_count; at++) {
-        const graph_op *o = &g->ops[at];
-        int64_t weight_bytes = 0;
-        for (int i = 0; i < OP_OPERANDS; i++) {
-            if (!op_has(&o->op.operands[i]))
-                continue;
-            size_t index = (size_t)o->buffers[i];
-            int64_t bytes = ROUND_UP(g->buffers[index].bytes, PLAN_ALIGNMENT);
-            if (g->buffers[index].role == ROLE_WEIGHT)
-                weight_bytes += bytes;
-            else if (g->buffers[index].role == ROLE_WORK)
-                spans[index] = (span){index, spans[index].bytes ? spans[index].first : at, at, bytes, 0};
-        }
-        size_t index = g->buffer_count + at;
-        spans[index] = (span){index, at, at, ROUND_UP(o->op.scratch.cols, PLAN_ALIGNMENT), 0};
-        result->window_bytes = MAX(result->window_bytes, weight_bytes);
-    }
-    result->work_bytes = place(spans, count, result->offsets);
-    mem_free(spans);
-    return GESSO_OK;
+    mem_free(p->operand_spans);
+    mem_free(p->steps);
+    mem_free(p->spans);
+    mem_free(p->spill_spans);
+    *p = (plan){.graph = p->graph,
+                .port_offsets = p->port_offsets,
+                .ports_bytes = p->ports_bytes,
+                .band_bytes = p->band_bytes};
 }
 
 void plan_clear(plan *p)
 {
-    mem_free(p->offsets);
+    clear_steps(p);
+    graph_clear(&p->graph);
+    mem_free(p->port_offsets);
     *p = (plan){0};
+}
+
+static int64_t port_bytes(const graph_buffer *b)
+{
+    return b->role >= ROLE_INPUT ? ROUND_UP(b->bytes, PLAN_ALIGNMENT) : 0;
+}
+
+int64_t plan_ports_bytes(const graph *g)
+{
+    int64_t bytes = 0;
+    for (size_t i = 0; i < g->buffer_count; i++)
+        bytes += port_bytes(&g->buffers[i]);
+    return bytes;
+}
+
+/* A quick guess, on the low side, which spares the work of a split that cannot be used. */
+static bool is_too_fine(const graph *g, int64_t band_bytes)
+{
+    int64_t pieces = 0;
+    for (size_t at = 0; at < g->op_count; at++) {
+        const op *o = &g->ops[at].op;
+        int64_t bytes =
+            MAX(dt_bytes(o->x.type, o->x.rows * o->x.cols), dt_bytes(o->out.type, o->out.rows * o->out.cols));
+        pieces += (o->kind == OP_CONV || o->kind == OP_GROUP_STATS ? 5 : 1) * (bytes / band_bytes);
+    }
+    return pieces > PLAN_MAX_OPS;
+}
+
+static bool split(const graph *g, const plan_limits *limits, int64_t band_bytes, plan *p)
+{
+    plan_clear(p);
+    *p = (plan){.graph = {.heap = g->heap, .options = g->options}, .band_bytes = band_bytes};
+    p->port_offsets = plan_alloc(&p->graph, g->buffer_count, sizeof *p->port_offsets);
+    for (size_t i = 0; p->port_offsets && i < g->buffer_count; i++) {
+        p->port_offsets[i] = p->ports_bytes;
+        p->ports_bytes += port_bytes(&g->buffers[i]);
+    }
+    return p->port_offsets && !is_too_fine(g, band_bytes) && plan_split(g, limits->device, p) &&
+           !plan_failed(&p->graph);
+}
+
+static bool place(plan *p, plan_span *spans, size_t count, const plan_limits *limits, int64_t most_bytes,
+                  int64_t *bytes)
+{
+    for (size_t i = 0; i < count; i++)
+        if (spans[i].bytes > limits->block_bytes)
+            return false;
+    *bytes = plan_place(p->graph.heap, spans, count, limits->block_bytes);
+    if (*bytes < 0)
+        (void)err_no_memory(&p->graph.error);
+    return *bytes >= 0 && *bytes <= most_bytes;
+}
+
+static bool stage(plan *p, const plan_limits *limits, int64_t live_bytes, int64_t spill_bytes)
+{
+    clear_steps(p);
+    return plan_stage(p, live_bytes) && !plan_failed(&p->graph) &&
+           (spill_bytes > 0 || p->spill_span_count == 0) &&
+           place(p, p->spans, p->span_count, limits, limits->work_bytes, &p->work_bytes) &&
+           place(p, p->spill_spans, p->spill_span_count, limits, spill_bytes, &p->spill_bytes);
+}
+
+static bool search(const graph *g, const plan_limits *limits, plan *p)
+{
+    int64_t work_bytes = limits->work_bytes;
+    if (split(g, limits, limits->as_written ? INT64_MAX / 8 : limits->block_bytes, p) &&
+        stage(p, limits, work_bytes, 0))
+        return true;
+
+    /* A larger band runs faster, so a little spill is better than small bands. Placing leaves gaps, which is
+     * why less than all of work may be in use at a time. */
+    for (int64_t parts = 8; parts <= 128 && !limits->as_written && !plan_failed(&p->graph); parts *= 4) {
+        int64_t band_bytes = MIN(work_bytes / parts, limits->block_bytes);
+        if (band_bytes < PLAN_ALIGNMENT || !split(g, limits, band_bytes, p))
+            break;
+        plan_order(&p->graph);
+        for (int64_t eighths = 7; eighths >= 4 && !plan_failed(&p->graph); eighths--) {
+            if (stage(p, limits, work_bytes / 8 * eighths, limits->spill_bytes))
+                return true;
+            if (p->work_bytes <= work_bytes) /* it was not the gaps */
+                break;
+        }
+    }
+    return false;
+}
+
+gesso_status plan_create(const graph *g, const plan_limits *limits, plan *result, bool *too_small,
+                         gesso_error *err)
+{
+    *result = (plan){0};
+    bool fits = search(g, limits, result);
+    gesso_status status = graph_finish(&result->graph, err);
+    *too_small = status == GESSO_OK && !fits;
+    if (*too_small)
+        status =
+            err_fail(err, GESSO_NO_MEMORY, "no plan fits in %lld MiB", (long long)(limits->work_bytes / MIB));
+    else if (status == GESSO_OK)
+        status = plan_verify(result, limits, err);
+    if (status != GESSO_OK)
+        plan_clear(result);
+    return status;
 }

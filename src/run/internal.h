@@ -4,32 +4,70 @@
 
 #include "run/run.h"
 
-/* The ring's slots use the first marks. A slot holds several of the longest rows that a graph can have. */
-enum { RING_SLOTS = 4, MARK_DONE = RING_SLOTS };
+/* Weights go to a GPU through slots of staging memory. One holds the longest row that a graph can have. */
 #define SLOT_BYTES (16 * MIB)
+enum { SLOTS = 4 };
 
-/* convert.c: writes rows of a weight as its ops read them, except that FORM_STORED keeps the file's type. */
+/* Each slot has a mark, counted from 0. */
+enum { MARK_PINNED = SLOTS, MARK_DONE, MARK_FLIGHTS };
+_Static_assert(MARK_FLIGHTS + RUN_FLIGHTS <= BE_MARKS, "back ends have too few marks");
+
+static inline bool run_on_host(const run_device *d)
+{
+    return d->be->info.host_memory;
+}
+
+static inline run_place run_locate(const run_device *d, const run_space *space, int64_t offset)
+{
+    return (run_place){space->blocks[offset / d->block_bytes], offset % d->block_bytes};
+}
+
+/* ---- convert.c ---- */
+
+/* Writes rows of a weight as its ops read them, except that FORM_STORED keeps the file's type. */
 gesso_status run_convert(pool *threads, const graph_weight *w, int64_t first_row, int64_t rows, uint8_t *out,
                          gesso_error *err);
 
-/* weights.c */
-gesso_status run_find_weight(run_device *d, const graph_weight *what, size_t *index, gesso_error *err);
-gesso_status run_upload(run_device *d, const run_weight *w, void *buffer, int64_t offset_bytes,
-                        gesso_error *err);
+/* ---- weights.c ---- */
 
-/* Gives each weight that the programs need, once, in the order of first use. Start from run_walk_start. */
+/* The weight's index in the device's, which gain it if it is new. */
+gesso_status run_find_weight(run_device *d, const graph_weight *what, size_t *index, gesso_error *err);
+
+/* Gives each weight that the programs need and that is not read in place, once. */
 typedef struct run_walk {
     run_device *device;
     run_list programs;
-    size_t program, buffer;
+    bool spread; /* any first part of a program's weights is spread evenly over its depth */
+    size_t program, turn;
 } run_walk;
 
-run_walk run_walk_start(run_device *d, run_list programs);
+run_walk run_walk_start(run_device *d, run_list programs, bool spread);
 run_weight *run_walk_next(run_walk *walk);
 
-/* program.c */
-void run_bind(run_program *p, int64_t work_offset);
-gesso_status run_prepare(run_program *p, gesso_error *err);
+/* ---- stream.c ---- */
+
+/* Brings a weight to a place, once mark `after` has been passed. The main queue then waits for it. */
+gesso_status run_upload(run_device *d, const run_weight *w, run_place place, int after, gesso_error *err);
+
+/* These two go around an op that reads a weight from its place in the ring. */
+gesso_status run_stream(run_device *d, const run_weight *w, run_place place, gesso_error *err);
+gesso_status run_streamed(run_device *d, gesso_error *err);
+
+/* Lets the device read the streamed weights' files directly, where it can. */
+void run_pin(run_device *d, run_list programs);
+
+/* Waits for both queues. */
 gesso_status run_drain(run_device *d, gesso_error *err);
+
+/* ---- budget.c ---- */
+
+/* How much more of the device's memory may be reserved, if `margin_bytes` of what is free are to remain. */
+int64_t run_room(run_device *d, int64_t margin_bytes);
+int64_t run_host_room(const run_device *d);
+int64_t run_slab_margin(const run_device *d);
+
+/* ---- program.c ---- */
+
+gesso_status run_bind(run_program *p, uint8_t *ports, gesso_error *err);
 
 #endif

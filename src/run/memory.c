@@ -1,248 +1,269 @@
-/* Measures, reserves and fills a job's memory on one device. */
+/* Reserves, fills and releases a job's memory on one device. */
 #include "run/internal.h"
 
 #define SLAB_BYTES (256 * MIB)
 
-/* Slabs leave this much of a GPU's free memory for the kernels that its driver loads while preparing. */
-#define DRIVER_MARGIN_BYTES (384 * MIB)
+/* Staging memory is the host's. A device whose own memory is the host's needs no other kind. */
+typedef enum side { ON_DEVICE, STAGING } side;
 
-/* The arena's three regions. Host memory needs no window: what is not read in place is resident. */
-typedef struct layout {
-    int64_t ports_bytes, work_bytes, window_bytes, total_bytes;
-} layout;
-
-static layout layout_of(const run_device *d, run_list programs)
+static gesso_status take(run_device *d, side where, int64_t bytes, void **buffer, gesso_error *err)
 {
-    layout l = {0};
-    for (size_t i = 0; i < programs.count; i++) {
-        const plan *p = &programs.items[i].plan;
-        if (programs.items[i].device != d)
-            continue;
-        l.ports_bytes += p->ports_bytes;
-        l.work_bytes = MAX(l.work_bytes, p->work_bytes);
-        l.window_bytes = d->be->info.host_memory ? 0 : MAX(l.window_bytes, p->window_bytes);
-    }
-    l.total_bytes = l.ports_bytes + l.work_bytes + l.window_bytes;
-    return l;
-}
-
-/* How much more may be reserved, if `margin_bytes` of the device's free memory are to remain. */
-static int64_t room(run_device *d, int64_t margin_bytes)
-{
-    int64_t free_bytes = MIN(d->be->backend->free_bytes(d->be), INT64_MAX / 2);
-    if (d->be->info.host_memory)
-        return free_bytes;
-    if (d->max_bytes > 0)
-        return MIN(free_bytes - margin_bytes, d->max_bytes - d->held_bytes);
-    return MIN(free_bytes - margin_bytes, free_bytes + d->max_bytes);
-}
-
-run_needs run_measure(run_device *d, run_list programs)
-{
-    run_needs needs = {.floor_bytes = layout_of(d, programs).total_bytes};
-    int64_t weight_bytes = 0;
-    run_walk walk = run_walk_start(d, programs);
-    for (const run_weight *w; (w = run_walk_next(&walk));) {
-        weight_bytes += w->bytes;
-        needs.unloaded_bytes += w->buffer && !w->loaded ? w->bytes : 0;
-        needs.streamed_bytes += w->buffer ? 0 : w->bytes;
-    }
-    needs.capacity_bytes = MAX(d->held_bytes + room(d, 0), 0);
-    needs.planned_bytes = MIN(needs.floor_bytes + weight_bytes, needs.capacity_bytes);
-    if (d->be->info.host_memory)
-        needs.floor_bytes += weight_bytes;
-    return needs;
-}
-
-static gesso_status take(run_device *d, int64_t bytes, run_block *block, gesso_error *err)
-{
-    void *buffer;
-    if (!mem_admit(d->heap))
-        return err_no_memory(err);
-    TRY(d->be->backend->reserve(d->be, bytes, &buffer, err));
-    *block = (run_block){buffer, bytes};
-    d->held_bytes += bytes;
-    d->peak_bytes = MAX(d->peak_bytes, d->held_bytes);
-    return GESSO_OK;
-}
-
-static void give_back(run_device *d, run_block *block)
-{
-    if (block->buffer)
-        d->be->backend->release(d->be, block->buffer, block->bytes);
-    d->held_bytes -= block->bytes;
-    *block = (run_block){0};
-}
-
-static void drop_last_slab(run_device *d)
-{
-    run_block *slab = &d->slabs[--d->slab_count];
-    for (size_t i = 0; i < d->weight_count; i++) {
-        if (d->weights[i].buffer == slab->buffer) {
-            d->weights[i].buffer = NULL;
-            d->weights[i].loaded = false;
-        }
-    }
-    give_back(d, slab);
-}
-
-static void drop_arena(run_device *d)
-{
-    if (d->ports.buffer && !d->be->info.host_memory)
-        d->be->backend->release_staging(d->be, d->ports.buffer);
-    d->ports = (run_block){0};
-    give_back(d, &d->arena);
-}
-
-static gesso_status take_staging(run_device *d, int64_t bytes, void **host, gesso_error *err)
-{
+    const backend *be = d->be->backend;
     void *taken;
     if (!mem_admit(d->heap))
         return err_no_memory(err);
-    TRY(d->be->backend->reserve_staging(d->be, bytes, &taken, err));
-    *host = taken;
-    return GESSO_OK;
-}
-
-static gesso_status reserve_arena(run_device *d, layout l, gesso_error *err)
-{
-    if (d->arena.bytes == l.total_bytes && d->ports.bytes == l.ports_bytes)
-        return GESSO_OK;
-    drop_arena(d);
-    d->peak_bytes = d->held_bytes;
-    while (d->slab_count > 0 && room(d, DRIVER_MARGIN_BYTES) < l.total_bytes)
-        drop_last_slab(d);
-    gesso_status status;
-    while ((status = take(d, l.total_bytes, &d->arena, err)) == GESSO_NO_MEMORY && d->slab_count > 0)
-        drop_last_slab(d);
-    if (status != GESSO_OK) {
-        err_prefix(err, "cannot reserve %lld MiB on %s", (long long)CEIL_DIV(l.total_bytes, MIB),
-                   d->be->info.name);
-        return status;
+    if (where == STAGING && !run_on_host(d)) {
+        TRY(be->reserve_staging(d->be, bytes, &taken, err));
+        d->held_host_bytes += bytes;
+    } else {
+        TRY(be->reserve(d->be, bytes, &taken, err));
+        d->held_bytes += bytes;
+        d->peak_bytes = MAX(d->peak_bytes, d->held_bytes);
+        d->largest_buffer_bytes = MAX(d->largest_buffer_bytes, where == ON_DEVICE ? bytes : 0);
     }
-    if (d->be->info.host_memory)
-        d->ports.buffer = d->arena.buffer;
-    else
-        TRY(take_staging(d, l.ports_bytes, &d->ports.buffer, err));
-    d->ports.bytes = l.ports_bytes;
+    *buffer = taken;
     return GESSO_OK;
 }
 
-/* Gives a slab to the first weights that have none. `*added` is false if all have one, or none fits. */
-static gesso_status add_slab(run_device *d, run_list programs, bool *added, gesso_error *err)
+static void give_back(run_device *d, side where, void *buffer, int64_t bytes)
 {
-    bool optional = !d->be->info.host_memory;
-    int64_t bytes = 0, most = optional ? room(d, DRIVER_MARGIN_BYTES) : INT64_MAX;
-    run_walk walk = run_walk_start(d, programs);
+    if (!buffer)
+        return;
+    if (where == STAGING && !run_on_host(d)) {
+        d->be->backend->release_staging(d->be, buffer);
+        d->held_host_bytes -= bytes;
+    } else {
+        d->be->backend->release(d->be, buffer, bytes);
+        d->held_bytes -= bytes;
+    }
+}
+
+/* Returns the bytes given back: 0 if there is no slab of this kind. */
+static int64_t drop_slab(run_device *d, bool of_vectors)
+{
+    size_t at = d->slab_count;
+    while (at > 0 && d->slabs[at - 1].of_vectors != of_vectors)
+        at--;
+    if (at == 0)
+        return 0;
+    run_slab slab = d->slabs[at - 1];
+    memmove(&d->slabs[at - 1], &d->slabs[at], (d->slab_count-- - at) * sizeof slab);
+    for (size_t i = 0; i < d->weight_count; i++) {
+        if (d->weights[i].home.buffer == slab.buffer) {
+            d->weights[i].home.buffer = NULL;
+            d->weights[i].loaded = false;
+        }
+    }
+    give_back(d, ON_DEVICE, slab.buffer, slab.bytes);
+    return slab.bytes;
+}
+
+/* Memory of the floor, for which resident matrices make way. */
+static gesso_status take_floor(run_device *d, side where, int64_t bytes, void **buffer, gesso_error *err)
+{
+    bool competes = where == ON_DEVICE || run_on_host(d);
+    while (competes && run_room(d, run_slab_margin(d) / 2) < bytes && drop_slab(d, false) > 0)
+        continue;
+    gesso_status status;
+    while ((status = take(d, where, bytes, buffer, err)) == GESSO_NO_MEMORY && competes &&
+           drop_slab(d, false) > 0)
+        continue;
+    return status;
+}
+
+static void drop_space(run_device *d, side where, run_space *space)
+{
+    for (int64_t at = 0; at < space->bytes; at += d->block_bytes)
+        give_back(d, where, space->blocks[at / d->block_bytes], MIN(d->block_bytes, space->bytes - at));
+    mem_free(space->blocks);
+    *space = (run_space){0};
+}
+
+static gesso_status take_space(run_device *d, side where, run_space *space, int64_t bytes, gesso_error *err)
+{
+    if (space->bytes == bytes)
+        return GESSO_OK;
+    space->blocks = mem_alloc(d->heap, (size_t)CEIL_DIV(bytes, d->block_bytes), sizeof *space->blocks);
+    if (!space->blocks)
+        return err_no_memory(err);
+    space->bytes = bytes;
+    gesso_status status = GESSO_OK;
+    for (int64_t at = 0; at < bytes && status == GESSO_OK; at += d->block_bytes)
+        status =
+            take_floor(d, where, MIN(d->block_bytes, bytes - at), &space->blocks[at / d->block_bytes], err);
+    if (status != GESSO_OK)
+        drop_space(d, where, space);
+    return status;
+}
+
+/* Releases the parts of the floor that differ from this layout. */
+static void drop_floor(run_device *d, const run_layout *l)
+{
+    if (d->work.bytes != l->work_bytes)
+        drop_space(d, ON_DEVICE, &d->work);
+    if (d->ring.bytes != l->ring_bytes)
+        drop_space(d, ON_DEVICE, &d->ring);
+    drop_space(d, STAGING, &d->spill);
+    if (d->ports_bytes != l->ports_bytes) {
+        give_back(d, STAGING, d->ports, d->ports_bytes);
+        d->ports = NULL;
+        d->ports_bytes = 0;
+    }
+}
+
+static gesso_status take_staging(run_device *d, uint8_t **memory, int64_t bytes, gesso_error *err)
+{
+    void *taken = *memory;
+    if (!taken)
+        TRY(take_floor(d, STAGING, bytes, &taken, err));
+    *memory = taken;
+    return GESSO_OK;
+}
+
+/* Gives a slab of at most `most_bytes` to the first weights of this kind that have no home. */
+static gesso_status add_slab(run_device *d, run_list programs, bool of_vectors, int64_t most_bytes,
+                             bool *added, gesso_error *err)
+{
+    run_slab slab = {.of_vectors = of_vectors};
+    int64_t usual_bytes = MIN(MIN(most_bytes, SLAB_BYTES), d->block_bytes);
+    run_walk walk = run_walk_start(d, programs, true);
     for (const run_weight *w; (w = run_walk_next(&walk));) {
-        if (!w->buffer && bytes + w->bytes > (bytes > 0 ? MIN(most, SLAB_BYTES) : most))
+        if (w->home.buffer || w->what.is_vector != of_vectors)
+            continue;
+        if (slab.bytes + w->bytes > (slab.bytes > 0 ? usual_bytes : most_bytes))
             break;
-        bytes += w->buffer ? 0 : w->bytes;
+        slab.bytes += w->bytes;
     }
     *added = false;
-    if (bytes == 0)
+    if (slab.bytes == 0)
         return GESSO_OK;
-    run_block *slabs = mem_grow(d->heap, d->slabs, &d->slab_capacity, d->slab_count + 1, sizeof *slabs);
+    run_slab *slabs = mem_grow(d->heap, d->slabs, &d->slab_capacity, d->slab_count + 1, sizeof *slabs);
     if (!slabs)
         return err_no_memory(err);
     d->slabs = slabs;
-    gesso_status status = take(d, bytes, &slabs[d->slab_count], err);
+    gesso_status status = (of_vectors ? take_floor : take)(d, ON_DEVICE, slab.bytes, &slab.buffer, err);
     if (status != GESSO_OK)
-        return status == GESSO_NO_MEMORY && optional ? GESSO_OK : status;
+        return status == GESSO_NO_MEMORY && !of_vectors ? GESSO_OK : status;
+    slabs[d->slab_count++] = slab;
 
-    walk = run_walk_start(d, programs);
-    for (int64_t offset = 0; offset < bytes;) {
+    walk = run_walk_start(d, programs, true);
+    for (int64_t offset = 0; offset < slab.bytes;) {
         run_weight *w = run_walk_next(&walk);
-        if (!w->buffer) {
-            w->buffer = slabs[d->slab_count].buffer;
-            w->offset_bytes = offset;
+        if (!w->home.buffer && w->what.is_vector == of_vectors) {
+            w->home = (run_place){slab.buffer, offset};
             offset += w->bytes;
         }
     }
-    d->slab_count++;
     *added = true;
     return GESSO_OK;
 }
 
-gesso_status run_reserve(run_device *d, run_list programs, gesso_error *err)
+gesso_status run_reserve(run_device *d, run_list programs, const run_layout *l, gesso_error *err)
 {
-    layout l = layout_of(d, programs);
-    if (!d->be->info.host_memory && !d->ring) {
-        void *ring;
-        TRY(take_staging(d, RING_SLOTS * SLOT_BYTES, &ring, err));
-        d->ring = ring;
-    }
+    int64_t most_bytes = l->planned_bytes - d->be->info.overhead_bytes;
+    drop_floor(d, l);
+    int64_t lacking = l->work_bytes - d->work.bytes + l->ring_bytes - d->ring.bytes +
+                      (run_on_host(d) ? l->ports_bytes - d->ports_bytes : 0);
+    while (d->held_bytes + lacking > most_bytes && drop_slab(d, false) > 0)
+        continue;
     d->peak_bytes = d->held_bytes;
-    TRY(reserve_arena(d, l, err));
-    for (bool added = true; added;)
-        TRY(add_slab(d, programs, &added, err));
 
-    int64_t ports_offset = 0;
+    TRY(take_space(d, ON_DEVICE, &d->work, l->work_bytes, err));
+    TRY(take_space(d, ON_DEVICE, &d->ring, l->ring_bytes, err));
+    TRY(take_space(d, STAGING, &d->spill, l->spill_bytes, err));
+    TRY(take_staging(d, &d->ports, l->ports_bytes, err));
+    d->ports_bytes = l->ports_bytes;
+    if (!run_on_host(d))
+        TRY(take_staging(d, &d->slots, SLOTS * SLOT_BYTES, err));
+    for (bool added = true; added;)
+        TRY(add_slab(d, programs, true, INT64_MAX, &added, err));
+    for (bool added = true; added;)
+        TRY(add_slab(d, programs, false, MIN(run_room(d, run_slab_margin(d)), most_bytes - d->held_bytes),
+                     &added, err));
+
+    uint8_t *ports = d->ports;
     for (size_t i = 0; i < programs.count; i++) {
         run_program *p = &programs.items[i];
-        if (p->device != d)
-            continue;
-        p->ports_offset = ports_offset;
-        p->window_offset = l.ports_bytes + l.work_bytes;
-        ports_offset += p->plan.ports_bytes;
-        run_bind(p, l.ports_bytes);
+        if (p->device == d) {
+            TRY(run_bind(p, ports, err));
+            ports += p->plan.ports_bytes;
+        }
     }
     return GESSO_OK;
 }
 
+/* Without room for the copy, the weight is converted each time that it streams. */
 static gesso_status convert_once(run_device *d, run_weight *w, gesso_error *err)
 {
-    uint8_t *converted = mem_alloc(d->heap, (size_t)w->bytes, 1);
-    if (!converted)
-        return err_no_memory(err);
-    gesso_status status = run_convert(d->pool, &w->what, 0, w->what.rows, converted, err);
-    if (status == GESSO_OK)
-        w->converted = converted;
-    else
+    uint8_t *converted = run_host_room(d) > 4 * w->bytes ? mem_alloc(d->heap, (size_t)w->bytes, 1) : NULL;
+    gesso_status status =
+        converted ? run_convert(d->pool, &w->what, 0, w->what.rows, converted, err) : GESSO_OK;
+    if (status != GESSO_OK) {
         mem_free(converted);
-    return status;
+        return status;
+    }
+    w->converted = converted;
+    d->held_host_bytes += converted ? w->bytes : 0;
+    return GESSO_OK;
 }
 
 gesso_status run_load(run_device *d, run_list programs, const run_watch *watch, gesso_error *err)
 {
-    run_walk walk = run_walk_start(d, programs);
+    run_walk walk = run_walk_start(d, programs, false);
     for (run_weight *w; (w = run_walk_next(&walk));) {
         TRY(run_check_cancel(watch, err));
-        if (w->buffer && !w->loaded) {
-            TRY(run_upload(d, w, w->buffer, w->offset_bytes, err));
+        if (w->home.buffer && !w->loaded) {
+            TRY(run_upload(d, w, w->home, -1, err));
             w->loaded = true;
             watch->on_loaded(watch->user, w->bytes);
-        } else if (!w->buffer && !w->converted && w->what.form != FORM_STORED) {
+        } else if (!w->home.buffer && !w->converted && w->what.form != FORM_STORED && !run_on_host(d)) {
             TRY(convert_once(d, w, err));
         }
     }
     for (size_t i = 0; i < programs.count; i++) {
+        run_program *p = &programs.items[i];
         TRY(run_check_cancel(watch, err));
-        if (programs.items[i].device == d && !programs.items[i].unneeded)
-            TRY(run_prepare(&programs.items[i], err));
+        if (p->device != d || p->unneeded)
+            continue;
+        if (p->runs_late) /* pinning takes longer than one pass saves */
+            run_pin(d, (run_list){p, 1});
+        if (d->be->backend->prepare)
+            TRY(d->be->backend->prepare(d->be, p->ops, p->bound_count, p->states, err));
     }
     return run_drain(d, err);
 }
 
+int64_t run_relieve(run_device *d)
+{
+    bool pressed = !run_on_host(d) && d->be->backend->free_bytes(d->be) < run_slab_margin(d) / 8;
+    return pressed ? drop_slab(d, false) : 0;
+}
+
+static void drop_slabs(run_device *d)
+{
+    while (drop_slab(d, false) > 0 || drop_slab(d, true) > 0)
+        continue;
+}
+
 void run_release(run_device *d)
 {
-    /* After a failure in the queue, there is no telling which uploads arrived. */
+    /* After a failure in the queues, there is no telling which uploads arrived. */
     if (run_drain(d, NULL) != GESSO_OK)
-        while (d->slab_count > 0)
-            drop_last_slab(d);
+        drop_slabs(d);
     if (d->be->backend->discard)
         d->be->backend->discard(d->be);
+    drop_space(d, STAGING, &d->spill);
 }
 
 void run_device_close(run_device *d)
 {
     if (!d->be)
         return;
-    while (d->slab_count > 0)
-        drop_last_slab(d);
-    drop_arena(d);
-    if (d->ring)
-        d->be->backend->release_staging(d->be, d->ring);
+    drop_slabs(d);
+    drop_floor(d, &(run_layout){0});
+    give_back(d, STAGING, d->slots, SLOTS * SLOT_BYTES);
+    for (size_t i = 0; i < d->pin_count; i++)
+        d->be->backend->unpin(d->be, d->pins[i].first);
     for (size_t i = 0; i < d->weight_count; i++)
         mem_free(d->weights[i].converted);
     mem_free(d->weights);

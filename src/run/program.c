@@ -1,4 +1,4 @@
-/* One graph on its device: planning, addresses, running, and the guard against f16's overflow. */
+/* One graph on its device: its addresses, running it, and the guard against f16's overflow. */
 #include "base/system.h"
 #include "run/internal.h"
 
@@ -8,27 +8,11 @@
 #define HEADROOM_STEP 64.0F
 #define MAX_HEADROOM 4096.0F
 
-gesso_status run_plan(run_program *p, run_device *d, gesso_error *err)
+static void unbind(run_program *p)
 {
-    graph *g = &p->graph;
-    TRY(graph_finish(g, err));
-    p->weights = mem_alloc(d->heap, g->buffer_count, sizeof *p->weights);
-    p->ops = mem_alloc(d->heap, g->op_count, sizeof *p->ops);
-    p->states = mem_alloc(d->heap, g->op_count, sizeof *p->states);
-    if (!p->weights || !p->ops || !p->states)
-        return err_no_memory(err);
-    for (size_t i = 0; i < g->buffer_count; i++)
-        if (g->buffers[i].role == ROLE_WEIGHT)
-            TRY(run_find_weight(d, &g->buffers[i].weight, &p->weights[i], err));
-    for (size_t i = 0; i < g->op_count; i++) {
-        op *o = &g->ops[i].op;
-        int64_t bytes = 0;
-        TRY(d->be->backend->query(d->be, o, &bytes, err));
-        o->scratch = (op_tensor){.rows = bytes > 0, .cols = bytes, .stride = bytes, .type = DT_I8};
-    }
-    TRY(plan_create(g, &p->plan, err));
-    p->device = d;
-    return GESSO_OK;
+    mem_free(p->ops);
+    mem_free(p->states);
+    mem_free(p->ring_ops);
 }
 
 void run_program_clear(run_program *p)
@@ -36,14 +20,13 @@ void run_program_clear(run_program *p)
     graph_clear(&p->graph);
     plan_clear(&p->plan);
     mem_free(p->weights);
-    mem_free(p->ops);
-    mem_free(p->states);
+    unbind(p);
     *p = (run_program){0};
 }
 
 static float *port_values(const run_program *p, size_t buffer)
 {
-    return (void *)((uint8_t *)p->device->ports.buffer + p->ports_offset + p->plan.offsets[buffer]);
+    return (void *)(p->ports + p->plan.port_offsets[buffer]);
 }
 
 run_port run_find_port(const run_program *p, const char *name, int nth)
@@ -52,110 +35,152 @@ run_port run_find_port(const run_program *p, const char *name, int nth)
     return (run_port){port_values(p, buffer), p->graph.buffers[buffer].rows, p->graph.buffers[buffer].cols};
 }
 
-/* The weight that an operand reads, or NULL. */
-static const run_weight *weight_of(const run_program *p, size_t at, int operand)
+static const run_weight *weight_of(const run_program *p, const graph_op *o, const op_tensor *operand)
 {
-    const graph_op *o = &p->graph.ops[at];
-    if (!op_has(&o->op.operands[operand]) || p->graph.buffers[o->buffers[operand]].role != ROLE_WEIGHT)
-        return NULL;
-    return &p->device->weights[p->weights[o->buffers[operand]]];
+    const graph_buffer *b = &p->plan.graph.buffers[o->buffers[operand - o->op.operands]];
+    return &p->device->weights[p->weights[b->weight_number]];
 }
 
-static void bind_op(run_program *p, size_t at, int64_t work_offset)
+/* The matrix that an op reads, or NULL. */
+static const run_weight *matrix_of(const run_program *p, size_t at)
 {
-    const graph *g = &p->graph;
-    op *o = &p->ops[at];
-    *o = g->ops[at].op;
-    int64_t window = p->window_offset;
-    for (int i = 0; i < OP_OPERANDS; i++) {
-        op_tensor *t = &o->operands[i];
-        const run_weight *w = weight_of(p, at, i);
-        int buffer = g->ops[at].buffers[i];
-        if (!op_has(t))
-            continue;
-        t->buffer = w && w->buffer ? w->buffer : p->device->arena.buffer;
-        if (w) {
-            t->offset_bytes += w->buffer ? w->offset_bytes : window;
-            window += w->buffer ? 0 : w->bytes;
-        } else {
-            t->offset_bytes += p->plan.offsets[buffer] +
-                               (g->buffers[buffer].role == ROLE_WORK ? work_offset : p->ports_offset);
-        }
+    const graph_op *o = &p->plan.graph.ops[at];
+    return o->op.kind == OP_LINEAR || o->op.kind == OP_CONV ? weight_of(p, o, &o->op.weight) : NULL;
+}
+
+static run_place span_place(const run_program *p, int span)
+{
+    return run_locate(p->device, &p->device->work, p->plan.spans[span].offset);
+}
+
+static void put(op_tensor *t, const op_tensor *relative, run_place place)
+{
+    t->buffer = place.buffer;
+    t->offset_bytes = place.offset_bytes + relative->offset_bytes;
+}
+
+/* Matrices take turns through the ring. Consecutive pieces of one layer share a place. */
+typedef struct cursor {
+    const run_weight *last;
+    int64_t offset;
+} cursor;
+
+static run_place ring_place(const run_device *d, cursor *c, const run_weight *w)
+{
+    if (c->last != w) {
+        c->offset = plan_within_block(c->offset + (c->last ? c->last->bytes : 0), w->bytes, d->block_bytes);
+        c->offset = c->offset + w->bytes > d->ring.bytes ? 0 : c->offset;
+        c->last = w;
     }
-    o->scratch.buffer = p->device->arena.buffer;
-    o->scratch.offset_bytes = work_offset + p->plan.offsets[g->buffer_count + at];
+    return run_locate(d, &d->ring, c->offset);
 }
 
-void run_bind(run_program *p, int64_t work_offset)
+static void bind_op(run_program *p, const plan_step *step, cursor cursors[2])
 {
+    const graph_op *planned = &p->plan.graph.ops[step->op];
+    op *o = &p->ops[step->op];
+    *o = planned->op;
+    for (int i = 0; i < OP_OPERANDS; i++) {
+        const op_tensor *t = &planned->op.operands[i];
+        int span = p->plan.operand_spans[step->op][i];
+        if (op_has(t))
+            put(&o->operands[i], t, span >= 0 ? span_place(p, span) : weight_of(p, planned, t)->home);
+    }
+    if (step->span >= 0)
+        put(&o->scratch, &planned->op.scratch, span_place(p, step->span));
+
+    const run_weight *w = matrix_of(p, step->op);
+    bool resident = w && w->home.buffer;
+    if (!w || (resident && (!p->runs_late || run_on_host(p->device))))
+        return;
+    p->ring_ops[step->op] = resident ? p->bound_count++ : step->op;
+    op *streaming = &p->ops[p->ring_ops[step->op]];
+    if (resident)
+        *streaming = *o;
+    put(&streaming->weight, &planned->op.weight, ring_place(p->device, &cursors[resident], w));
+}
+
+gesso_status run_bind(run_program *p, uint8_t *ports, gesso_error *err)
+{
+    const graph *planned = &p->plan.graph;
+    size_t most = planned->op_count;
+    for (size_t at = 0; at < planned->op_count; at++)
+        most += matrix_of(p, at) != NULL;
+    unbind(p);
+    p->ops = mem_alloc(planned->heap, most, sizeof *p->ops);
+    p->states = mem_alloc(planned->heap, most, sizeof *p->states);
+    p->ring_ops = mem_alloc(planned->heap, planned->op_count, sizeof *p->ring_ops);
+    if (!p->ops || !p->states || !p->ring_ops)
+        return err_no_memory(err);
+    p->ports = ports;
+    p->bound_count = planned->op_count;
     p->headroom = 1;
     p->retries = 0;
-    for (size_t at = 0; at < p->graph.op_count; at++) {
-        bind_op(p, at, work_offset);
-        p->states[at] = NULL;
-    }
+
+    cursor cursors[2] = {{0}};
+    for (size_t i = 0; i < p->plan.step_count; i++)
+        if (p->plan.steps[i].action == PLAN_RUN)
+            bind_op(p, &p->plan.steps[i], cursors);
     for (size_t i = 0; i < p->graph.buffer_count; i++) {
         const graph_buffer *b = &p->graph.buffers[i];
         if (b->role == ROLE_INPUT)
             memset(port_values(p, i), 0, (size_t)b->bytes);
-        else if (b->role == ROLE_TABLE)
+        else if (b->table)
             memcpy(port_values(p, i), b->table, (size_t)b->bytes);
     }
-}
-
-/* Copies the ports of one role between the host's view and the arena. */
-static gesso_status transfer_ports(const run_program *p, graph_role role, gesso_error *err)
-{
-    run_device *d = p->device;
-    for (size_t i = 0; !d->be->info.host_memory && i < p->graph.buffer_count; i++)
-        if (p->graph.buffers[i].role == role)
-            TRY(d->be->backend->transfer(d->be, role == ROLE_OUTPUT ? BE_TO_HOST : BE_TO_DEVICE,
-                                         d->arena.buffer, p->ports_offset + p->plan.offsets[i],
-                                         port_values(p, i), p->graph.buffers[i].bytes, err));
+    for (size_t i = 0; i < planned->buffer_count; i++)
+        if (planned->buffers[i].table)
+            memcpy(ports + planned->buffers[i].port_offset, planned->buffers[i].table,
+                   (size_t)planned->buffers[i].bytes);
     return GESSO_OK;
 }
 
-gesso_status run_prepare(run_program *p, gesso_error *err)
-{
-    be_device *be = p->device->be;
-    TRY(transfer_ports(p, ROLE_TABLE, err));
-    return be->backend->prepare ? be->backend->prepare(be, p->ops, p->graph.op_count, p->states, err)
-                                : GESSO_OK;
-}
-
-gesso_status run_drain(run_device *d, gesso_error *err)
-{
-    if (d->be->info.host_memory)
-        return GESSO_OK;
-    TRY(d->be->backend->mark(d->be, MARK_DONE, err));
-    return d->be->backend->wait(d->be, MARK_DONE, err);
-}
-
-/* The queue is ordered, so an op has read the window before the next one's weights arrive in it. */
-static gesso_status run_ops(const run_program *p, size_t first, size_t end, const run_watch *watch,
-                            gesso_error *err)
+static gesso_status copy(const run_program *p, const plan_step *step, gesso_error *err)
 {
     run_device *d = p->device;
-    for (size_t at = first; at < end; at++) {
+    run_place place = span_place(p, step->span), other = {p->ports, step->port_offset};
+    if (step->spill_span >= 0)
+        other = run_locate(d, &d->spill, p->plan.spill_spans[step->spill_span].offset);
+    uint8_t *host = (uint8_t *)other.buffer + other.offset_bytes;
+    bool load = step->action == PLAN_LOAD;
+    if (!run_on_host(d))
+        return d->be->backend->transfer(d->be, load ? BE_TO_DEVICE : BE_TO_HOST, place.buffer,
+                                        place.offset_bytes, host, step->bytes, err);
+    uint8_t *work = (uint8_t *)place.buffer + place.offset_bytes;
+    memcpy(load ? work : host, load ? host : work, (size_t)step->bytes);
+    return GESSO_OK;
+}
+
+static gesso_status run_op(const run_program *p, size_t at, gesso_error *err)
+{
+    run_device *d = p->device;
+    const run_weight *w = matrix_of(p, at);
+    if (!w || w->home.buffer)
+        return d->be->backend->run(d->be, &p->ops[at], p->states[at], p->headroom, err);
+    const op *o = &p->ops[p->ring_ops[at]];
+    run_place place = {o->weight.buffer,
+                       o->weight.offset_bytes - p->plan.graph.ops[at].op.weight.offset_bytes};
+    TRY(run_stream(d, w, place, err));
+    TRY(d->be->backend->run(d->be, o, p->states[p->ring_ops[at]], p->headroom, err));
+    return run_streamed(d, err);
+}
+
+/* Ops `first` to `end - 1`, each with the copies before it. Those after the last op count as one more. */
+static gesso_status run_steps(const run_program *p, size_t first, size_t end, const run_watch *watch,
+                              gesso_error *err)
+{
+    for (size_t i = first; i < p->plan.step_count && p->plan.steps[i].op < end; i++) {
+        const plan_step *step = &p->plan.steps[i];
         TRY(run_check_cancel(watch, err));
-        int64_t window = p->window_offset;
-        for (int i = 0; i < OP_OPERANDS; i++) {
-            const run_weight *w = weight_of(p, at, i);
-            if (w && !w->buffer) {
-                TRY(run_upload(d, w, d->arena.buffer, window, err));
-                window += w->bytes;
-            }
-        }
-        TRY(d->be->backend->run(d->be, &p->ops[at], p->states[at], p->headroom, err));
+        if (step->op >= first)
+            TRY(step->action == PLAN_RUN ? run_op(p, step->op, err) : copy(p, step, err));
     }
     return GESSO_OK;
 }
 
 gesso_status run_start(run_program *p, const run_watch *watch, gesso_error *err)
 {
-    TRY(transfer_ports(p, ROLE_INPUT, err));
-    TRY(run_ops(p, 0, p->graph.op_count, watch, err));
-    return transfer_ports(p, ROLE_OUTPUT, err);
+    return run_steps(p, 0, SIZE_MAX, watch, err);
 }
 
 static bool outputs_are_finite(const run_program *p)
@@ -197,7 +222,7 @@ gesso_status run_time(run_program *p, size_t first, size_t end, const run_watch 
 {
     TRY(run_drain(p->device, err));
     double start = os_seconds();
-    TRY(run_ops(p, first, end, watch, err));
+    TRY(run_steps(p, first, end, watch, err));
     TRY(run_drain(p->device, err));
     *seconds = os_seconds() - start;
     return GESSO_OK;

@@ -1,89 +1,139 @@
 /* Runs graphs on a device, whatever its back end.
  *
- * A job's memory has two parts. Its floor, the arena, holds every graph's ports, the work memory that they
- * share, and a window through which weights stream. Slabs of weights take what room is left, and stay from
+ * A job's memory has two parts. Its floor holds the work memory that its graphs share, their weight vectors,
+ * and a ring through which weight matrices stream. Slabs of matrices take what room is left, and stay from
  * job to job. They are only a cache: what is resident changes no bit of the result. */
 #ifndef GESSO_RUN_RUN_H
 #define GESSO_RUN_RUN_H
 
-#include "backends/backend.h"
 #include "plan/plan.h"
 
-typedef struct run_block {
+enum { RUN_FLIGHTS = 32, RUN_MAX_PINS = 32 };
+
+typedef struct run_place {
     void *buffer;
+    int64_t offset_bytes;
+} run_place;
+
+/* A range of offsets, made of blocks of the device's `block_bytes`. */
+typedef struct run_space {
+    void **blocks;
     int64_t bytes;
-} run_block;
+} run_space;
 
 typedef struct run_weight {
     graph_weight what;
     int64_t bytes;
-    void *buffer; /* its slab, or the mapped file itself; NULL if it streams */
-    int64_t offset_bytes;
+    run_place home; /* in a slab, or in the mapped file itself; no buffer if it streams */
     bool in_file, loaded;
     uint8_t *converted; /* host memory that spares a streamed weight its conversion */
     unsigned visit;     /* the last walk that counted it */
 } run_weight;
 
-/* Start with the first four members set and the rest zero. */
+typedef struct run_slab {
+    void *buffer;
+    int64_t bytes;
+    bool of_vectors;
+} run_slab;
+
+/* As in gesso_engine_options. */
+typedef struct run_caps {
+    int64_t device_bytes, buffer_bytes, host_bytes;
+} run_caps;
+
+/* What a job needs of a device. */
+typedef struct run_layout {
+    int64_t work_bytes, ring_bytes, vector_bytes; /* on the device, with its overhead: the floor */
+    int64_t ports_bytes, spill_bytes;             /* on the host */
+    int64_t floor_bytes;
+    int64_t matrix_bytes;  /* all that are not read in place */
+    int64_t planned_bytes; /* the floor, and as many of those as fit */
+} run_layout;
+
 typedef struct run_device {
     be_device *be;
     mem_heap *heap;
     pool *pool;
-    int64_t max_bytes; /* as max_device_bytes of gesso_engine_options */
+    run_caps caps;
+    int64_t block_bytes; /* the largest buffer */
+    int64_t piece_bytes; /* the size to cut weight matrices to */
 
-    run_block arena;
-    run_block ports; /* the host's view of the start of the arena */
-    uint8_t *ring;
+    run_space work, ring, spill;
+    uint8_t *ports, *slots;
+    int64_t ports_bytes;
     int next_slot;
 
     run_weight *weights;
     size_t weight_count, weight_capacity, last_found;
     unsigned visit;
-    run_block *slabs; /* the last is the first to go */
+    run_slab *slabs; /* the last is the first to go */
     size_t slab_count, slab_capacity;
 
-    int64_t held_bytes, peak_bytes;
+    /* The latest weights to enter the ring in this pass, each with a mark after its last reader. */
+    struct run_flight {
+        const run_weight *weight;
+        run_place place;
+    } flights[RUN_FLIGHTS];
+    size_t flight_count;
+
+    struct run_pin {
+        const uint8_t *first, *end;
+    } pins[RUN_MAX_PINS];
+    size_t pin_count;
+
+    int64_t held_bytes, peak_bytes, largest_buffer_bytes; /* of the device's memory, its overhead aside */
+    int64_t held_host_bytes;
 } run_device;
 
-/* Releases everything, and closes the back end's device. */
+/* Takes ownership of `be`. */
+void run_device_init(run_device *d, be_device *be, mem_heap *heap, pool *threads, run_caps caps);
 void run_device_close(run_device *d);
 
-/* A graph, planned for a device. Build `graph`, then call run_plan. */
+/* A graph for a device. Set the first three members, and the rest to zero. */
 typedef struct run_program {
     graph graph;
     run_device *device;
+    bool as_written; /* as in plan_limits */
+
+    bool unneeded;  /* it will not run, so its weights can stay where they are */
+    bool runs_late; /* it may run after run_relieve */
+
     plan plan;
-    size_t *weights; /* for each buffer that is a weight, its index in the device's */
-    op *ops;         /* with their addresses, from run_reserve on */
+    size_t *weights; /* for each of the graph's weights, its index in the device's */
+
+    /* From run_reserve on: the plan's ops with their addresses, then second copies of those that read a
+     * resident matrix, which read it from the ring instead. */
+    op *ops;
     void **states;
-    int64_t ports_offset, window_offset;
+    size_t *ring_ops; /* for each of the plan's ops, the copy to run if its matrix has no home */
+    size_t bound_count;
+    uint8_t *ports;
+
     float headroom;
     int retries;
-    bool unneeded; /* has its place in the arena, but will not run: its weights can stay where they are */
 } run_program;
 
-gesso_status run_plan(run_program *p, run_device *d, gesso_error *err);
 void run_program_clear(run_program *p);
 
 /* Programs of one job, those that gain most from resident weights first. Each call below takes those that
- * are planned for its device. */
+ * are for its device. */
 typedef struct run_list {
     run_program *items;
     size_t count;
 } run_list;
 
-typedef struct run_needs {
-    int64_t floor_bytes;
-    int64_t planned_bytes;  /* the floor, and as many weights as would fit now */
-    int64_t capacity_bytes; /* what the device could give now */
-    int64_t unloaded_bytes; /* of resident weights */
-    int64_t streamed_bytes;
-} run_needs;
+/* What the device could give a job now, counting its overhead and what it holds already. */
+int64_t run_capacity(run_device *d);
 
-run_needs run_measure(run_device *d, run_list programs);
+/* Plans the programs within `capacity_bytes`. If they cannot fit, gives GESSO_NO_MEMORY and `*too_small`. */
+gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, run_layout *layout,
+                      bool *too_small, gesso_error *err);
 
 /* Takes all the memory that the programs will need, and gives their ops addresses. Inputs start as zeros. */
-gesso_status run_reserve(run_device *d, run_list programs, gesso_error *err);
+gesso_status run_reserve(run_device *d, run_list programs, const run_layout *layout, gesso_error *err);
+
+/* Of the programs' weights: the bytes that have a home but are not in it yet, and those that have none. */
+void run_count_weights(run_device *d, run_list programs, int64_t *unloaded_bytes, int64_t *streamed_bytes);
 
 typedef struct run_watch {
     const atomic_int *cancelled;
@@ -96,14 +146,19 @@ static inline gesso_status run_check_cancel(const run_watch *watch, gesso_error 
     return atomic_load(watch->cancelled) ? err_fail(err, GESSO_CANCELLED, "cancelled") : GESSO_OK;
 }
 
-/* Loads resident weights and tables, and has the back end do all that it would do lazily. After this the
- * programs run without allocating, until run_release. */
+/* Loads resident weights, and has the back end do all that it would do lazily. After this the programs run
+ * without allocating, until run_release. */
 gesso_status run_load(run_device *d, run_list programs, const run_watch *watch, gesso_error *err);
 
-/* Ends a job's use of the device, after a failure too. Memory stays for the next job. */
+/* Between runs: gives a slab back if other programs have left the device almost no memory. It cannot fail.
+ * Returns the bytes given back. */
+int64_t run_relieve(run_device *d);
+
+/* Ends a job's use of the device, after a failure too. Memory stays for the next job, apart from the spill.
+ */
 void run_release(run_device *d);
 
-/* The host's view of the nth port of this name, from run_reserve on. */
+/* The nth port of this name, from run_reserve on. */
 typedef struct run_port {
     float *values;
     int64_t rows, cols;
@@ -116,7 +171,7 @@ run_port run_find_port(const run_program *p, const char *name, int nth);
 gesso_status run_start(run_program *p, const run_watch *watch, gesso_error *err);
 gesso_status run_finish(run_program *p, const run_watch *watch, gesso_error *err);
 
-/* Runs ops `first` to `end - 1` alone, on whatever their inputs hold, and waits for them. */
+/* Runs the plan's ops `first` to `end - 1` alone, on whatever their inputs hold, and waits for them. */
 gesso_status run_time(run_program *p, size_t first, size_t end, const run_watch *watch, double *seconds,
                       gesso_error *err);
 

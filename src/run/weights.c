@@ -1,10 +1,10 @@
-/* The weights that a device knows, and their way to it. */
+/* The weights that a device knows. */
 #include "run/internal.h"
 
 static bool same_weight(const graph_weight *a, const graph_weight *b)
 {
     return a->tensor == b->tensor && a->first_row == b->first_row && a->rows == b->rows &&
-           a->cols == b->cols && a->form == b->form && a->type == b->type;
+           a->cols == b->cols && a->form == b->form && a->type == b->type && a->is_vector == b->is_vector;
 }
 
 gesso_status run_find_weight(run_device *d, const graph_weight *what, size_t *index, gesso_error *err)
@@ -26,31 +26,40 @@ gesso_status run_find_weight(run_device *d, const graph_weight *what, size_t *in
     run_weight *w = &weights[*index];
     *w = (run_weight){.what = *what,
                       .bytes = ROUND_UP(dt_bytes(what->type, what->rows * what->cols), PLAN_ALIGNMENT)};
-    if (d->be->info.host_memory && what->form == FORM_STORED && what->tensor->mapped) {
+    if (run_on_host(d) && what->form == FORM_STORED && what->tensor->mapped) {
         w->in_file = w->loaded = true;
-        w->buffer = (void *)what->tensor->mapped;
-        w->offset_bytes = dt_bytes(what->type, what->first_row * what->cols);
+        w->home =
+            (run_place){(void *)what->tensor->mapped, dt_bytes(what->type, what->first_row * what->cols)};
     }
     return GESSO_OK;
 }
 
-run_walk run_walk_start(run_device *d, run_list programs)
+run_walk run_walk_start(run_device *d, run_list programs, bool spread)
 {
     d->visit++;
-    return (run_walk){.device = d, .programs = programs};
+    return (run_walk){.device = d, .programs = programs, .spread = spread};
+}
+
+/* Counting with the bits reversed halves the gaps again and again. Results past `count` are to be skipped. */
+static size_t reversed(size_t turn, size_t count)
+{
+    size_t result = 0;
+    for (size_t bit = 1; bit < count; bit *= 2)
+        result = 2 * result + ((turn & bit) != 0);
+    return result;
 }
 
 run_weight *run_walk_next(run_walk *walk)
 {
     run_device *d = walk->device;
-    for (; walk->program < walk->programs.count; walk->program++, walk->buffer = 0) {
+    for (; walk->program < walk->programs.count; walk->program++, walk->turn = 0) {
         const run_program *p = &walk->programs.items[walk->program];
-        while (p->device == d && !p->unneeded && walk->buffer < p->graph.buffer_count) {
-            size_t at = walk->buffer++;
-            if (p->graph.buffers[at].role != ROLE_WEIGHT)
-                continue;
-            run_weight *w = &d->weights[p->weights[at]];
-            if (w->visit != d->visit && !w->in_file) {
+        size_t count = p->device == d && !p->unneeded ? p->graph.weight_count : 0;
+        while (walk->turn < (walk->spread ? 2 * count : count)) {
+            size_t at = walk->spread ? reversed(walk->turn, count) : walk->turn;
+            walk->turn++;
+            run_weight *w = at < count ? &d->weights[p->weights[at]] : NULL;
+            if (w && w->visit != d->visit && !w->in_file) {
                 w->visit = d->visit;
                 return w;
             }
@@ -59,40 +68,11 @@ run_weight *run_walk_next(run_walk *walk)
     return NULL;
 }
 
-/* Fills the ring's slots in turn, so that reading the file overlaps the copies. */
-static gesso_status send(run_device *d, const run_weight *w, void *buffer, int64_t offset_bytes,
-                         gesso_error *err)
+void run_count_weights(run_device *d, run_list programs, int64_t *unloaded_bytes, int64_t *streamed_bytes)
 {
-    const backend *be = d->be->backend;
-    int64_t row_bytes = dt_bytes(w->what.type, w->what.cols), slot_rows = SLOT_BYTES / row_bytes;
-    for (int64_t first = 0; first < w->what.rows; first += slot_rows) {
-        int64_t rows = MIN(slot_rows, w->what.rows - first);
-        int slot = d->next_slot;
-        uint8_t *host = d->ring + slot * SLOT_BYTES;
-        d->next_slot = (slot + 1) % RING_SLOTS;
-        TRY(be->wait(d->be, slot, err));
-        if (w->converted)
-            memcpy(host, w->converted + first * row_bytes, (size_t)(rows * row_bytes));
-        else
-            TRY(run_convert(d->pool, &w->what, first, rows, host, err));
-        TRY(be->transfer(d->be, BE_TO_DEVICE, buffer, offset_bytes + first * row_bytes, host,
-                         rows * row_bytes, err));
-        TRY(be->mark(d->be, slot, err));
-    }
-    return GESSO_OK;
-}
-
-gesso_status run_upload(run_device *d, const run_weight *w, void *buffer, int64_t offset_bytes,
-                        gesso_error *err)
-{
-    const graph_weight *what = &w->what;
-    if (d->be->info.host_memory)
-        return run_convert(d->pool, what, 0, what->rows, (uint8_t *)buffer + offset_bytes, err);
-    TRY(send(d, w, buffer, offset_bytes, err));
-    if (what->form != FORM_STORED || what->type == what->tensor->type)
-        return GESSO_OK;
-    op retype = {.kind = OP_MAP};
-    retype.out = retype.x = (op_tensor){buffer, offset_bytes, what->rows, what->cols, what->cols, what->type};
-    retype.x.type = what->tensor->type;
-    return d->be->backend->run(d->be, &retype, NULL, 1, err);
+    *unloaded_bytes = *streamed_bytes = 0;
+    run_walk walk = run_walk_start(d, programs, false);
+    for (const run_weight *w; (w = run_walk_next(&walk));)
+        if (!w->loaded)
+            *(w->home.buffer ? unloaded_bytes : streamed_bytes) += w->bytes;
 }

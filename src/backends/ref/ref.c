@@ -258,7 +258,7 @@ static int ref_list(be_info *devices, int capacity, gesso_error *why)
     if (capacity > 0)
         devices[0] = (be_info){.name = "ref",
                                .description = "slow reference code, for tests",
-                               .total_bytes = os_available_bytes(),
+                               .total_bytes = os_total_bytes(),
                                .host_memory = true,
                                .has_bf16 = true,
                                .has_f16 = true};

@@ -1,0 +1,132 @@
+/* Shares a device's memory out between work, the ring and the weights. */
+#include "base/system.h"
+#include "run/internal.h"
+
+/* No buffer is larger, so that kernels can count its values in 32 bits. */
+#define MAX_BLOCK_BYTES (2048 * MIB)
+#define MAX_PIECE_BYTES (256 * MIB)
+
+void run_device_init(run_device *d, be_device *be, mem_heap *heap, pool *threads, run_caps caps)
+{
+    *d = (run_device){.be = be, .heap = heap, .pool = threads, .caps = caps, .block_bytes = MAX_BLOCK_BYTES};
+    if (run_on_host(d))
+        d->caps.device_bytes = caps.host_bytes;
+    if (be->info.max_buffer_bytes > 0)
+        d->block_bytes = MIN(d->block_bytes, be->info.max_buffer_bytes);
+    if (caps.buffer_bytes > 0)
+        d->block_bytes = MIN(d->block_bytes, caps.buffer_bytes);
+    d->block_bytes -= d->block_bytes % PLAN_ALIGNMENT;
+
+    /* This does not depend on what is free, so that one command gives one picture. */
+    int64_t total_bytes =
+        d->caps.device_bytes > 0 ? MIN(be->info.total_bytes, d->caps.device_bytes) : be->info.total_bytes;
+    for (d->piece_bytes = MAX_PIECE_BYTES; d->piece_bytes > MIB && d->piece_bytes > total_bytes / 32;)
+        d->piece_bytes /= 2;
+    d->piece_bytes = MIN(d->piece_bytes, d->block_bytes);
+}
+
+int64_t run_room(run_device *d, int64_t margin_bytes)
+{
+    int64_t free_bytes = MIN(d->be->backend->free_bytes(d->be), INT64_MAX / 4), cap = d->caps.device_bytes;
+    if (cap > 0)
+        return MIN(free_bytes - margin_bytes, cap - d->be->info.overhead_bytes - d->held_bytes);
+    return free_bytes - MAX(margin_bytes, -cap);
+}
+
+int64_t run_host_room(const run_device *d)
+{
+    int64_t free_bytes = MIN(os_available_bytes(), INT64_MAX / 4);
+    return d->caps.host_bytes > 0 ? MIN(free_bytes, d->caps.host_bytes - d->held_host_bytes) : free_bytes;
+}
+
+/* Drivers load kernels while a job is prepared, and other programs need some room too. */
+int64_t run_slab_margin(const run_device *d)
+{
+    return MIN(d->be->info.total_bytes / 16, run_on_host(d) ? 1024 * MIB : 384 * MIB);
+}
+
+int64_t run_capacity(run_device *d)
+{
+    return MAX(run_room(d, run_slab_margin(d) / 2) + d->held_bytes + d->be->info.overhead_bytes, 0);
+}
+
+static gesso_status find_weights(run_program *p, gesso_error *err)
+{
+    const graph *g = &p->graph;
+    TRY(graph_finish(g, err));
+    if (p->weights)
+        return GESSO_OK;
+    size_t *weights = mem_alloc(g->heap, g->weight_count + 1, sizeof *weights);
+    gesso_status status = weights ? GESSO_OK : err_no_memory(err);
+    for (size_t i = 0; status == GESSO_OK && i < g->buffer_count; i++)
+        if (g->buffers[i].role == ROLE_WEIGHT)
+            status =
+                run_find_weight(p->device, &g->buffers[i].weight, &weights[g->buffers[i].weight_number], err);
+    if (status == GESSO_OK)
+        p->weights = weights;
+    else
+        mem_free(weights);
+    return status;
+}
+
+/* Returns the size of the largest matrix. */
+static int64_t measure_weights(run_device *d, run_list programs, run_layout *l)
+{
+    int64_t largest = 0;
+    run_walk walk = run_walk_start(d, programs, false);
+    for (const run_weight *w; (w = run_walk_next(&walk));) {
+        *(w->what.is_vector ? &l->vector_bytes : &l->matrix_bytes) += w->bytes;
+        largest = MAX(largest, w->bytes);
+    }
+    return largest;
+}
+
+static gesso_status too_little(bool *too_small, gesso_error *err)
+{
+    *too_small = true;
+    return err_fail(err, GESSO_NO_MEMORY, "no plan fits");
+}
+
+gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, run_layout *l,
+                      bool *too_small, gesso_error *err)
+{
+    *l = (run_layout){0};
+    *too_small = false;
+    for (size_t i = 0; i < programs.count; i++) {
+        run_program *p = &programs.items[i];
+        if (p->device != d)
+            continue;
+        p->unneeded = false;
+        TRY(find_weights(p, err));
+        l->ports_bytes += plan_ports_bytes(&p->graph);
+    }
+    /* A ring of four matrices keeps the copies running. The host's own copies are not worth hiding. */
+    int64_t largest = measure_weights(d, programs, l), usable = capacity_bytes - d->be->info.overhead_bytes;
+    l->ring_bytes = run_on_host(d) ? largest : MAX(MIN(usable / 8, 4 * largest), largest);
+    l->ring_bytes -= l->ring_bytes % PLAN_ALIGNMENT;
+
+    plan_limits limits = {.device = d->be, .block_bytes = d->block_bytes};
+    limits.work_bytes =
+        usable - l->ring_bytes - l->vector_bytes - (run_on_host(d) ? l->ports_bytes + MIB : 0);
+    limits.spill_bytes =
+        run_on_host(d) ? 0 : run_host_room(d) + d->held_host_bytes - l->ports_bytes - SLOTS * SLOT_BYTES;
+    if (largest > d->block_bytes || limits.work_bytes <= 0 || limits.spill_bytes < 0)
+        return too_little(too_small, err);
+
+    l->ports_bytes = 0;
+    for (size_t i = 0; i < programs.count; i++) {
+        run_program *p = &programs.items[i];
+        if (p->device != d)
+            continue;
+        limits.as_written = p->as_written;
+        plan_clear(&p->plan);
+        TRY(plan_create(&p->graph, &limits, &p->plan, too_small, err));
+        l->ports_bytes += p->plan.ports_bytes;
+        l->work_bytes = MAX(l->work_bytes, p->plan.work_bytes);
+        l->spill_bytes = MAX(l->spill_bytes, p->plan.spill_bytes);
+    }
+    l->floor_bytes = d->be->info.overhead_bytes + l->work_bytes + l->ring_bytes + l->vector_bytes +
+                     (run_on_host(d) ? l->ports_bytes : 0);
+    l->planned_bytes = MIN(l->floor_bytes + l->matrix_bytes, capacity_bytes);
+    return GESSO_OK;
+}
