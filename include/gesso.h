@@ -67,7 +67,8 @@ typedef enum gesso_list {
     GESSO_LIST_SCHEDULERS = 1,
     GESSO_LIST_RNGS = 2,
     GESSO_LIST_PRECISIONS = 3,
-    GESSO_LIST_WEIGHT_TYPES = 4
+    GESSO_LIST_WEIGHT_TYPES = 4,
+    GESSO_LIST_UPSCALERS = 5
 } gesso_list;
 
 /* The names that an option accepts, for index 0, 1, ...; NULL past the last. */
@@ -77,6 +78,28 @@ const char *gesso_list_name(gesso_list list, int index);
 gesso_status gesso_devices(char **json, gesso_error *err);
 gesso_status gesso_inspect(const char *path, char **json, gesso_error *err);
 void gesso_free(char *json);
+
+/* ---- Pictures ---- */
+
+/* Rows from the top, with no gaps, 8 bits for each channel. */
+typedef struct gesso_image {
+    int width, height;
+    int channels; /* 3: red, green, blue */
+    const uint8_t *pixels;
+} gesso_image;
+
+/* Each reads a PNG, JPEG or WebP picture, recognised by its contents, turned upright and laid over white. The
+ * result is for gesso_image_free. Unless `parameters` is NULL it gets the picture's text of that name, for
+ * gesso_free, or NULL if there is none. */
+gesso_status gesso_image_load(const char *path, gesso_image **image, char **parameters, gesso_error *err);
+gesso_status gesso_image_decode(const void *data, size_t bytes, gesso_image **image, char **parameters,
+                                gesso_error *err);
+void gesso_image_free(gesso_image *image);
+
+/* The extension chooses the format, in any case: .png, .jpg, .jpeg, .jpe or .webp. `parameters`, unless
+ * NULL, is stored as text. The file appears whole or not at all, and replaces any file of that name. */
+gesso_status gesso_image_save(const gesso_image *image, const char *path, const char *parameters,
+                              gesso_error *err);
 
 /* ---- Engines: a model on its devices ---- */
 
@@ -91,6 +114,10 @@ typedef struct gesso_engine_options {
     const char *diffusion_model;
     const char *text_encoder;
     const char *autoencoder;
+
+    /* A TAESD file. It makes previews, and the pictures too unless `tiny_previews_only` is set. */
+    const char *tiny_autoencoder;
+    int tiny_previews_only;
 
     /* Which official settings apply where the tensors cannot tell: "distilled" or "base" for klein,
      * "turbo" or "raw" for Krea2. By default "base" or "raw" if the path has that word, else the first. */
@@ -112,6 +139,10 @@ typedef struct gesso_engine_options {
     int64_t max_device_bytes;
     int64_t max_buffer_bytes; /* the largest buffer on any device, at least 1 MiB */
     int64_t max_host_bytes;   /* the most host memory for weights and activations, mapped files aside */
+
+    /* "rtx-2080-ti", "rx-6700-xt", "strix-halo" or a JSON file: a GPU that stands in for the machine's own.
+     * Jobs can be created and explained for it, but not run. */
+    const char *device_profile;
 
     int threads; /* at most 1024; by default one for each physical core that the process may use */
     int no_mmap; /* not zero: read the files, never map them */
@@ -143,6 +174,18 @@ typedef struct gesso_progress {
     double seconds; /* since the stage started */
 } gesso_progress;
 
+typedef struct gesso_lora {
+    const char *path;
+    float strength;
+} gesso_lora;
+
+typedef enum gesso_preview {
+    GESSO_PREVIEW_NONE = 0,
+    GESSO_PREVIEW_LINEAR = 1, /* colours straight from the latent: free, and an eighth of the size */
+    GESSO_PREVIEW_TINY = 2,   /* by the engine's tiny autoencoder */
+    GESSO_PREVIEW_FULL = 3    /* by the model's own */
+} gesso_preview;
+
 /* Fill it with gesso_request_defaults, then change what you need. */
 typedef struct gesso_request {
     size_t size;
@@ -168,8 +211,44 @@ typedef struct gesso_request {
     const float *sigmas;
     int sigma_count;
 
-    /* Called on the thread that runs the job. It may call gesso_job_cancel and nothing else of Gesso. */
+    /* At most 64 adapters, for the denoiser and the text encoder. */
+    const gesso_lora *loras;
+    int lora_count;
+
+    /* Image to image. The picture is cropped to the job's shape about its centre, and resized. The last
+     * floor(steps * strength) + 1 steps run, or all of them. */
+    const gesso_image *init_image;
+    float strength;
+
+    /* Inpainting, with `init_image`: white is repainted, black comes back unchanged, grey is a blend. */
+    const gesso_image *mask;
+    float mask_blur;  /* the Gaussian's deviation, in pixels */
+    int only_masked;  /* not zero: the masked area is made at the job's size, and pasted into `init_image` */
+    int mask_padding; /* pixels around that area that the model sees too */
+
+    /* Editing, for models that take reference pictures: at most 16. */
+    const gesso_image *references;
+    int reference_count;
+    int reference_pixels; /* a larger one is scaled down to this area; 0 for the model's own limit */
+
+    /* A second pass at a larger size, if `hires_scale` is above 0. */
+    float hires_scale;
+    int hires_width, hires_height; /* in place of the scale, unless 0 */
+    int hires_steps;               /* 0: as `steps` */
+    float hires_strength;
+    const char *hires_upscaler; /* from GESSO_LIST_UPSCALERS, or an ESRGAN model's path */
+    const float *hires_sigmas;
+    int hires_sigma_count;
+
+    gesso_preview preview;
+    int preview_interval; /* steps */
+    int preview_noisy;    /* not zero: show the latent as it is, not the model's estimate of the picture */
+
+    /* Called on the thread that creates or runs the job. Each may call gesso_job_cancel and the functions
+     * for pictures, and nothing else of Gesso. What they are given lasts until they return. */
     void (*on_progress)(const gesso_progress *progress, void *user);
+    void (*on_preview)(const gesso_image *preview, int step, void *user);
+    void (*on_warning)(const char *message, void *user);
     void *user;
 } gesso_request;
 
@@ -182,13 +261,6 @@ typedef enum gesso_defaults {
 void gesso_request_defaults(const gesso_engine *engine, gesso_defaults which, gesso_request *request);
 
 typedef struct gesso_job gesso_job;
-
-/* Rows from the top, with no gaps, 8 bits for each channel. */
-typedef struct gesso_image {
-    int width, height;
-    int channels; /* 3: red, green, blue */
-    const uint8_t *pixels;
-} gesso_image;
 
 /* Checks the request and plans its memory, which is quick. A job that cannot fit is refused here. */
 gesso_status gesso_job_create(gesso_engine *engine, const gesso_request *request, gesso_job **job,
@@ -209,16 +281,46 @@ const gesso_image *gesso_job_image(const gesso_job *job);
 /* The settings in force, the plan and the last run's timings as JSON, for gesso_free. */
 gesso_status gesso_job_report(const gesso_job *job, char **json, gesso_error *err);
 
+/* The memory plan as JSON, for gesso_free. */
+gesso_status gesso_job_explain(const gesso_job *job, char **json, gesso_error *err);
+
 /* Runs the job, then times each stage beside its limit: the same matrix products, convolutions and
  * attention with nothing else. Times are medians of `repeats` runs. Gives JSON, for gesso_free. */
 gesso_status gesso_job_bench(gesso_job *job, int repeats, char **json, gesso_error *err);
 
-/* ---- Pictures ---- */
+/* ---- Upscalers: ESRGAN models ---- */
 
-/* The extension chooses the format, in any case: .png, .jpg, .jpeg, .jpe or .webp. `parameters`, unless
- * NULL, is stored as text. The file appears whole or not at all, and replaces any file of that name. */
-gesso_status gesso_image_save(const gesso_image *image, const char *path, const char *parameters,
-                              gesso_error *err);
+typedef struct gesso_upscaler gesso_upscaler;
+
+/* `model` is the upscaler's file. The options for devices, precision, memory and threads apply too. */
+gesso_status gesso_upscaler_open(const gesso_engine_options *options, gesso_upscaler **upscaler,
+                                 gesso_error *err);
+void gesso_upscaler_close(gesso_upscaler *upscaler);
+int gesso_upscaler_factor(const gesso_upscaler *upscaler);
+
+/* The result is for gesso_image_free. */
+gesso_status gesso_upscaler_run(gesso_upscaler *upscaler, const gesso_image *image, gesso_image **result,
+                                gesso_error *err);
+
+/* As gesso_job_cancel. */
+void gesso_upscaler_cancel(gesso_upscaler *upscaler);
+
+/* ---- Converting weights ---- */
+
+typedef struct gesso_convert_options {
+    size_t size;
+    const char *input;       /* a weight file, a set of shards, or a folder that holds one */
+    const char *output;      /* a GGUF file, which appears whole or not at all */
+    const char *weight_type; /* from GESSO_LIST_WEIGHT_TYPES, for the matrices; NULL keeps their types */
+    const char *type_rules;  /* "regex=type,...": the first that matches a tensor's name overrides that */
+    int threads;
+
+    /* Returns 0 to go on, or anything else to cancel. */
+    int (*on_progress)(int64_t done_bytes, int64_t total_bytes, void *user);
+    void *user;
+} gesso_convert_options;
+
+gesso_status gesso_convert(const gesso_convert_options *options, gesso_error *err);
 
 #ifdef __cplusplus
 }

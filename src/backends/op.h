@@ -55,7 +55,15 @@ typedef enum op_kind {
     OP_MAP,
 } op_kind;
 
-typedef enum op_act { ACT_NONE, ACT_SILU, ACT_SIGMOID, ACT_GELU_ERF, ACT_GELU_TANH } op_act;
+typedef enum op_act {
+    ACT_NONE,
+    ACT_SILU,
+    ACT_SIGMOID,
+    ACT_GELU_ERF,
+    ACT_GELU_TANH,
+    ACT_RELU,       /* keeps a NaN, as all of them do */
+    ACT_LEAKY_RELU, /* 0.2 a where a is negative */
+} op_act;
 
 typedef struct op_conv {
     int height, width;                            /* of x, as stored */

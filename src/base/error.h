@@ -8,7 +8,7 @@
 void err_set(gesso_error *err, gesso_status status, const char *format, ...) UTIL_PRINTF(3, 4);
 
 /* Records the failure, unless `err` is NULL, and gives `status`. A macro, so that analysers see the value. */
-#define err_fail(err, status, ...) (err_set(err, status, __VA_ARGS__), (status))
+#define err_fail(err, status, ...) (err_set(err, status, __VA_ARGS__), (gesso_status)(status))
 
 /* Puts "<context>: " before the recorded message. */
 void err_prefix(gesso_error *err, const char *format, ...) UTIL_PRINTF(2, 3);

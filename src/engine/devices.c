@@ -9,26 +9,46 @@ const engine_backend engine_backends[] = {
     {0},
 };
 
-/* A back end's own name stands for its first device. Only the back end named is asked, as listing a GPU's
- * devices starts its driver. */
+/* "auto" is the first discrete GPU, else the first integrated one, else the CPU, and never a software
+ * renderer. Listing a back end's devices starts its driver, so no more are asked than must be. */
+static gesso_status choose_best(const engine_backend *backends, engine_choice *choice, gesso_error *err)
+{
+    *choice = (engine_choice){0};
+    for (const engine_backend *b = backends; b->name; b++) {
+        be_info infos[ENGINE_MAX_DEVICES];
+        gesso_error why;
+        int count = b->hidden ? 0 : b->backend->list(infos, ENGINE_MAX_DEVICES, &why);
+        for (int i = 0; i < count; i++) {
+            bool discrete = !infos[i].host_memory && infos[i].gpu_class == BE_DISCRETE;
+            if (discrete || (!choice->backend && infos[i].gpu_class != BE_SOFTWARE))
+                *choice = (engine_choice){b->backend, i};
+            if (discrete)
+                return GESSO_OK;
+        }
+    }
+    return choice->backend ? GESSO_OK : err_fail(err, GESSO_UNSUPPORTED, "there is no device");
+}
+
+/* A back end's own name stands for its first device. */
 gesso_status devices_choose(const engine_backend *backends, const char *name, engine_choice *choice,
                             gesso_error *err)
 {
-    bool any = strcmp(name, "auto") == 0;
+    if (strcmp(name, "auto") == 0)
+        return choose_best(backends, choice, err);
     for (const engine_backend *b = backends; b->name; b++) {
-        if (any ? b->hidden : !util_starts_with(name, b->name))
+        if (!util_starts_with(name, b->name))
             continue;
         be_info infos[ENGINE_MAX_DEVICES];
         gesso_error why = {0};
         int count = b->backend->list(infos, ENGINE_MAX_DEVICES, &why);
+        if (count == 0)
+            return err_fail(err, GESSO_UNSUPPORTED, "there is no device '%s': %s", name, why.message);
         for (int i = 0; i < count; i++) {
-            if (any || strcmp(name, b->name) == 0 || strcmp(name, infos[i].name) == 0) {
+            if (strcmp(name, b->name) == 0 || strcmp(name, infos[i].name) == 0) {
                 *choice = (engine_choice){b->backend, i};
                 return GESSO_OK;
             }
         }
-        if (count == 0 && !any)
-            return err_fail(err, GESSO_UNSUPPORTED, "there is no device '%s': %s", name, why.message);
     }
     return err_fail(err, GESSO_BAD_ARGUMENT, "there is no device '%s'. `gesso devices` lists them.", name);
 }

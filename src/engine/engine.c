@@ -12,7 +12,8 @@ enum { MAX_THREADS = 1024 };
 enum { PRECISION_AUTO, PRECISION_F32, PRECISION_FAST };
 
 static const char *const precisions[] = {"auto", "f32", "fast"};
-static const char *const features[] = {"bf16", "cudnn", "sm80", "avx512", "avx2", "avx"};
+static const char *const features[] = {"bf16",     "cudnn",  "sm80", "coopmat",
+                                       "coopmat2", "avx512", "avx2", "avx"};
 static const dtype weight_types[] = {DT_F32,  DT_F16,  DT_BF16, DT_Q8_0, DT_Q4_0, DT_Q4_1, DT_Q5_0,
                                      DT_Q5_1, DT_Q2_K, DT_Q3_K, DT_Q4_K, DT_Q5_K, DT_Q6_K};
 
@@ -29,6 +30,7 @@ const char *gesso_list_name(gesso_list list, int index)
     case GESSO_LIST_SAMPLERS: return smp_sampler_name(index);
     case GESSO_LIST_SCHEDULERS: return smp_scheduler_name(index);
     case GESSO_LIST_RNGS: return smp_rng_name(index);
+    case GESSO_LIST_UPSCALERS: break;
     case GESSO_LIST_PRECISIONS: return index < (int)COUNT(precisions) ? precisions[index] : NULL;
     case GESSO_LIST_WEIGHT_TYPES:
         return index < (int)COUNT(weight_types) ? dt_name(weight_types[index]) : NULL;
@@ -60,7 +62,8 @@ static gesso_status check_features(const char *without, gesso_error *err)
         if (i == COUNT(features))
             return err_fail(
                 err, GESSO_BAD_ARGUMENT,
-                "unknown device feature '%.*s'. Choose from bf16, cudnn, sm80, avx512, avx2, avx.",
+                "unknown device feature '%.*s'. Choose from bf16, cudnn, sm80, coopmat, coopmat2, "
+                "avx512, avx2, avx.",
                 (int)MIN(length, 64), word);
         word += length + (word[length] == ',');
     }
@@ -121,7 +124,10 @@ static gesso_status open_device(gesso_engine *e, engine_choice choice, const ges
     }
     be_device *be;
     be_options options = {.heap = &e->heap, .pool = e->pool, .without = o->without};
-    TRY(choice.backend->open(choice.index, &options, &be, err));
+    if (choice.backend == &engine_profile_backend)
+        TRY(profile_open(o->device_profile, &options, &be, err));
+    else
+        TRY(choice.backend->open(choice.index, &options, &be, err));
     e->choices[e->device_count] = choice;
     *device = &e->devices[e->device_count++];
     run_device_init(*device, be, &e->heap, e->pool,
@@ -172,7 +178,9 @@ static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, con
     for (model_role role = 0; role < MODEL_ROLES; role++) {
         struct engine_role *r = &e->roles[role];
         engine_choice choice = e->choices[0];
-        if (names[role] || role == MODEL_DENOISER)
+        if (o->device_profile && !(names[role] && strcmp(names[role], "cpu") == 0))
+            choice = (engine_choice){&engine_profile_backend, 0};
+        else if (names[role] || role == MODEL_DENOISER)
             TRY(devices_choose(backends, names[role] ? names[role] : "auto", &choice, err));
         TRY(open_device(e, choice, o, &r->device, err));
         r->options = options_for(r->device, precision, type < 0 ? DT_OTHER : weight_types[type]);
@@ -190,7 +198,7 @@ gesso_status engine_open(const gesso_engine_options *options, const engine_backe
     o.max_device_bytes = MAX(o.max_device_bytes, INT64_MIN / 2);
     const char **texts[] = {&o.model,   &o.diffusion_model,     &o.text_encoder,       &o.autoencoder,
                             &o.variant, &o.text_encoder_device, &o.autoencoder_device, &o.device,
-                            &o.without, &o.precision,           &o.weight_type};
+                            &o.without, &o.precision,           &o.weight_type,        &o.device_profile};
     for (size_t i = 0; i < COUNT(texts); i++)
         if (*texts[i] && !**texts[i])
             *texts[i] = NULL;

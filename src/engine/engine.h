@@ -42,6 +42,14 @@ typedef struct engine_choice {
 gesso_status devices_choose(const engine_backend *backends, const char *name, engine_choice *choice,
                             gesso_error *err);
 
+/* ---- profile.c ---- */
+
+extern const backend engine_profile_backend;
+
+/* A device of that back end, from a profile's name or file. */
+gesso_status profile_open(const char *profile, const be_options *options, be_device **device,
+                          gesso_error *err);
+
 /* ---- engine.c ---- */
 
 /* A prompt's context, kept so that the next picture of a batch skips the encoder. */
@@ -73,7 +81,7 @@ struct gesso_engine {
 gesso_status engine_open(const gesso_engine_options *options, const engine_backend *backends,
                          long long fail_at, gesso_engine **result, gesso_error *err);
 
-/* ---- job.c: requests; planning.c: memory; stages.c: running ---- */
+/* ---- job.c: requests; graphs.c; planning.c: memory; stages.c: running ---- */
 
 /* In the order in which their weights deserve to be resident. The second of a pair is the negative prompt's,
  * and the limits exist only during a benchmark. */
@@ -128,6 +136,10 @@ static inline const char *job_text(const gesso_job *job, int branch)
 {
     return branch ? job->request.negative_prompt : job->request.prompt;
 }
+
+/* All of the job's graphs; or those that depend on the picture's size, for another size. */
+void job_build_graphs(gesso_job *job);
+void job_build_sized_graphs(gesso_job *job, model_size size);
 
 /* Builds the graphs and fits them to what the devices could give now. */
 gesso_status job_plan(gesso_job *job, gesso_error *err);

@@ -1,44 +1,7 @@
-/* Builds a job's graphs and fits them to its devices, or says what would fit. */
+/* Fits a job's graphs to its devices, or says what would fit. */
 #include "engine/engine.h"
 
-enum {
-    TIME_SIGMAS = 32, /* the time graph takes this many at once */
-    SMALLEST_ADVISED_SIDE = 64,
-};
-
-/* Only the large, repeated layers of the encoder and the step are worth quantising. */
-static graph *start_graph(gesso_job *job, int index, model_role role, bool quantise)
-{
-    const struct engine_role *r = &job->engine->roles[role];
-    run_program *p = &job->programs[index];
-    run_program_clear(p);
-    *p = (run_program){.graph = {.heap = &job->engine->heap, .options = r->options},
-                       .device = r->device,
-                       .runs_late = index < PROGRAM_PROMPT};
-    if (!quantise)
-        p->graph.options.quantise_to = DT_F32;
-    return &p->graph;
-}
-
-static void build_sized_graphs(gesso_job *job, model_size size)
-{
-    const model *m = &job->engine->model;
-    model_step_graph(m, start_graph(job, PROGRAM_STEP, MODEL_DENOISER, true), size, job->prompts,
-                     job->branches);
-    model_decode_graph(m, start_graph(job, PROGRAM_DECODE, MODEL_AUTOENCODER, false), size);
-}
-
-static void build_graphs(gesso_job *job)
-{
-    const model *m = &job->engine->model;
-    for (int b = 0; b < job->branches; b++) {
-        model_encode_graph(m, start_graph(job, PROGRAM_ENCODE + b, MODEL_ENCODER, true), &job->prompts[b]);
-        model_prompt_graph(m, start_graph(job, PROGRAM_PROMPT + b, MODEL_DENOISER, false), &job->prompts[b]);
-    }
-    model_time_graph(m, start_graph(job, PROGRAM_TIME, MODEL_DENOISER, false),
-                     MIN(smp_evaluations(job->sampler), TIME_SIGMAS));
-    build_sized_graphs(job, job->size);
-}
+enum { SMALLEST_ADVISED_SIDE = 64 };
 
 static bool fits(gesso_job *job, size_t device, int64_t capacity_bytes)
 {
@@ -74,7 +37,7 @@ static model_size find_smaller(gesso_job *job, size_t device, int64_t capacity_b
                            (int)ROUND_UP(job->size.height * parts >> 22, multiple)};
         if (MIN(size.width, size.height) < SMALLEST_ADVISED_SIDE)
             return (model_size){0};
-        build_sized_graphs(job, size);
+        job_build_sized_graphs(job, size);
         if (fits(job, device, capacity_bytes))
             return size;
     }
@@ -110,7 +73,7 @@ static gesso_status refuse(gesso_job *job, size_t device, int64_t capacity_bytes
 gesso_status job_plan(gesso_job *job, gesso_error *err)
 {
     gesso_engine *e = job->engine;
-    build_graphs(job);
+    job_build_graphs(job);
     for (size_t i = 0; i < e->device_count; i++) {
         bool too_small;
         int64_t capacity_bytes = run_capacity(&e->devices[i]);

@@ -15,6 +15,8 @@ static const struct {
     {ACT_GELU_TANH, WITH_BIAS | F32_OUT},
     {ACT_NONE, WITH_GATE | WITH_RESIDUAL | IN_PLACE | F32_OUT},
     {ACT_NONE, WITH_BIAS | WITH_RESIDUAL | IN_PLACE},
+    {ACT_LEAKY_RELU, WITH_BIAS},
+    {ACT_RELU, WITH_BIAS},
     {ACT_NONE, WITH_SCALAR_GATE | WITH_RESIDUAL | F32_OUT},
     {ACT_SILU, WITH_BIAS | WITH_GATE | WITH_TIMES | WITH_RESIDUAL | F32_OUT},
 };
@@ -165,7 +167,7 @@ static void check_map(check *c, dtype compute)
         }
     }
     /* No activation may turn large values into NaN, or a NaN into a number. */
-    for (op_act act = ACT_NONE; act <= ACT_GELU_TANH; act++) {
+    for (op_act act = ACT_NONE; act <= ACT_LEAKY_RELU; act++) {
         check_op(c, &(check_case){OP_MAP, compute, 3, 50, .act = act, .flags = LARGE | IN_PLACE});
         check_op(c, &(check_case){OP_MAP, compute, 3, 50, .act = act, .flags = PLANTED_NAN});
     }

@@ -50,6 +50,8 @@ static double activate(op_act act, double a)
     case ACT_SIGMOID: return 1 / (1 + exp(-a));
     case ACT_GELU_ERF: return 0.5 * a * (1 + erf(a / sqrt(2)));
     case ACT_GELU_TANH: return 0.5 * a * (1 + tanh(sqrt(2 / acos(-1)) * (a + 0.044715 * a * a * a)));
+    case ACT_RELU: return a < 0 ? 0 : a;
+    case ACT_LEAKY_RELU: return a < 0 ? 0.2 * a : a;
     default: return a;
     }
 }

@@ -39,6 +39,8 @@ INLINE vf v_activate(vf x, op_act act)
         return x;
     if (act == ACT_GELU_ERF)
         return x * v_normal_cdf(x);
+    if (act == ACT_RELU || act == ACT_LEAKY_RELU) /* a product, so that a NaN of either sign stays one */
+        return v_select((vi)x >> 31, x * (act == ACT_RELU ? 0.0f : 0.2f), x);
 
     /* (1 + tanh(u)) / 2 is sigmoid(2 u); GELU's u is sqrt(2 / pi) (x + 0.044715 x^3). */
     vf logit = act == ACT_GELU_TANH ? 1.59576912f * x * v_fma(x * x, v_splat(0.044715f), v_splat(1)) : x;
