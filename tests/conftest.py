@@ -68,3 +68,11 @@ def model_flags(tiny_models):
         return result
 
     return flags
+
+
+def pytest_unconfigure(config):
+    """The last line counts errors as failures."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and not hasattr(config, "workerinput"):
+        passed, failed, errors = (len(reporter.stats.get(key, [])) for key in ("passed", "failed", "error"))
+        reporter.write_line(f"{passed} passed, {failed + errors} failed")

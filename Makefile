@@ -1,0 +1,50 @@
+# A front for CMake. `make CMAKE_FLAGS=-DGESSO_CUDA=OFF` passes options on.
+
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+TESTS ?= tests
+
+PYTHON = build/venv/bin/python
+PYTEST = $(PYTHON) -m pytest -q -n $(JOBS) $(TESTS)
+CHECKED = -DGESSO_TESTS=ON -DGESSO_WERROR=ON
+C_FILES = $(shell find include src apps tests bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+
+# $(call build,FOLDER,OPTIONS)
+build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) --parallel $(JOBS)
+MAKEFLAGS += --no-print-directory
+
+.PHONY: all test test-release lint format clean
+
+all:
+	$(call build,build)
+
+# Every test, under AddressSanitizer and UndefinedBehaviorSanitizer. CUDA cannot run under them.
+test: build/venv/ready
+	$(call build,build/sanitize,$(CHECKED) -DGESSO_SANITIZE=ON -DGESSO_CUDA=OFF)
+	GESSO_BIN_DIR=build/sanitize/bin $(PYTEST)
+
+# The same tests on the optimised build, and on every GPU that it finds.
+test-release: build/venv/ready
+	$(call build,build,$(CHECKED))
+	GESSO_BIN_DIR=build/bin $(PYTEST)
+
+lint: build/venv/ready
+	clang-format --dry-run --Werror $(C_FILES)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy --cache-dir build/mypy tools
+	$(call build,build,$(CHECKED))
+	run-clang-tidy -quiet -p build -j $(JOBS) '^$(CURDIR)/(src|apps|tests|bench)/.*\.c$$' > build/tidy.log 2>&1 \
+		|| { grep -A4 -E 'error|warning:' build/tidy.log; exit 1; }
+
+format: build/venv/ready
+	clang-format -i $(C_FILES)
+	$(PYTHON) -m ruff format .
+
+build/venv/ready: tests/requirements.txt
+	python3 -m venv build/venv
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+clean:
+	rm -rf build

@@ -1,0 +1,20 @@
+#!/bin/sh
+# Installs what Gesso needs on Debian 12, Ubuntu 22.04 or later: to build it, or with --tests to test it too.
+set -eu
+
+packages="gcc make cmake pkg-config libjansson-dev libpng-dev libjpeg-dev libwebp-dev libpcre2-dev
+          libutf8proc-dev zlib1g-dev libvulkan-dev libcurl4-openssl-dev"
+if [ "${1:-}" = --tests ]; then
+    packages="$packages libcmocka-dev python3-venv clang-format clang-tidy"
+fi
+
+missing=""
+for package in $packages; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
+done
+[ -n "$missing" ] || exit 0
+
+[ "$(id -u)" = 0 ] && as_root="" || as_root=sudo
+$as_root apt-get update -qq
+# shellcheck disable=SC2086
+$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
