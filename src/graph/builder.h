@@ -88,6 +88,8 @@ typedef struct g_args {
 
     int height, width; /* g_conv: of x */
     bool upsample;
+    bool downsample; /* stride 2, with zeros at the bottom and right only; the sides must be even */
+    bool unbiased;   /* the convolution has no `.bias` */
 
     g_norm_kind norm;
     g_value scale, shift;

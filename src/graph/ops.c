@@ -189,13 +189,16 @@ g_value g_add_conv(g_scope s, const char *layer, g_args a)
         g_misfit(s, t, a.x.origin);
         return (g_value){0};
     }
-    graph_op o = {.op = {.kind = OP_CONV, .conv = {a.height, a.width, a.upsample, 1, 1, 1, 1, 1}}};
+    op_conv conv = {a.height, a.width, a.upsample, a.downsample ? 2 : 1, !a.downsample, 1, !a.downsample, 1};
+    graph_op o = {.op = {.kind = OP_CONV, .conv = conv}};
     set(&o, &o.op.weight,
         g_weight(s, (graph_weight){t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames, false}));
     g_value like = {.rows = 1, .cols = outs, .origin = t};
-    a.bias = g_vector_of(s, g_layer_tensor(s, layer, "bias"), FORM_VALUES, like);
+    if (!a.unbiased)
+        a.bias = g_vector_of(s, g_layer_tensor(s, layer, "bias"), FORM_VALUES, like);
     a.x = in_compute_type(s, a.x);
-    return emit(s, &o, &a, place_result(s, &a, a.x.rows * (a.upsample ? 4 : 1), outs, t));
+    int64_t pixels = (int64_t)op_conv_height(&conv) * op_conv_width(&conv);
+    return emit(s, &o, &a, place_result(s, &a, pixels, outs, t));
 }
 
 static g_value norm_weight(g_scope s, const char *name, g_norm_kind kind, g_value like)
