@@ -1,7 +1,7 @@
 gesso_module(gesso_formats
   SOURCES dtype.c dtype_encode.c
           checkpoint.c gguf.c reader.c recognise.c safetensors.c scales.c values.c
-          image.c image_jpeg.c image_png.c image_webp.c
+          image.c image_jpeg.c image_png.c image_webp.c pixels.c
   USES gesso_base dep::jansson dep::jpeg dep::png dep::utf8proc dep::webp)
 
 # Quantising gives the same bytes on every machine, and its clamps vectorise.

@@ -1,0 +1,192 @@
+#include "formats/pixels.h"
+
+#include <math.h>
+
+#include "base/util.h"
+
+static size_t row_bytes(const gesso_image *image)
+{
+    return (size_t)image->width * (size_t)image->channels;
+}
+
+void pixels_crop(const gesso_image *image, pixels_box box, uint8_t *out)
+{
+    size_t bytes = (size_t)box.width * (size_t)image->channels;
+    const uint8_t *corner = image->pixels + (size_t)box.y * row_bytes(image) + box.x * image->channels;
+    for (size_t y = 0; y < (size_t)box.height; y++)
+        memcpy(out + y * bytes, corner + y * row_bytes(image), bytes);
+}
+
+/* ---- Resizing: one axis after the other, in fixed point, rounded to 8 bits after each ---- */
+
+enum { WEIGHT_BITS = 22, MAX_SUPPORT = 3 };
+
+static double sinc(double x)
+{
+    x *= 3.14159265358979323846;
+    return x == 0 ? 1 : sin(x) / x;
+}
+
+static double kernel(pixels_filter filter, double x)
+{
+    x = fabs(x);
+    if (filter == PIXELS_BILINEAR)
+        return x < 1 ? 1 - x : 0;
+    if (filter == PIXELS_LANCZOS)
+        return x < 3 ? sinc(x) * sinc(x / 3) : 0;
+    if (x < 1) /* Keys' cubic, a = -1/2 */
+        return (1.5 * x - 2.5) * x * x + 1;
+    return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+}
+
+static size_t most_taps(int from, int to)
+{
+    return 2 * MAX_SUPPORT * (size_t)CEIL_DIV(from, to) + 2;
+}
+
+/* The weights of result `index`, which apply to the sources from *first on. Gives their number. */
+static int weigh(pixels_filter filter, int from, int to, int index, int *first, int32_t *weights)
+{
+    static const int supports[] = {[PIXELS_BILINEAR] = 1, [PIXELS_BICUBIC] = 2, [PIXELS_LANCZOS] = 3};
+    double scale = (double)from / to, stretch = MAX(scale, 1), centre = (index + 0.5) * scale;
+    double support = supports[filter] * stretch, step = 1 / stretch, total = 0;
+    *first = MAX((int)(centre - support + 0.5), 0);
+    int count = MIN((int)(centre + support + 0.5), from) - *first;
+    for (int i = 0; i < count; i++)
+        total += kernel(filter, (*first + i - centre + 0.5) * step);
+    for (int i = 0; i < count; i++) {
+        double weight = kernel(filter, (*first + i - centre + 0.5) * step) / total;
+        weights[i] = (int32_t)lround(weight * (1 << WEIGHT_BITS));
+    }
+    return count;
+}
+
+/* [outer, from, inner] to [outer, to, inner]. */
+static void resample(pixels_filter filter, const uint8_t *in, size_t outer, int from, int to, size_t inner,
+                     uint8_t *out, int32_t *weights)
+{
+    for (int index = 0; index < to; index++) {
+        int first, count = weigh(filter, from, to, index, &first, weights);
+        for (size_t line = 0; line < outer; line++) {
+            const uint8_t *source = in + (line * (size_t)from + (size_t)first) * inner;
+            uint8_t *result = out + (line * (size_t)to + (size_t)index) * inner;
+            for (size_t at = 0; at < inner; at++) {
+                int32_t sum = 1 << (WEIGHT_BITS - 1);
+                for (int i = 0; i < count; i++)
+                    sum += source[(size_t)i * inner + at] * weights[i];
+                result[at] = (uint8_t)MIN(MAX(sum, 0) >> WEIGHT_BITS, 255);
+            }
+        }
+    }
+}
+
+/* The positions are running sums, whose rounding decides ties as Pillow does. */
+static void resize_nearest(const gesso_image *image, int width, int height, uint8_t *out)
+{
+    double step_x = (double)image->width / width, step_y = (double)image->height / height;
+    size_t channels = (size_t)image->channels;
+    double at_y = step_y / 2;
+    for (int y = 0; y < height; y++, at_y += step_y) {
+        const uint8_t *row = image->pixels + (size_t)at_y * row_bytes(image);
+        double at_x = step_x / 2;
+        for (int x = 0; x < width; x++, at_x += step_x, out += channels)
+            memcpy(out, row + (size_t)at_x * channels, channels);
+    }
+}
+
+/* Pillow changes the order of the passes for a very tall picture that gets shorter. */
+static bool is_height_first(const gesso_image *image, int height)
+{
+    return image->height > 100 * (int64_t)image->width && height < image->height;
+}
+
+static size_t weights_bytes(const gesso_image *image, int width, int height)
+{
+    return sizeof(int32_t) * MAX(most_taps(image->width, width), most_taps(image->height, height));
+}
+
+size_t pixels_resize_scratch_bytes(const gesso_image *image, int width, int height)
+{
+    size_t between = is_height_first(image, height) ? (size_t)image->width * (size_t)height
+                                                    : (size_t)width * (size_t)image->height;
+    return weights_bytes(image, width, height) + between * (size_t)image->channels;
+}
+
+void pixels_resize(const gesso_image *image, pixels_filter filter, int width, int height, uint8_t *out,
+                   void *scratch)
+{
+    if (filter == PIXELS_NEAREST || (width == image->width && height == image->height)) {
+        resize_nearest(image, width, height, out);
+        return;
+    }
+    uint8_t *between = (uint8_t *)scratch + weights_bytes(image, width, height);
+    size_t channels = (size_t)image->channels;
+    if (is_height_first(image, height)) {
+        resample(filter, image->pixels, 1, image->height, height, row_bytes(image), between, scratch);
+        resample(filter, between, (size_t)height, image->width, width, channels, out, scratch);
+    } else {
+        resample(filter, image->pixels, (size_t)image->height, image->width, width, channels, between,
+                 scratch);
+        resample(filter, between, 1, image->height, height, (size_t)width * channels, out, scratch);
+    }
+}
+
+/* ---- Blurring: three extended box filters on each axis (Gwosdek et al., 2011, "Theoretical Foundations of
+ * Gaussian Convolution by Extended Box Filtering") ---- */
+
+enum { BOX_PASSES = 3, BOX_BITS = 24, MAX_DEVIATION = 1 << 20 };
+
+typedef struct box_filter {
+    int radius;
+    uint32_t inner_weight, edge_weight; /* of each pixel within the radius, and of the two just beyond it */
+} box_filter;
+
+static box_filter box_for(float deviation)
+{
+    float variance = deviation * deviation / BOX_PASSES;
+    float length = (float)sqrt(12.0 * variance + 1);
+    float whole = (float)floor((length - 1.0) / 2);
+    float part = (2 * whole + 1) * (whole * (whole + 1) - 3 * variance);
+    float radius = whole + part / (6 * (variance - (whole + 1) * (whole + 1)));
+    box_filter box = {.radius = (int)radius, .inner_weight = (uint32_t)((1 << BOX_BITS) / (2 * radius + 1))};
+    box.edge_weight = ((1u << BOX_BITS) - (uint32_t)(2 * box.radius + 1) * box.inner_weight) / 2;
+    return box;
+}
+
+/* Beyond its ends, the line repeats its end values. */
+static void blur_line(box_filter box, uint8_t *line, int count, size_t stride, uint8_t *copy)
+{
+    int last = count - 1;
+    for (int pass = 0; pass < BOX_PASSES; pass++) {
+        for (int i = 0; i < count; i++)
+            copy[i] = line[(size_t)i * stride];
+        uint32_t sum = (uint32_t)box.radius * copy[0] + (uint32_t)MAX(box.radius - last, 0) * copy[last];
+        for (int i = 0; i <= MIN(box.radius, last); i++)
+            sum += copy[i];
+        for (int i = 0; i < count; i++) {
+            uint32_t before = copy[MAX(i - box.radius - 1, 0)], after = copy[MIN(i + box.radius + 1, last)];
+            uint32_t total = sum * box.inner_weight + (before + after) * box.edge_weight;
+            line[(size_t)i * stride] = (uint8_t)((total + (1u << (BOX_BITS - 1))) >> BOX_BITS);
+            sum += after - copy[MAX(i - box.radius, 0)];
+        }
+    }
+}
+
+size_t pixels_blur_scratch_bytes(const gesso_image *image)
+{
+    return (size_t)MAX(image->width, image->height);
+}
+
+void pixels_blur(const gesso_image *image, float deviation, uint8_t *out, void *scratch)
+{
+    size_t bytes = row_bytes(image), channels = (size_t)image->channels;
+    memmove(out, image->pixels, bytes * (size_t)image->height);
+    if (!(deviation > 0))
+        return;
+    box_filter box = box_for(MIN(deviation, MAX_DEVIATION));
+    for (size_t y = 0; y < (size_t)image->height; y++)
+        for (size_t channel = 0; channel < channels; channel++)
+            blur_line(box, out + y * bytes + channel, image->width, channels, scratch);
+    for (size_t at = 0; at < bytes; at++)
+        blur_line(box, out + at, image->height, bytes, scratch);
+}
