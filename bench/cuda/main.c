@@ -146,9 +146,9 @@ static void print_ops(const bench *b, void **states)
     }
 }
 
+/* Replaces the ops by their bare forms. */
 static double measure_limit(bench *b)
 {
-    static op bare[BENCH_MOST_OPS];
     void *states[BENCH_MOST_OPS] = {0};
     size_t count = 0;
     for (size_t i = 0; i < b->count; i++) {
@@ -159,10 +159,10 @@ static double measure_limit(bench *b)
         o.act = ACT_NONE, o.out.type = b->compute;
         if (o.kind == OP_LINEAR && o.weight.type != b->compute)
             o.weight = bench_tensor(b, b->compute, o.weight.rows, o.weight.cols, 0.02F);
-        bare[count++] = o;
+        b->ops[count++] = o;
     }
-    prepare(b, bare, count, states);
-    return measure(b, bare, count, states, LIST_SECONDS).seconds;
+    prepare(b, b->ops, count, states);
+    return measure(b, b->ops, count, states, LIST_SECONDS).seconds;
 }
 
 static void run_workload(bench *b, const bench_workload *w, bool brief)

@@ -41,8 +41,28 @@ static const check_case larger[] = {
     {OP_GROUP_STATS, .rows = 700, .cols = 384, .groups = 32},
 };
 
-static void check_larger(check *c)
+/* A test's state is the features to do without. */
+static check *open_without(const char *features)
 {
+    skip_without_gpu();
+    check *c = check_open(&be_cuda, features, 1);
+    assert_non_null(c);
+    bool as_sm75 = be_lacks(features, "sm80");
+    assert_false((as_sm75 || be_lacks(features, "bf16")) && check_info(c)->has_bf16);
+    assert_false((as_sm75 || be_lacks(features, "cudnn")) && strstr(check_info(c)->description, "cuDNN"));
+    return c;
+}
+
+static void shared_cases(void **state)
+{
+    check *c = open_without(*state);
+    check_all(c);
+    assert_int_equal(check_close(c), 0);
+}
+
+static void larger_cases(void **state)
+{
+    check *c = open_without(*state);
     for (dtype compute = DT_F32; compute <= DT_BF16; compute++) {
         for (size_t i = 0; i < COUNT(larger); i++) {
             check_case k = larger[i];
@@ -53,42 +73,7 @@ static void check_larger(check *c)
                 check_op(c, &k);
         }
     }
-}
-
-static void check_without(const char *features, bool lacks_bf16)
-{
-    skip_without_gpu();
-    check *c = check_open(&be_cuda, features, 1);
-    assert_non_null(c);
-    assert_false(lacks_bf16 && check_info(c)->has_bf16);
-    assert_false(features && strstr(check_info(c)->description, "cuDNN"));
-    check_all(c);
-    check_larger(c);
     assert_int_equal(check_close(c), 0);
-}
-
-static void with_everything(void **state)
-{
-    (void)state;
-    check_without(NULL, false);
-}
-
-static void without_cudnn(void **state)
-{
-    (void)state;
-    check_without("cudnn", false);
-}
-
-static void without_bf16(void **state)
-{
-    (void)state;
-    check_without("bf16,cudnn", true);
-}
-
-static void without_sm80(void **state)
-{
-    (void)state;
-    check_without("sm80", true);
 }
 
 /* Each has a weight or a product beyond the limit on scratch. */
@@ -102,20 +87,26 @@ static void linear_in_pieces(void **state)
         {OP_LINEAR, DT_F16, 12500, 1024, 32, DT_Q4_0,
          .flags = WITH_BIAS | WITH_RESIDUAL | IN_PLACE | F32_OUT},
     };
-    (void)state;
-    skip_without_gpu();
-    check *c = check_open(&be_cuda, NULL, 1);
-    assert_non_null(c);
+    check *c = open_without(*state);
     for (size_t i = 0; i < COUNT(cases); i++)
         check_op(c, &cases[i]);
     assert_int_equal(check_close(c), 0);
 }
 
+#define BOTH_LISTS(suffix, features)                              \
+    {"shared_cases" suffix, shared_cases, NULL, NULL, features},  \
+    {                                                             \
+        "larger_cases" suffix, larger_cases, NULL, NULL, features \
+    }
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(with_everything), cmocka_unit_test(without_cudnn),    cmocka_unit_test(without_bf16),
-        cmocka_unit_test(without_sm80),    cmocka_unit_test(linear_in_pieces),
+        BOTH_LISTS("", NULL),
+        BOTH_LISTS("_without_cudnn", "cudnn"),
+        BOTH_LISTS("_without_bf16", "bf16,cudnn"),
+        BOTH_LISTS("_without_sm80", "sm80"),
+        cmocka_unit_test(linear_in_pieces),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

@@ -3,7 +3,8 @@
 
 static gesso_status refuse(gesso_error *err)
 {
-    return err_fail(err, GESSO_UNSUPPORTED, "this build has no CUDA support (%s)", GESSO_CUDA_ABSENT);
+    return err_fail(err, GESSO_UNSUPPORTED,
+                    "this build has no CUDA support. Build it with GESSO_CUDA=ON and nvcc 12.8 or later.");
 }
 
 static int absent_list(be_info *devices, int capacity, gesso_error *why)

@@ -26,8 +26,8 @@ typedef struct linear_state {
 /* The width, at most `widest`, whose pieces fill the multiprocessors in the fewest rounds. */
 static int64_t best_width(const cuda_device *d, int64_t rows, int64_t cols, int64_t widest)
 {
-    int64_t best = 0, best_cost = INT64_MAX, tiles_down = CEIL_DIV(rows, TILE_ROWS);
-    int64_t most = MAX(widest / TILE_COLS, 1), total = CEIL_DIV(cols, TILE_COLS);
+    int64_t most = MAX(widest / TILE_COLS, 1), best = most, best_cost = INT64_MAX;
+    int64_t tiles_down = CEIL_DIV(rows, TILE_ROWS), total = CEIL_DIV(cols, TILE_COLS);
     for (int64_t across = most; 2 * across >= most && across > 0; across--) {
         int64_t rounds = total / across * CEIL_DIV(across * tiles_down, d->multiprocessors) +
                          CEIL_DIV(total % across * tiles_down, d->multiprocessors);
@@ -45,8 +45,11 @@ static layout lay_out(const cuda_device *d, const op *o)
     bool scaled = op_has(&o->weight_scale), reads_rows = op_has(&o->times) || op_has(&o->residual);
     layout l = {.expands = o->weight.type != compute || o->weight.offset_bytes % 16 != 0};
 
-    /* Before its scale, an f16 product of integer weights could overflow. */
-    l.product_type = o->out.type != compute || (compute == DT_F16 && scaled) ? DT_F32 : compute;
+    /* A product that joins an f32 stream may be rounded to bf16, as its inputs were, but could overflow f16.
+     * So could a product of integer weights before its scale. */
+    bool narrow = compute == DT_BF16 ? o->out.type == compute || op_has(&o->residual)
+                                     : o->out.type == compute && !scaled;
+    l.product_type = narrow ? compute : DT_F32;
     l.keeps_apart = reads_rows || l.product_type != o->out.type;
     l.maps = l.keeps_apart || scaled || op_has(&o->bias) || op_has(&o->gate) || o->act != ACT_NONE ||
              (compute == DT_F16 && l.product_type == DT_F32);

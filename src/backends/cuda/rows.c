@@ -2,7 +2,7 @@
 #include "backends/cuda/device.h"
 
 enum {
-    FEWEST_NORM_LANES = 8, /* so that a warp reads runs of at least 64 bytes */
+    FEWEST_NORM_LANES = 4, /* so that a warp reads whole 32-byte sectors */
     FEWEST_SLAB_ROWS = 64,
     SLAB_BLOCKS = 12, /* for each multiprocessor */
 };

@@ -62,36 +62,32 @@ template <typename F, int N, int V> DEVICE void each(float (&v)[N][V], F f)
 template <int V, int N> struct Packs {
     uint32_t bits[N][V];
 
+    template <typename Value> DEVICE void load_as(const Value *from, int64_t step, int count)
+    {
+        FOR_UNROLLED (int i = 0; i < N; i++, from += step) {
+            if (i >= count)
+                continue;
+            if constexpr (V == 1) {
+                bits[i][0] = *from;
+            } else if constexpr (sizeof(Value) == 4) {
+                uint4 w = *(const uint4 *)from;
+                bits[i][0] = w.x, bits[i][1] = w.y, bits[i][2] = w.z, bits[i][3] = w.w;
+            } else {
+                uint2 w = *(const uint2 *)from;
+                bits[i][0] = w.x, bits[i][1] = w.y;
+            }
+        }
+    }
+
     DEVICE void load(const cuda_view &t, int64_t first, int64_t step, int count)
     {
         FOR_UNROLLED (int i = 0; i < N; i++)
             FOR_UNROLLED (int k = 0; k < V; k++)
                 bits[i][k] = 0;
-        if (t.type == DT_F32) {
-            const uint32_t *from = (const uint32_t *)t.data + first;
-            FOR_UNROLLED (int i = 0; i < N; i++, from += step) {
-                if (i >= count)
-                    continue;
-                if constexpr (V == 1) {
-                    bits[i][0] = *from;
-                } else {
-                    uint4 w = *(const uint4 *)from;
-                    bits[i][0] = w.x, bits[i][1] = w.y, bits[i][2] = w.z, bits[i][3] = w.w;
-                }
-            }
-        } else {
-            const uint16_t *from = (const uint16_t *)t.data + first;
-            FOR_UNROLLED (int i = 0; i < N; i++, from += step) {
-                if (i >= count)
-                    continue;
-                if constexpr (V == 1) {
-                    bits[i][0] = *from;
-                } else {
-                    uint2 w = *(const uint2 *)from;
-                    bits[i][0] = w.x, bits[i][1] = w.y;
-                }
-            }
-        }
+        if (t.type == DT_F32)
+            load_as((const uint32_t *)t.data + first, step, count);
+        else
+            load_as((const uint16_t *)t.data + first, step, count);
     }
 
     DEVICE void convert(const cuda_view &t, float (&v)[N][V]) const
@@ -152,6 +148,9 @@ template <int V> DEVICE void read(const float *from, float (&v)[V])
 {
     if constexpr (V == 1) {
         v[0] = *from;
+    } else if constexpr (V == 2) {
+        float2 w = *(const float2 *)from;
+        v[0] = w.x, v[1] = w.y;
     } else {
         float4 w = *(const float4 *)from;
         v[0] = w.x, v[1] = w.y, v[2] = w.z, v[3] = w.w;

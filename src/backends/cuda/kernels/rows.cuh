@@ -3,14 +3,15 @@
 
 #include "packs.cuh"
 
-/* A thread's share of a matrix: one pack in each of up to N rows. */
+/* A thread's share of a matrix: one pack in each of up to N rows. The last rows go first, because the
+ * kernel before has just left them in the cache. */
 template <int V, int N> struct Column {
     int64_t row;
     int col, count;
 
     DEVICE Column(int rows, int cols)
     {
-        unsigned unit = blockIdx.x * CUDA_THREADS + threadIdx.x, packs = (unsigned)cols / V;
+        unsigned unit = (gridDim.x - 1 - blockIdx.x) * CUDA_THREADS + threadIdx.x, packs = (unsigned)cols / V;
         row = (int64_t)(unit / packs) * N;
         col = unit % packs * V;
         count = (int)min((int64_t)N, rows - row);
@@ -78,7 +79,8 @@ template <int V> DEVICE void norm_rows(const cuda_norm_args &a)
 }
 PACKED_KERNELS(norm_rows, cuda_norm_args)
 
-/* A thread turns V pairs, held in two packs, in each of several heads, which share angles and weights. */
+/* A thread turns V pairs in each of several heads, which share angles and weights. It holds a pack from each
+ * half of the head; or, for single columns that pair with their neighbours, those two. */
 template <int V> DEVICE void rope(const cuda_rope_args &a)
 {
     constexpr int N = CUDA_ROPE_HEADS;
@@ -87,7 +89,8 @@ template <int V> DEVICE void rope(const cuda_rope_args &a)
     const int64_t row = unit / units_across;
     const int head = unit % units_across * N, count = min(N, a.heads - head);
     const int first = (threadIdx.x & (a.lanes - 1)) * V, half = a.head_dim / 2, end = row < a.rows ? half : 0;
-    const int apart = a.halves ? half : V, spread = a.halves ? 1 : 2;
+    const bool across = a.halves || V == 1; /* each pair has one value in either pack */
+    const int spread = V == 1 && !a.halves ? 2 : 1, apart = spread == 2 ? 1 : half;
     const int64_t from = row * a.x.stride + head * a.head_dim, to = row * a.out.stride + head * a.head_dim;
 
     float low[N][V], high[N][V], cosine[V], sine[V], inverse[N] = {};
@@ -96,9 +99,12 @@ template <int V> DEVICE void rope(const cuda_rope_args &a)
         low_packs.load(a.x, from + pair * spread, a.head_dim, count);
         high_packs.load(a.x, from + pair * spread + apart, a.head_dim, count);
         if (a.angles.data) {
-            const float *angles = (const float *)a.angles.data + row * a.angles.stride + pair;
-            read(angles, cosine);
-            read(angles + half, sine);
+            const float *angles = (const float *)a.angles.data + row * a.angles.stride;
+            FOR_UNROLLED (int k = 0; k < V; k += 2) {
+                const int at = across ? pair + k : (pair + k / 2 * half) / 2;
+                read(angles + at, (float(&)[(V + 1) / 2]) cosine[k]);
+                read(angles + half + at, (float(&)[(V + 1) / 2]) sine[k]);
+            }
         }
         low_packs.convert(a.x, low);
         high_packs.convert(a.x, high);
@@ -130,7 +136,7 @@ template <int V> DEVICE void rope(const cuda_rope_args &a)
                 q = p * sine[k] + q * cosine[k];
                 p = turned;
             };
-            if (a.halves || V == 1)
+            if (across)
                 each(low, [&](float &x, int i, int k) { turn(x, high[i][k], k); });
             else
                 each(low, [&](float &, int i, int k) {
