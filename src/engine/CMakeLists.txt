@@ -1,6 +1,6 @@
 set(uses gesso_models gesso_run gesso_sample gesso_cpu gesso_cuda gesso_ref dep::jansson dep::utf8proc)
 gesso_module(gesso_engine
-  SOURCES bench.c devices.c engine.c explain.c graphs.c job.c json.c parts.c planning.c profile.c reports.c stages.c
+  SOURCES adapters.c bench.c devices.c engine.c explain.c graphs.c job.c json.c parts.c planning.c profile.c reports.c stages.c
   USES ${uses})
 target_compile_definitions(gesso_engine PRIVATE GESSO_VERSION="${PROJECT_VERSION}")
 foreach(part transformer text_encoder vae)
