@@ -11,7 +11,7 @@ target_link_libraries(gesso_app PUBLIC gesso dep::jansson m)
 
 add_executable(gesso_cli
   cli/display.c cli/display_gesso.c cli/display_sd_cli.c cli/generate.c cli/main.c cli/output.c
-  cli/signals.c cli/tables.c)
+  cli/plan.c cli/signals.c cli/tables.c)
 target_link_libraries(gesso_cli PRIVATE gesso_app)
 set_target_properties(gesso_cli PROPERTIES OUTPUT_NAME gesso)
 

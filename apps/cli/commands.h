@@ -4,7 +4,7 @@
 
 #include "common/options.h"
 
-/* sd-cli, gesso run and gesso bench. It stops at the first failure; *saved counts the pictures before it. */
+/* sd-cli, gesso run, plan and bench. It stops at the first failure; *saved counts the pictures before it. */
 gesso_status command_generate(const app_options *o, int *saved, gesso_error *err);
 
 gesso_status command_devices(const app_options *o, gesso_error *err);
@@ -17,5 +17,8 @@ gesso_status command_show(const app_options *o, const json_t *result,
 
 /* The table for a result of gesso_job_bench. */
 void command_print_bench(const app_options *o, const json_t *result);
+
+/* The chart for a result of gesso_job_explain. */
+void command_print_plan(const app_options *o, const json_t *result);
 
 #endif

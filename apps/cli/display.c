@@ -19,6 +19,15 @@ void display_plan(const display *d)
     const json_t *parts = json_object_get(d->model, "parts");
     for (size_t i = 0; i < json_array_size(parts); i++) {
         const json_t *part = json_array_get(parts, i);
+        if (strcmp(app_json_string(part, "device"), app_json_string(d->report, "backend")) == 0 &&
+            strcmp(d->options->placement.devices[PLACE_DIFFUSION], "auto") == 0) {
+            log_line(LOG_INFO, "auto chose the device %s (%s)", app_json_string(part, "device"),
+                     app_json_string(part, "device_description"));
+            break;
+        }
+    }
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *part = json_array_get(parts, i);
         log_line(LOG_DEBUG, "%s: '%s' on %s (%s) in %s", app_json_string(part, "role"),
                  app_json_string(part, "path"), app_json_string(part, "device"),
                  app_json_string(part, "device_description"), app_json_string(part, "compute_type"));

@@ -36,7 +36,7 @@ enum { DISPLAY_MOST_CELLS = 50 };
 /* Writes a bar of `cells` characters and a zero byte. `head` leads the filled part. */
 void display_bar(char *bar, int cells, const gesso_progress *p, char fill, char head);
 
-/* With -v: where each part runs, and what the job plans to take. */
+/* Which device "auto" chose and, with -v, where each part runs, and what the job plans to take. */
 void display_plan(const display *d);
 
 #endif

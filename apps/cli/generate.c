@@ -87,10 +87,13 @@ static gesso_status save_files(run *r, const gesso_job *job, gesso_error *err)
     return o->report ? output_save_json(o->report, r->d.report, err) : GESSO_OK;
 }
 
-static gesso_status bench(run *r, gesso_job *job, gesso_error *err)
+/* For gesso plan and gesso bench. */
+static gesso_status measure(run *r, gesso_job *job, gesso_error *err)
 {
+    const app_options *o = r->d.options;
     char *text;
-    APP_TRY(gesso_job_bench(job, r->d.options->repeats, &text, err));
+    APP_TRY(o->command == APP_PLAN ? gesso_job_explain(job, &text, err)
+                                   : gesso_job_bench(job, o->repeats, &text, err));
     json_decref(r->result);
     return app_json_take(text, &r->result, err);
 }
@@ -99,7 +102,9 @@ static gesso_status run_job(run *r, gesso_job *job, gesso_error *err)
 {
     APP_TRY(update_report(r, job, err));
     SAY(r, planned, &r->d);
-    APP_TRY(r->d.options->command == APP_BENCH ? bench(r, job, err) : gesso_job_run(job, err));
+    if (r->d.options->command == APP_PLAN)
+        return measure(r, job, err);
+    APP_TRY(r->d.options->command == APP_BENCH ? measure(r, job, err) : gesso_job_run(job, err));
     APP_TRY(update_report(r, job, err));
     SAY(r, made, &r->d);
 
@@ -118,7 +123,8 @@ static gesso_status run_batch(run *r, gesso_error *err)
     r->d.request.on_progress = o->command == APP_BENCH ? NULL : on_progress;
     r->d.request.user = r;
     r->d.run_start = app_seconds();
-    for (; r->d.index < o->batch_count; r->d.index++, r->d.request.seed++) {
+    const int jobs = o->command == APP_PLAN ? 1 : o->batch_count;
+    for (; r->d.index < jobs; r->d.index++, r->d.request.seed++) {
         gesso_job *job;
         r->d.job_start = app_seconds();
         r->stages_started = r->stages_ended = 0;
@@ -129,13 +135,18 @@ static gesso_status run_batch(run *r, gesso_error *err)
         gesso_job_destroy(job);
         APP_TRY(status);
     }
-    return command_show(o, r->result, o->command == APP_BENCH ? command_print_bench : NULL, err);
+    return command_show(o, r->result,
+                        o->command == APP_BENCH  ? command_print_bench
+                        : o->command == APP_PLAN ? command_print_plan
+                                                 : NULL,
+                        err);
 }
 
 gesso_status command_generate(const app_options *o, int *saved, gesso_error *err)
 {
     signals_install(o);
-    APP_TRY(output_check(o, pictures_to_save(o), err));
+    if (o->command != APP_PLAN)
+        APP_TRY(output_check(o, pictures_to_save(o), err));
 
     run r = {
         .d.options = o,

@@ -22,6 +22,7 @@ typedef struct command {
 
 static const command commands[] = {
     {APP_RUN, "run", "[MODEL] -p TEXT", "Make a picture", MODEL_NOTES},
+    {APP_PLAN, "plan", "[MODEL]", "Show the memory that a job would take, without running it", MODEL_NOTES},
     {APP_BENCH, "bench", "[MODEL]", "Time each stage of a job beside its limit", MODEL_NOTES},
     {APP_DEVICES, "devices", "", "List the devices, and why any are missing", ""},
     {APP_INSPECT, "inspect", "FILE", "Say what a weight file holds", "With -v, every tensor is listed.\n"},

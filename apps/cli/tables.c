@@ -5,7 +5,6 @@
 #include "common/log.h"
 
 #include <errno.h>
-#include <math.h>
 #include <string.h>
 
 enum { CELL_BYTES = 256 };
@@ -34,12 +33,6 @@ static gesso_status show_text(const app_options *o, char *text,
     return status;
 }
 
-/* NULL past the end of the array that is this member. */
-static const json_t *item_of(const json_t *object, const char *key, size_t index)
-{
-    return json_array_get(json_object_get(object, key), index);
-}
-
 /* An array of strings or numbers, in one cell. */
 static const char *join(const json_t *array, const char *separator, char cell[CELL_BYTES])
 {
@@ -56,27 +49,20 @@ static const char *join(const json_t *array, const char *separator, char cell[CE
     return cell;
 }
 
-static const char *size_text(double bytes, char cell[CELL_BYTES])
-{
-    const bool large = bytes >= ldexp(1, 30);
-    snprintf(cell, CELL_BYTES, "%.1f %s", ldexp(bytes, large ? -30 : -20), large ? "GiB" : "MiB");
-    return cell;
-}
-
 static void print_devices(const app_options *o, const json_t *result)
 {
     char size[CELL_BYTES], types[CELL_BYTES];
     const json_t *item;
-    for (size_t i = 0; (item = item_of(result, "devices", i)) != NULL; i++) {
+    for (size_t i = 0; (item = app_json_item(result, "devices", i)) != NULL; i++) {
         const char *name = app_json_string(item, "name"), *description = app_json_string(item, "description");
         if (o->list_devices)
             printf("%s\t%s\n", name, description);
         else
             log_print(stdout, "%-8s %s, %s, computes in %s", name, description,
-                      size_text(app_json_number(item, "total_bytes"), size),
+                      app_size_text(app_json_number(item, "total_bytes"), size),
                       join(json_object_get(item, "compute_types"), ", ", types));
     }
-    for (size_t i = 0; !o->list_devices && (item = item_of(result, "absent", i)) != NULL; i++)
+    for (size_t i = 0; !o->list_devices && (item = app_json_item(result, "absent", i)) != NULL; i++)
         log_print(stdout, "%-8s not available: %s", app_json_string(item, "backend"),
                   app_json_string(item, "reason"));
 }
@@ -93,10 +79,10 @@ static void print_inspection(const app_options *o, const json_t *result)
     char cell[CELL_BYTES];
     const json_t *item;
     log_print(stdout, "%s: %s, %s", o->model, app_json_string(result, "format"),
-              size_text(app_json_number(result, "bytes"), cell));
-    for (size_t i = 0; (item = item_of(result, "parts", i)) != NULL; i++)
+              app_size_text(app_json_number(result, "bytes"), cell));
+    for (size_t i = 0; (item = app_json_item(result, "parts", i)) != NULL; i++)
         log_print(stdout, "%s: %s", app_json_string(item, "role"), app_json_string(item, "kind"));
-    if (!item_of(result, "parts", 0))
+    if (!app_json_item(result, "parts", 0))
         puts("no part of a model that Gesso runs");
     printf("%.0f tensors, %.0f parameters\n", app_json_number(result, "tensor_count"),
            app_json_number(result, "parameters"));
@@ -107,7 +93,7 @@ static void print_inspection(const app_options *o, const json_t *result)
     if (!log_shows(LOG_DEBUG))
         return;
     putchar('\n');
-    for (size_t i = 0; (item = item_of(result, "tensors", i)) != NULL; i++)
+    for (size_t i = 0; (item = app_json_item(result, "tensors", i)) != NULL; i++)
         log_print(stdout, "%-10s %-24s %s", app_json_string(item, "type"),
                   join(json_object_get(item, "shape"), " x ", cell), app_json_string(item, "name"));
 }
@@ -128,13 +114,13 @@ void command_print_bench(const app_options *o, const json_t *result)
 {
     const json_t *stage, *op;
     printf("\n%-8s %-8s %12s %12s %11s %9s\n", "stage", "device", "time", "limit", "limit/time", "TFLOP/s");
-    for (size_t i = 0; (stage = item_of(result, "stages", i)) != NULL; i++) {
+    for (size_t i = 0; (stage = app_json_item(result, "stages", i)) != NULL; i++) {
         const double seconds = app_json_number(stage, "seconds"),
                      limit = app_json_number(stage, "limit_seconds");
         printf("%-8s %-8s %9.3f ms %9.3f ms %10.1f%% %9.3f\n", app_json_string(stage, "name"),
                app_json_string(stage, "device"), 1e3 * seconds, 1e3 * limit, 100 * per_second(limit, seconds),
                1e-12 * per_second(app_json_number(stage, "flops"), seconds));
-        for (size_t j = 0; log_shows(LOG_DEBUG) && (op = item_of(stage, "ops", j)) != NULL; j++)
+        for (size_t j = 0; log_shows(LOG_DEBUG) && (op = app_json_item(stage, "ops", j)) != NULL; j++)
             printf("%27.3f ms  %.0f x %s\n", 1e3 * app_json_number(op, "seconds"),
                    app_json_number(op, "count"), app_json_string(op, "name"));
     }

@@ -8,7 +8,7 @@
 #define RANGE(from, to) .low = (from), .high = (to)
 
 enum {
-    GESSO_MAKERS = APP_RUN | APP_BENCH,
+    GESSO_MAKERS = APP_RUN | APP_BENCH | APP_PLAN,
     MAKERS = APP_SD_CLI | GESSO_MAKERS,
     EVERY_COMMAND = MAKERS | APP_DEVICES | APP_INSPECT,
 };
@@ -42,7 +42,7 @@ static const flag picture_flags[] = {
     {"--cfg-scale", FLAG_FLOAT, TO(cfg_scale), RANGE(0, FLT_MAX),
      .help = "strength of guidance; 1 turns it off"},
     {"-s, --seed", FLAG_SEED, TO(seed), .help = "64 bits; below 0 for a random one"},
-    {"-b, --batch-count", FLAG_INT, APP_SD_CLI | APP_RUN, TO(batch_count), RANGE(1, 10000),
+    {"-b, --batch-count", FLAG_INT, MAKERS & ~APP_BENCH, TO(batch_count), RANGE(1, 10000),
      .help = "pictures to make; picture i uses seed + i"},
     {"--sampling-method", FLAG_NAME, TO(sampler), .list = GESSO_LIST_SAMPLERS, .help = "the sampler"},
     {"--scheduler", FLAG_NAME, TO(scheduler), .list = GESSO_LIST_SCHEDULERS, .help = "the noise levels"},
@@ -65,6 +65,12 @@ static const flag device_flags[] = {
     {"--vae-on-cpu", FLAG_SWITCH, TO(placement.autoencoder_on_cpu), .help = "as --backend vae=cpu"},
     {"--max-vram", FLAG_TEXT, TO(placement.max_vram),
      .help = "GiB to use at most or, below 0, to leave free; or cuda0=6,..."},
+    {"--max-ram", FLAG_FLOAT, TO(max_ram_gib), RANGE(0, 1 << 20),
+     .help = "GiB of host memory to use at most, mapped files aside"},
+    {"--max-buffer", FLAG_FLOAT, TO(max_buffer_mib), RANGE(0, 1 << 30),
+     .help = "MiB in one buffer at most; 1 or more"},
+    {"--device-profile", FLAG_PATH, APP_PLAN, TO(device_profile),
+     .help = "plan for rtx-2080-ti, rx-6700-xt, strix-halo or a JSON file's GPU"},
     {"-t, --threads", FLAG_INT, TO(threads), RANGE(INT_MIN, 1024),
      .help = "0 or less: one for each physical core"},
     {"--type", FLAG_NAME, TO(weight_type), .list = GESSO_LIST_WEIGHT_TYPES,

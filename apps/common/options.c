@@ -181,7 +181,7 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
         .clip_skip = -1,
     };
     use lacking[FLAGS_MOST_LACKING] = {0};
-    const bool has_operand = (command & (APP_RUN | APP_BENCH | APP_INSPECT)) != 0;
+    const bool has_operand = (command & (APP_RUN | APP_BENCH | APP_PLAN | APP_INSPECT)) != 0;
     for (int i = 0; i < argc; i++) {
         if (has_operand && argv[i][0] != '-') {
             APP_TRY(take_operand(o, argv[i], err));

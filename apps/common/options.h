@@ -12,6 +12,7 @@ typedef enum app_command {
     APP_BENCH = 1 << 2,
     APP_DEVICES = 1 << 3,
     APP_INSPECT = 1 << 4,
+    APP_PLAN = 1 << 5,
 } app_command;
 
 /* A setting that was not given is NULL, 0 or, for a float, NaN. Constant strings point into argv. */
@@ -26,6 +27,8 @@ typedef struct app_options {
 
     placement placement;
     const char *without, *precision, *weight_type;
+    const char *device_profile;
+    float max_buffer_mib, max_ram_gib; /* 0 for no cap */
     int threads;
     bool no_mmap;
 

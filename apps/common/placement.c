@@ -107,6 +107,13 @@ static void respell(char *name, const char *spellings, const char *device)
         snprintf(name, PLACE_NAME_BYTES, "%s", device);
 }
 
+/* A back end's name stands for its first device. */
+static void number_device(char *name)
+{
+    respell(name, "cuda", "cuda0");
+    respell(name, "vulkan", "vulkan0");
+}
+
 static bool may_use(const placement *p, const char *device)
 {
     for (int part = 0; part < PLACE_DEFAULT; part++)
@@ -126,7 +133,7 @@ static gesso_status read_max_vram(placement *p, gesso_error *err)
         double gib;
         APP_TRY(next_entry(flag, &list, &e, err));
         APP_TRY(value_real(flag, e.value, -MOST_GIB, MOST_GIB, &gib, err));
-        respell(e.key, "cuda", "cuda0");
+        number_device(e.key);
         if (find_module(e.key) == PLACE_DEFAULT)
             general = gib;
         else if (gib == 0 || !may_use(p, e.key))
@@ -152,7 +159,7 @@ gesso_status placement_finish(placement *p, gesso_error *err)
         if (!*name)
             memcpy(name, on_cpu[part] ? "cpu" : usual, strlen(on_cpu[part] ? "cpu" : usual) + 1);
         respell(name, "default", "auto");
-        respell(name, "cuda", "cuda0");
+        number_device(name);
         if (strcmp(name, "gpu") == 0)
             APP_TRY(find_gpu(name, err));
     }

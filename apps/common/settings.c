@@ -44,6 +44,9 @@ gesso_status settings_open_engine(const app_options *o, gesso_engine **engine, j
         .precision = o->precision,
         .weight_type = o->weight_type,
         .max_device_bytes = o->placement.max_device_bytes,
+        .max_buffer_bytes = (int64_t)ceil(ldexp(o->max_buffer_mib, 20)),
+        .max_host_bytes = (int64_t)ceil(ldexp(o->max_ram_gib, 30)),
+        .device_profile = o->device_profile,
         .threads = o->threads > 0 ? o->threads : 0,
         .no_mmap = o->no_mmap,
     };

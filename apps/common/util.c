@@ -1,5 +1,6 @@
 #include "common/util.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,6 +70,19 @@ const char *app_json_string(const json_t *object, const char *key)
 double app_json_number(const json_t *object, const char *key)
 {
     return json_number_value(json_object_get(object, key));
+}
+
+const json_t *app_json_item(const json_t *object, const char *key, size_t index)
+{
+    return json_array_get(json_object_get(object, key), index);
+}
+
+const char *app_size_text(double bytes, char text[APP_SIZE_BYTES])
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB"};
+    const int unit = (bytes >= ldexp(1, 20)) + (bytes >= ldexp(1, 30));
+    snprintf(text, APP_SIZE_BYTES, "%.1f %s", ldexp(bytes, -10 * (unit + 1)), units[unit]);
+    return text;
 }
 
 double app_seconds(void)

@@ -37,6 +37,13 @@ gesso_status app_json_take(char *text, json_t **result, gesso_error *err);
 const char *app_json_string(const json_t *object, const char *key);
 double app_json_number(const json_t *object, const char *key);
 
+/* NULL past the end of the array that is this member. */
+const json_t *app_json_item(const json_t *object, const char *key, size_t index);
+
+/* Writes and gives a size such as "1.5 GiB". */
+enum { APP_SIZE_BYTES = 32 };
+const char *app_size_text(double bytes, char text[APP_SIZE_BYTES]);
+
 /* Seconds on a clock that never steps back. */
 double app_seconds(void);
 

@@ -52,7 +52,8 @@ def test_the_demo_model(run, tmp_path):
 def test_official_defaults_and_quiet_output(run, model_flags, tmp_path):
     done = run("gesso", "run", *model_flags("klein"), "-p", "a fox", "-W", 16, "-H", 16, cwd=tmp_path)
     assert "Steps: 4, CFG scale: 1.000000," in read_picture(tmp_path / "output.png").parameters
-    first, *bars, last = done.stdout.splitlines()
+    first, device, *bars, last = done.stdout.splitlines()
+    assert re.fullmatch(r"auto chose the device \w+ \(.+\)", device)
     assert first.endswith("16x16, 4 steps of euler, CFG 1")
     assert [re.fullmatch(r"Sampling \[[=> ]+\] (\d)/4, \d+:\d\d left", bar)[1] for bar in bars] == list(
         "1234"

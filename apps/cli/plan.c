@@ -1,0 +1,96 @@
+/* gesso plan: a job's memory plan, as a chart for people. */
+#include "cli/commands.h"
+
+#include "common/log.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { BAR_CELLS = 60 };
+
+/* What a device holds, from the left of its bar. */
+static const struct share {
+    char mark;
+    const char *key, *title;
+} shares[] = {
+    {'d', "overhead_bytes", "driver"},           {'w', "work_bytes", "work memory"},
+    {'r', "ring_bytes", "ring for streaming"},   {'v', "vector_bytes", "norms and biases"},
+    {'#', "resident_bytes", "resident weights"},
+};
+
+/* A share that is not empty gets a cell at least, and so may push the next ones to the right. */
+static void fill_bar(char bar[BAR_CELLS + 1], const json_t *device)
+{
+    const double whole =
+        fmax(app_json_number(device, "available_bytes"), app_json_number(device, "planned_bytes"));
+    double sum = 0;
+    int cell = 0;
+    memset(bar, '.', BAR_CELLS);
+    bar[BAR_CELLS] = '\0';
+    for (size_t i = 0; i < APP_COUNT(shares); i++) {
+        const double bytes = app_json_number(device, shares[i].key);
+        sum += bytes;
+        const int end = bytes > 0 ? (int)fmax(cell + 1, round(BAR_CELLS * fmin(sum / whole, 1))) : cell;
+        while (cell < end && cell < BAR_CELLS)
+            bar[cell++] = shares[i].mark;
+    }
+}
+
+static const char *size_of(const json_t *object, const char *key, char text[APP_SIZE_BYTES])
+{
+    const double bytes = app_json_number(object, key);
+    return bytes > 0 ? app_size_text(bytes, text) : "-";
+}
+
+static void print_device(const json_t *device)
+{
+    char bar[BAR_CELLS + 1], a[APP_SIZE_BYTES], b[APP_SIZE_BYTES], c[APP_SIZE_BYTES];
+    fill_bar(bar, device);
+    putchar('\n');
+    log_print(stdout, "%s (%s)", app_json_string(device, "name"), app_json_string(device, "description"));
+    printf("  [%s] %s of %s\n", bar, size_of(device, "planned_bytes", a),
+           size_of(device, "available_bytes", b));
+    for (size_t i = 0; i < APP_COUNT(shares); i++)
+        if (app_json_number(device, shares[i].key) > 0)
+            printf("   %c %-20s %11s\n", shares[i].mark, shares[i].title, size_of(device, shares[i].key, a));
+    printf("  With no resident weights: %s. Largest buffer allowed: %s. On the host: %s.\n",
+           size_of(device, "floor_bytes", a), size_of(device, "max_buffer_bytes", b),
+           size_of(device, "host_bytes", c));
+}
+
+/* The library lists stages by their claim on memory. One that is not named here prepares the steps. */
+static int running_order(const char *name)
+{
+    static const char *const order[] = {"encode", "prompt", "", "time", "step", "decode"};
+    for (size_t i = 0; i < APP_COUNT(order); i++)
+        if (strcmp(order[i], name) == 0)
+            return (int)i;
+    return 2;
+}
+
+static void print_stage(const json_t *stage)
+{
+    static const char *const keys[] = {"work_bytes", "weight_bytes", "streamed_bytes", "spilled_bytes"};
+    char text[APP_SIZE_BYTES];
+    printf("%-14s %-12s %-5s", app_json_string(stage, "name"), app_json_string(stage, "device"),
+           app_json_string(stage, "compute_type"));
+    for (size_t i = 0; i < APP_COUNT(keys); i++)
+        printf(" %11s", size_of(stage, keys[i], text));
+    putchar('\n');
+}
+
+void command_print_plan(const app_options *o, const json_t *result)
+{
+    const json_t *item;
+    (void)o;
+    for (size_t i = 0; (item = app_json_item(result, "devices", i)) != NULL; i++)
+        print_device(item);
+    printf("\n%-14s %-12s %-5s %11s %11s %11s %11s\n", "stage", "device", "type", "work", "weights",
+           "streamed", "spilled");
+    for (int place = 0; place <= running_order("decode"); place++)
+        for (size_t i = 0; (item = app_json_item(result, "stages", i)) != NULL; i++)
+            if (running_order(app_json_string(item, "name")) == place)
+                print_stage(item);
+    puts(
+        "\nStreamed weights are read again each time their stage runs. Spilled tensors wait in host memory.");
+}
