@@ -183,7 +183,10 @@ g_value g_add_conv(g_scope s, const char *layer, g_args a)
     const ckpt_tensor *t = g_layer_tensor(s, layer, "weight");
     if (!t)
         return (g_value){0};
+    const ckpt_tensor *bias = a.unbiased ? NULL : g_layer_tensor(s, layer, "bias");
     int frames = kernel_frames(t, a.x.cols);
+    if (frames == 1 && a.x.cols == 3 && bias && t->shape[0] == 3 * bias->count)
+        frames = 3; /* with three inputs, only the bias tells that dimensions were merged */
     int64_t outs = frames ? t->count / (a.x.cols * frames * 9) : 0;
     if (outs == 0 || outs > G_MAX_WIDTH || t->rotation_group) {
         g_misfit(s, t, a.x.origin);
@@ -194,8 +197,8 @@ g_value g_add_conv(g_scope s, const char *layer, g_args a)
     set(&o, &o.op.weight,
         g_weight(s, (graph_weight){t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames, false}));
     g_value like = {.rows = 1, .cols = outs, .origin = t};
-    if (!a.unbiased)
-        a.bias = g_vector_of(s, g_layer_tensor(s, layer, "bias"), FORM_VALUES, like);
+    if (bias)
+        a.bias = g_vector_of(s, bias, FORM_VALUES, like);
     a.x = in_compute_type(s, a.x);
     int64_t pixels = (int64_t)op_conv_height(&conv) * op_conv_width(&conv);
     return emit(s, &o, &a, place_result(s, &a, pixels, outs, t));
