@@ -74,7 +74,7 @@ static gesso_status rig_open(rig *r)
     op_tensor x = slot(r, 0, DT_F16, ROWS, COLS), weight = slot(r, 1, DT_F16, COLS, COLS);
     op_tensor h = slot(r, 2, DT_F16, ROWS, COLS), a = slot(r, 3, DT_F16, ROWS, COLS);
     op_tensor stream = slot(r, 4, DT_F32, ROWS, COLS);
-    const op ops[OPS] = {
+    const op *ops = (op[OPS]){
         {OP_MAP, .out = stream, .x = x},
         {OP_LINEAR, .out = slot(r, 2, DT_F16, 1, 64), .x = slot(r, 0, DT_F16, 1, 16384),
          .weight = slot(r, 1, DT_F16, 64, 16384)},
@@ -311,14 +311,15 @@ static void query_refuses_what_cannot_run(void **state)
     op_tensor f16 = {.rows = 8, .cols = 1024, .stride = 1024, .type = DT_F16}, bf16 = f16, f64 = f16,
               huge = f16;
     bf16.type = DT_BF16, f64.type = DT_F64, huge.rows = 1 << 23;
-    const op refused[] = {
+    enum { REFUSED = 4 };
+    const op *refused = (op[REFUSED]){
         {OP_LINEAR, .out = bf16, .x = bf16, .weight = bf16},
         {OP_LINEAR, .out = f16, .x = f16, .weight = f64},
         {OP_ATTENTION, .out = f16, .x = f16, .keys = f16, .values = f16, .head_dim = 1024, .batches = 1},
         {OP_MAP, .out = huge, .x = huge},
     };
     int64_t bytes;
-    for (size_t i = 0; i < COUNT(refused); i++)
+    for (int i = 0; i < REFUSED; i++)
         assert_int_equal(be_cuda.query(device, &refused[i], &bytes, &err), GESSO_UNSUPPORTED);
     assert_ok(be_cuda.query(device, &(op){OP_MAP, .out = f16, .x = bf16}, &bytes, &err), err);
     be_cuda.close(device);

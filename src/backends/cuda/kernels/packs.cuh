@@ -190,6 +190,10 @@ template <int V, int N> DEVICE void activate(op_act act, float (&v)[N][V])
         each(v, [](float &x, int, int) { x *= 0.5f + 0.5f * erff(x * 0.70710678f); });
     else if (act == ACT_GELU_TANH) /* (1 + tanh u) / 2 = sigmoid(2 u) */
         each(v, [](float &x, int, int) { x *= sigmoid(1.59576912f * (x + 0.044715f * x * x * x)); });
+    else if (act == ACT_RELU)
+        each(v, [](float &x, int, int) { x = x < 0 ? 0 : x; });
+    else if (act == ACT_LEAKY_RELU)
+        each(v, [](float &x, int, int) { x = x < 0 ? 0.2f * x : x; });
 }
 
 /* Applies the epilogue to one pack in each of `count` rows, which `produce` supplies, and stores them. */
