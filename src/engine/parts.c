@@ -7,7 +7,7 @@ EMBEDDED(demo_transformer);
 EMBEDDED(demo_text_encoder);
 EMBEDDED(demo_vae);
 
-static const model_settings demo_settings = {"demo", 128, 8, 1, "euler", "flux2", false};
+static const model_settings demo_settings = {"demo", 128, 4, 1, "euler", "flux2", false};
 
 typedef struct search {
     mem_arena paths;
