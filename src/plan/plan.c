@@ -84,6 +84,9 @@ static bool stage(plan *p, const plan_limits *limits, int64_t live_bytes, int64_
 static bool search(const graph *g, const plan_limits *limits, plan *p)
 {
     int64_t work_bytes = limits->work_bytes;
+    for (size_t i = 0; i < g->buffer_count; i++)
+        if (g->buffers[i].role == ROLE_WEIGHT && g->buffers[i].bytes > limits->block_bytes)
+            return false;
     if (split(g, limits, limits->as_written ? INT64_MAX / 8 : limits->block_bytes, p) &&
         stage(p, limits, work_bytes, 0))
         return true;

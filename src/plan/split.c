@@ -37,17 +37,17 @@ static int64_t power_of_two_within(int64_t n)
     return power;
 }
 
-/* Bands have a power of two of rows, so that those of different buffers end together. */
-static int add_banding(splitter *s, graph_buffer whole, bool cut)
+/* Bands have a power of two of units, so that those of different buffers end together. */
+static int add_banding(splitter *s, graph_buffer whole, int64_t unit_bytes)
 {
     banding *bandings =
         graph_grow(s->g, s->bandings, &s->banding_capacity, s->banding_count, sizeof *bandings);
     if (!bandings)
         return 0;
     s->bandings = bandings;
-    int64_t row_bytes = whole.bytes / whole.rows;
-    int64_t rows = cut && whole.bytes > s->p->band_bytes ? power_of_two_within(s->p->band_bytes / row_bytes)
-                                                         : whole.rows;
+    int64_t row_bytes = whole.bytes / whole.rows, rows = whole.rows;
+    if (whole.bytes > MAX(s->p->band_bytes, unit_bytes))
+        rows = power_of_two_within(s->p->band_bytes / unit_bytes) * (unit_bytes / row_bytes);
     bandings[s->banding_count] = (banding){(int)s->g->buffer_count, rows * row_bytes};
     for (int64_t first = 0; first < whole.rows && !stopped(s); first += rows) {
         graph_buffer band = whole;
@@ -62,7 +62,7 @@ static int add_banding(splitter *s, graph_buffer whole, bool cut)
 static view new_view(splitter *s, graph_buffer whole, dtype type)
 {
     whole.bytes = dt_bytes(type, whole.rows * whole.cols);
-    return (view){add_banding(s, whole, false), {NULL, 0, whole.rows, whole.cols, whole.cols, type}};
+    return (view){add_banding(s, whole, whole.bytes), {NULL, 0, whole.rows, whole.cols, whole.cols, type}};
 }
 
 static view temporary(splitter *s, dtype type, int64_t rows, int64_t cols)
@@ -185,14 +185,13 @@ static void emit_within_scratch(splitter *s, const graph_op *o)
             narrower = columns_of(narrower, 0, half_cols);
         }
         int64_t by_rows = scratch_of(s, &shorter.op), by_cols = scratch_of(s, &narrower.op);
-        bool pressing = bytes > 4 * s->p->band_bytes && half_rows < rows; /* a back end may cap its scratch */
-        if (MIN(by_rows, by_cols) > bytes - bytes / 8 && !(pressing && rows > 256))
+        bool pressing = bytes > 4 * s->p->band_bytes && rows > 256; /* a back end may cap its scratch */
+        if (MIN(by_rows, by_cols) > bytes - bytes / 8 && !pressing)
             break;
-        if (by_cols < by_rows)
-            cols = half_cols;
-        else
-            rows = half_rows;
-        bytes = MIN(by_rows, by_cols);
+        bool narrows = by_cols < by_rows && half_cols < cols;
+        cols = narrows ? half_cols : cols;
+        rows = narrows ? rows : half_rows;
+        bytes = narrows ? by_cols : by_rows;
     }
     for (int64_t col = 0; col < o->op.out.cols; col += cols) {
         graph_op part = cols < o->op.out.cols ? columns_of(*o, col, MIN(cols, o->op.out.cols - col)) : *o;
@@ -260,7 +259,8 @@ static graph_op lines_of(graph_op o, int64_t first, int64_t count, int64_t *befo
     op_conv *c = &o.op.conv;
     int64_t zoom = c->upsample ? 2 : 1, width = op_conv_width(c), height = zoom * c->height;
     int64_t top = first * c->stride - c->pad_top, bottom = top + (count - 1) * c->stride + 3;
-    c->pad_top = top < 0;
+    bool early = top > 0 && top % zoom != 0; /* the piece starts a line too soon: two, to keep in stride */
+    c->pad_top = top < 0 || (early && c->stride == 2);
     c->pad_bottom = bottom > height;
     top = MAX(top, 0);
     bottom = MIN(bottom, height);
@@ -269,8 +269,8 @@ static graph_op lines_of(graph_op o, int64_t first, int64_t count, int64_t *befo
     take_rows(&o.op.out, first * width, count * width);
     take_rows(&o.op.times, first * width, count * width);
     take_rows(&o.op.residual, first * width, count * width);
-    *before = top % zoom * width;
-    *after = bottom % zoom * width;
+    *before = early * width;
+    *after = (op_conv_height(c) - early - count) * width;
     return o;
 }
 
@@ -397,14 +397,52 @@ static void split_statistics(splitter *s, const graph_op *o)
     }
 }
 
+/* ---- The whole graph ---- */
+
+/* The least multiple of `unit_bytes` at which this view's buffer can be cut between the view's rows; all of
+ * the buffer if there is none. Only a reshaped view adds anything. */
+static int64_t widen_unit(int64_t unit_bytes, const op_tensor *t, int64_t whole_bytes)
+{
+    int64_t stride_bytes = dt_bytes(t->type, t->stride), divisor = unit_bytes;
+    for (int64_t rest = stride_bytes; rest > 0;) {
+        int64_t next = divisor % rest;
+        divisor = rest;
+        rest = next;
+    }
+    bool in_step = t->offset_bytes % stride_bytes + row_bytes_of(t) <= stride_bytes;
+    return in_step && stride_bytes / divisor < whole_bytes / unit_bytes ? stride_bytes / divisor * unit_bytes
+                                                                        : whole_bytes;
+}
+
+/* Weights and statistics are never cut. */
+static void find_units(const graph *g, int64_t *unit_bytes)
+{
+    for (size_t i = 0; i < g->buffer_count; i++)
+        unit_bytes[i] = g->buffers[i].bytes / (g->buffers[i].role == ROLE_WEIGHT ? 1 : g->buffers[i].rows);
+    for (const graph_op *o = g->ops; o && o < g->ops + g->op_count; o++) {
+        for (int i = 0; i < OP_OPERANDS; i++) {
+            if (!plan_is_activation(g, o, i))
+                continue;
+            const op_tensor *t = &o->op.operands[i];
+            int64_t *unit = &unit_bytes[o->buffers[i]], whole_bytes = g->buffers[o->buffers[i]].bytes;
+            bool whole = t == (o->op.kind == OP_GROUP_STATS ? &o->op.out : &o->op.stats);
+            *unit = whole ? whole_bytes : widen_unit(*unit, t, whole_bytes);
+        }
+    }
+}
+
 bool plan_split(const graph *g, const be_device *device, plan *p)
 {
     splitter s = {.p = p, .g = &p->graph, .device = device};
+    int64_t *unit_bytes = plan_alloc(s.g, g->buffer_count, sizeof *unit_bytes);
+    if (!unit_bytes)
+        return true;
+    find_units(g, unit_bytes);
     for (size_t i = 0; i < g->buffer_count && !stopped(&s); i++) {
         graph_buffer whole = g->buffers[i];
         whole.table = NULL; /* the source graph keeps it */
         whole.port_offset = p->port_offsets[i];
-        add_banding(&s, whole, whole.role != ROLE_WEIGHT);
+        add_banding(&s, whole, unit_bytes[i]);
     }
     for (size_t i = 0; i < g->op_count && !stopped(&s); i++) {
         const graph_op *o = &g->ops[i];
@@ -417,6 +455,7 @@ bool plan_split(const graph *g, const be_device *device, plan *p)
         else
             split_rows(&s, o);
     }
+    mem_free(unit_bytes);
     mem_free(s.bandings);
     return !s.too_many;
 }

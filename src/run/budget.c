@@ -5,6 +5,7 @@
 /* No buffer is larger, so that kernels can count its values in 32 bits. */
 #define MAX_BLOCK_BYTES (2048 * MIB)
 #define MAX_PIECE_BYTES (256 * MIB)
+#define USUAL_SLOT_BYTES (16 * MIB)
 
 void run_device_init(run_device *d, be_device *be, mem_heap *heap, pool *threads, run_caps caps)
 {
@@ -72,12 +73,16 @@ static gesso_status find_weights(run_program *p, gesso_error *err)
 /* Returns the size of the largest matrix. */
 static int64_t measure_weights(run_device *d, run_list programs, run_layout *l)
 {
-    int64_t largest = 0;
+    int64_t largest = 0, longest_row = 0;
     run_walk walk = run_walk_start(d, programs, false);
     for (const run_weight *w; (w = run_walk_next(&walk));) {
         *(w->what.is_vector ? &l->vector_bytes : &l->matrix_bytes) += w->bytes;
         largest = MAX(largest, w->bytes);
+        longest_row = MAX(longest_row, dt_bytes(w->what.type, w->what.cols));
     }
+    if (!run_on_host(d))
+        l->slots_bytes =
+            SLOTS * ROUND_UP(MAX(MIN(largest / 2, USUAL_SLOT_BYTES), longest_row), PLAN_ALIGNMENT);
     return largest;
 }
 
@@ -109,7 +114,7 @@ gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, 
     limits.work_bytes =
         usable - l->ring_bytes - l->vector_bytes - (run_on_host(d) ? l->ports_bytes + MIB : 0);
     limits.spill_bytes =
-        run_on_host(d) ? 0 : run_host_room(d) + d->held_host_bytes - l->ports_bytes - SLOTS * SLOT_BYTES;
+        run_on_host(d) ? 0 : run_host_room(d) + d->held_host_bytes - l->ports_bytes - l->slots_bytes;
     if (largest > d->block_bytes || limits.work_bytes <= 0 || limits.spill_bytes < 0)
         return too_little(too_small, err);
 

@@ -4,8 +4,7 @@
 
 #include "run/run.h"
 
-/* Weights go to a GPU through slots of staging memory. One holds the longest row that a graph can have. */
-#define SLOT_BYTES (16 * MIB)
+/* Weights go to a GPU through equal slots of staging memory, each a row long at least. */
 enum { SLOTS = 4 };
 
 /* Each slot has a mark, counted from 0. */

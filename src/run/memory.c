@@ -58,15 +58,42 @@ static int64_t drop_slab(run_device *d, bool of_vectors)
     return slab.bytes;
 }
 
-/* Memory of the floor, for which resident matrices make way. */
+static void drop_slabs(run_device *d)
+{
+    while (drop_slab(d, false) > 0 || drop_slab(d, true) > 0)
+        continue;
+}
+
+/* Returns the bytes given back. */
+static int64_t drop_conversions(run_device *d)
+{
+    int64_t bytes = 0;
+    for (run_weight *w = d->weights; w && w < d->weights + d->weight_count; w++) {
+        bytes += w->converted ? w->bytes : 0;
+        mem_free(w->converted);
+        w->converted = NULL;
+    }
+    d->held_host_bytes -= bytes;
+    return bytes;
+}
+
+/* Gives back some of the cache that holds this kind of memory; false if there is none. */
+static bool make_way(run_device *d, side where)
+{
+    return (where == ON_DEVICE || run_on_host(d) ? drop_slab(d, false) : drop_conversions(d)) > 0;
+}
+
+static int64_t floor_room(run_device *d, side where)
+{
+    return where == ON_DEVICE || run_on_host(d) ? run_room(d, run_slab_margin(d) / 2) : run_host_room(d);
+}
+
 static gesso_status take_floor(run_device *d, side where, int64_t bytes, void **buffer, gesso_error *err)
 {
-    bool competes = where == ON_DEVICE || run_on_host(d);
-    while (competes && run_room(d, run_slab_margin(d) / 2) < bytes && drop_slab(d, false) > 0)
+    while (floor_room(d, where) < bytes && make_way(d, where))
         continue;
     gesso_status status;
-    while ((status = take(d, where, bytes, buffer, err)) == GESSO_NO_MEMORY && competes &&
-           drop_slab(d, false) > 0)
+    while ((status = take(d, where, bytes, buffer, err)) == GESSO_NO_MEMORY && make_way(d, where))
         continue;
     return status;
 }
@@ -96,6 +123,24 @@ static gesso_status take_space(run_device *d, side where, run_space *space, int6
     return status;
 }
 
+static void drop_staging(run_device *d, uint8_t **memory, int64_t *held_bytes)
+{
+    give_back(d, STAGING, *memory, *held_bytes);
+    *memory = NULL;
+    *held_bytes = 0;
+}
+
+static gesso_status take_staging(run_device *d, uint8_t **memory, int64_t *held_bytes, int64_t bytes,
+                                 gesso_error *err)
+{
+    void *taken = *memory;
+    if (*held_bytes != bytes)
+        TRY(take_floor(d, STAGING, bytes, &taken, err));
+    *memory = taken;
+    *held_bytes = bytes;
+    return GESSO_OK;
+}
+
 /* Releases the parts of the floor that differ from this layout. */
 static void drop_floor(run_device *d, const run_layout *l)
 {
@@ -104,20 +149,10 @@ static void drop_floor(run_device *d, const run_layout *l)
     if (d->ring.bytes != l->ring_bytes)
         drop_space(d, ON_DEVICE, &d->ring);
     drop_space(d, STAGING, &d->spill);
-    if (d->ports_bytes != l->ports_bytes) {
-        give_back(d, STAGING, d->ports, d->ports_bytes);
-        d->ports = NULL;
-        d->ports_bytes = 0;
-    }
-}
-
-static gesso_status take_staging(run_device *d, uint8_t **memory, int64_t bytes, gesso_error *err)
-{
-    void *taken = *memory;
-    if (!taken)
-        TRY(take_floor(d, STAGING, bytes, &taken, err));
-    *memory = taken;
-    return GESSO_OK;
+    if (d->ports_bytes != l->ports_bytes)
+        drop_staging(d, &d->ports, &d->ports_bytes);
+    if (d->slots_bytes != l->slots_bytes)
+        drop_staging(d, &d->slots, &d->slots_bytes);
 }
 
 /* Gives a slab of at most `most_bytes` to the first weights of this kind that have no home. */
@@ -158,23 +193,31 @@ static gesso_status add_slab(run_device *d, run_list programs, bool of_vectors, 
     return GESSO_OK;
 }
 
+/* What the device will hold once it has the floor. */
+static int64_t held_with_floor(run_device *d, run_list programs, const run_layout *l)
+{
+    int64_t bytes = d->held_bytes + l->work_bytes - d->work.bytes + l->ring_bytes - d->ring.bytes +
+                    (run_on_host(d) ? l->ports_bytes - d->ports_bytes : 0);
+    run_walk walk = run_walk_start(d, programs, false);
+    for (const run_weight *w; (w = run_walk_next(&walk));)
+        bytes += w->what.is_vector && !w->home.buffer ? w->bytes : 0;
+    return bytes;
+}
+
 gesso_status run_reserve(run_device *d, run_list programs, const run_layout *l, gesso_error *err)
 {
     int64_t most_bytes = l->planned_bytes - d->be->info.overhead_bytes;
     drop_floor(d, l);
-    int64_t lacking = l->work_bytes - d->work.bytes + l->ring_bytes - d->ring.bytes +
-                      (run_on_host(d) ? l->ports_bytes - d->ports_bytes : 0);
-    while (d->held_bytes + lacking > most_bytes && drop_slab(d, false) > 0)
-        continue;
+    while (held_with_floor(d, programs, l) > most_bytes &&
+           (drop_slab(d, false) > 0 || drop_slab(d, true) > 0))
+        continue; /* slabs of vectors may hold those of earlier jobs */
     d->peak_bytes = d->held_bytes;
 
     TRY(take_space(d, ON_DEVICE, &d->work, l->work_bytes, err));
     TRY(take_space(d, ON_DEVICE, &d->ring, l->ring_bytes, err));
     TRY(take_space(d, STAGING, &d->spill, l->spill_bytes, err));
-    TRY(take_staging(d, &d->ports, l->ports_bytes, err));
-    d->ports_bytes = l->ports_bytes;
-    if (!run_on_host(d))
-        TRY(take_staging(d, &d->slots, SLOTS * SLOT_BYTES, err));
+    TRY(take_staging(d, &d->ports, &d->ports_bytes, l->ports_bytes, err));
+    TRY(take_staging(d, &d->slots, &d->slots_bytes, l->slots_bytes, err));
     for (bool added = true; added;)
         TRY(add_slab(d, programs, true, INT64_MAX, &added, err));
     for (bool added = true; added;)
@@ -207,7 +250,7 @@ static gesso_status convert_once(run_device *d, run_weight *w, gesso_error *err)
     return GESSO_OK;
 }
 
-gesso_status run_load(run_device *d, run_list programs, const run_watch *watch, gesso_error *err)
+static gesso_status load_weights(run_device *d, run_list programs, const run_watch *watch, gesso_error *err)
 {
     run_walk walk = run_walk_start(d, programs, false);
     for (run_weight *w; (w = run_walk_next(&walk));) {
@@ -220,6 +263,11 @@ gesso_status run_load(run_device *d, run_list programs, const run_watch *watch, 
             TRY(convert_once(d, w, err));
         }
     }
+    return GESSO_OK;
+}
+
+static gesso_status prepare(run_device *d, run_list programs, const run_watch *watch, gesso_error *err)
+{
     for (size_t i = 0; i < programs.count; i++) {
         run_program *p = &programs.items[i];
         TRY(run_check_cancel(watch, err));
@@ -230,7 +278,39 @@ gesso_status run_load(run_device *d, run_list programs, const run_watch *watch, 
         if (d->be->backend->prepare)
             TRY(d->be->backend->prepare(d->be, p->ops, p->bound_count, p->states, err));
     }
-    return run_drain(d, err);
+    return GESSO_OK;
+}
+
+static void discard(run_device *d)
+{
+    if (d->be->backend->discard)
+        d->be->backend->discard(d->be);
+}
+
+/* A driver may need more for its kernels than it was left. Then a slab makes way, and ops get new addresses.
+ */
+static gesso_status load(run_device *d, run_list programs, const run_watch *watch, gesso_error *err)
+{
+    for (;;) {
+        TRY(load_weights(d, programs, watch, err));
+        gesso_status status = prepare(d, programs, watch, err);
+        if (status != GESSO_NO_MEMORY)
+            return status == GESSO_OK ? run_drain(d, err) : status;
+        TRY(run_drain(d, err));
+        discard(d);
+        if (drop_slab(d, false) == 0)
+            return status;
+        for (size_t i = 0; i < programs.count; i++)
+            if (programs.items[i].device == d)
+                TRY(run_bind(&programs.items[i], programs.items[i].ports, err));
+    }
+}
+
+gesso_status run_load(run_device *d, run_list programs, const run_watch *watch, gesso_error *err)
+{
+    gesso_status status = load(d, programs, watch, err);
+    d->in_doubt |= status == GESSO_DEVICE_ERROR;
+    return status;
 }
 
 int64_t run_relieve(run_device *d)
@@ -239,20 +319,16 @@ int64_t run_relieve(run_device *d)
     return pressed ? drop_slab(d, false) : 0;
 }
 
-static void drop_slabs(run_device *d)
-{
-    while (drop_slab(d, false) > 0 || drop_slab(d, true) > 0)
-        continue;
-}
-
 void run_release(run_device *d)
 {
-    /* After a failure in the queues, there is no telling which uploads arrived. */
-    if (run_drain(d, NULL) != GESSO_OK)
-        drop_slabs(d);
-    if (d->be->backend->discard)
-        d->be->backend->discard(d->be);
+    run_drain(d, NULL);
+    discard(d);
     drop_space(d, STAGING, &d->spill);
+    if (d->in_doubt) {
+        drop_slabs(d);
+        drop_floor(d, &(run_layout){0});
+    }
+    d->in_doubt = false;
 }
 
 void run_device_close(run_device *d)
@@ -261,11 +337,9 @@ void run_device_close(run_device *d)
         return;
     drop_slabs(d);
     drop_floor(d, &(run_layout){0});
-    give_back(d, STAGING, d->slots, SLOTS * SLOT_BYTES);
+    drop_conversions(d);
     for (size_t i = 0; i < d->pin_count; i++)
         d->be->backend->unpin(d->be, d->pins[i].first);
-    for (size_t i = 0; i < d->weight_count; i++)
-        mem_free(d->weights[i].converted);
     mem_free(d->weights);
     mem_free(d->slabs);
     d->be->backend->close(d->be);

@@ -43,8 +43,8 @@ typedef struct run_caps {
 
 /* What a job needs of a device. */
 typedef struct run_layout {
-    int64_t work_bytes, ring_bytes, vector_bytes; /* on the device, with its overhead: the floor */
-    int64_t ports_bytes, spill_bytes;             /* on the host */
+    int64_t work_bytes, ring_bytes, vector_bytes;  /* on the device, with its overhead: the floor */
+    int64_t ports_bytes, spill_bytes, slots_bytes; /* on the host */
     int64_t floor_bytes;
     int64_t matrix_bytes;  /* all that are not read in place */
     int64_t planned_bytes; /* the floor, and as many of those as fit */
@@ -60,8 +60,9 @@ typedef struct run_device {
 
     run_space work, ring, spill;
     uint8_t *ports, *slots;
-    int64_t ports_bytes;
+    int64_t ports_bytes, slots_bytes;
     int next_slot;
+    bool in_doubt; /* a call has failed, so queued work may have been lost or may still be running */
 
     run_weight *weights;
     size_t weight_count, weight_capacity, last_found;

@@ -45,7 +45,8 @@ static gesso_status send(run_device *d, const run_weight *w, run_place place, in
                          gesso_error *err)
 {
     const backend *be = d->be->backend;
-    int64_t row_bytes = dt_bytes(w->what.type, w->what.cols), slot_rows = SLOT_BYTES / row_bytes;
+    int64_t row_bytes = dt_bytes(w->what.type, w->what.cols), slot_bytes = d->slots_bytes / SLOTS;
+    int64_t slot_rows = slot_bytes / row_bytes;
     *done = MARK_PINNED;
     if (is_pinned(d, stored_bytes(&w->what), w->what.rows * row_bytes))
         return be->upload(d->be, place.buffer, place.offset_bytes, stored_bytes(&w->what),
@@ -54,7 +55,7 @@ static gesso_status send(run_device *d, const run_weight *w, run_place place, in
         int64_t rows = MIN(slot_rows, w->what.rows - first);
         *done = d->next_slot;
         d->next_slot = (*done + 1) % SLOTS;
-        uint8_t *host = d->slots + *done * SLOT_BYTES;
+        uint8_t *host = d->slots + *done * slot_bytes;
         TRY(be->wait(d->be, *done, err));
         if (w->converted)
             memcpy(host, w->converted + first * row_bytes, (size_t)(rows * row_bytes));
@@ -124,5 +125,6 @@ gesso_status run_drain(run_device *d, gesso_error *err)
         gesso_status waited = d->be->backend->wait(d->be, mark, status == GESSO_OK ? err : NULL);
         status = status == GESSO_OK ? waited : status;
     }
+    d->in_doubt |= status != GESSO_OK;
     return status;
 }

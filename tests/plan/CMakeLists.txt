@@ -1,0 +1,1 @@
+gesso_test(plan_run SOURCES test_run.c random_graph.c USES gesso_run gesso_cpu gesso_ref fake_gpu)
