@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tiktoken", type=Path, help="Qwen's qwen.tiktoken")
     parser.add_argument("folder", type=Path, help="the three safetensors files")
-    parser.add_argument("--count", type=int, default=270, help="pictures for each set of prompts")
+    parser.add_argument("--count", type=int, default=180, help="pictures for each set of prompts")
     parser.add_argument("--steps", type=int, nargs="+", default=[4])
     parser.add_argument("--sheet", type=Path, help="a contact sheet for the first step count")
     args = parser.parse_args()
