@@ -2,8 +2,6 @@
 
 #include "base/file.h"
 
-enum { MAX_SIDE = 16383, MAX_TEXT_BYTES = 32 << 20 }; /* the side is WebP's limit, the lowest of the three */
-
 void image_append(image_buffer *buffer, const void *data, size_t bytes)
 {
     if (buffer->failed || bytes == 0)
@@ -46,12 +44,12 @@ static gesso_status encode(const gesso_image *image, const char *path, const cha
         return err_fail(err, GESSO_BAD_ARGUMENT, "the picture has no pixels");
     if (image->channels != 3)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the picture has %d channels, not 3", image->channels);
-    if (MIN(image->width, image->height) < 1 || MAX(image->width, image->height) > MAX_SIDE)
+    if (MIN(image->width, image->height) < 1 || MAX(image->width, image->height) > IMAGE_MAX_SIDE)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the picture is %dx%d, and each side must be 1 to %d",
-                        image->width, image->height, MAX_SIDE);
-    if (text && strlen(text) > MAX_TEXT_BYTES)
+                        image->width, image->height, IMAGE_MAX_SIDE);
+    if (text && strlen(text) > IMAGE_MAX_TEXT_BYTES)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the text is longer than the limit of %d MiB",
-                        MAX_TEXT_BYTES >> 20);
+                        IMAGE_MAX_TEXT_BYTES >> 20);
     gesso_status status = encoder(image, text, out, err);
     if (out->failed)
         return err_no_memory(err);

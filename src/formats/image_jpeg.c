@@ -7,14 +7,12 @@
 
 #include "formats/image.h"
 
-enum { MAX_COMMENT_BYTES = 65533 };
-
 typedef struct writer {
     struct jpeg_compress_struct jpeg;
     struct jpeg_error_mgr errors;
     struct jpeg_destination_mgr destination;
     jmp_buf escape;
-    image_buffer *out;
+    image_buffer *out, exif;
     JOCTET chunk[16384];
 } writer;
 
@@ -53,7 +51,7 @@ static void on_end(j_compress_ptr jpeg)
 static void write_comments(j_compress_ptr jpeg, const uint8_t *text, size_t length)
 {
     while (length > 0) {
-        size_t bytes = MIN(length, MAX_COMMENT_BYTES);
+        size_t bytes = MIN(length, IMAGE_MAX_SEGMENT_BYTES);
         for (int i = 0; i < 3 && (text[bytes] & 0xC0) == 0x80; i++)
             bytes--;
         jpeg_write_marker(jpeg, JPEG_COM, text, (unsigned)bytes);
@@ -74,8 +72,12 @@ static void write_jpeg(writer *w, const gesso_image *image, const char *text)
     jpeg_set_defaults(jpeg);
     jpeg_set_quality(jpeg, IMAGE_QUALITY, TRUE);
     jpeg_start_compress(jpeg, TRUE);
-    if (text)
+    if (text) {
+        image_write_exif(&w->exif, text);
+        if (!w->exif.failed && w->exif.bytes <= IMAGE_MAX_SEGMENT_BYTES)
+            jpeg_write_marker(jpeg, JPEG_APP0 + 1, w->exif.data, (unsigned)w->exif.bytes);
         write_comments(jpeg, (const uint8_t *)text, strlen(text));
+    }
     for (int y = 0; y < image->height; y++) {
         JSAMPROW row = (JSAMPROW)image->pixels + (size_t)y * (size_t)image->width * 3;
         jpeg_write_scanlines(jpeg, &row, 1);
@@ -104,6 +106,7 @@ gesso_status image_encode_jpeg(const gesso_image *image, const char *text, image
                         .empty_output_buffer = on_full,
                         .term_destination = on_end},
         .out = out,
+        .exif = {.heap = out->heap},
     };
     w.jpeg.client_data = &w;
     w.jpeg.err = jpeg_std_error(&w.errors);
@@ -111,5 +114,7 @@ gesso_status image_encode_jpeg(const gesso_image *image, const char *text, image
     w.errors.output_message = on_message;
     gesso_status status = try_writing(&w, image, text, err);
     jpeg_destroy_compress(&w.jpeg);
+    out->failed |= w.exif.failed;
+    mem_free(w.exif.data);
     return status;
 }

@@ -1,5 +1,4 @@
 #include <png.h>
-#include <utf8proc.h>
 #include <zlib.h>
 
 #include "formats/image.h"
@@ -43,15 +42,9 @@ static void on_flush(png_structp png)
 static bool is_utf8_beyond_ascii(const char *text)
 {
     bool beyond = false;
-    for (const uint8_t *at = (const uint8_t *)text; *at;) {
-        utf8proc_int32_t code;
-        utf8proc_ssize_t bytes = utf8proc_iterate(at, -1, &code);
-        if (bytes < 0)
-            return false;
-        beyond |= bytes > 1;
-        at += bytes;
-    }
-    return beyond;
+    for (const char *at = text; *at; at++)
+        beyond |= (uint8_t)*at > 127;
+    return beyond && image_is_utf8(text, strlen(text));
 }
 
 /* Front ends for diffusion models expect raw UTF-8 in tEXt, which the standard defines as Latin-1. Readers

@@ -1,43 +1,10 @@
-#include <stdio.h>
-#include <utf8proc.h>
+#include <webp/demux.h>
 #include <webp/encode.h>
 #include <webp/mux.h>
 
-#include "formats/image.h"
+#include "formats/image_read.h"
 
-static void append_text(image_buffer *buffer, const char *text)
-{
-    image_append(buffer, text, strlen(text));
-}
-
-/* What XML 1.0 cannot hold, which is most control characters and broken UTF-8, becomes U+FFFD. */
-static void append_escaped(image_buffer *buffer, const char *text)
-{
-    for (const uint8_t *at = (const uint8_t *)text; *at;) {
-        utf8proc_int32_t code;
-        utf8proc_ssize_t bytes = utf8proc_iterate(at, -1, &code);
-        if (code == '&' || code == '<' || code == '>' || code == '\r') {
-            char reference[16];
-            snprintf(reference, sizeof reference, "&#%d;", (int)code);
-            append_text(buffer, reference);
-        } else if ((code < ' ' && code != '\t' && code != '\n') || code == 0xFFFE || code == 0xFFFF) {
-            append_text(buffer, "\xEF\xBF\xBD");
-        } else {
-            image_append(buffer, at, (size_t)bytes);
-        }
-        at += MAX(bytes, 1);
-    }
-}
-
-static void append_xmp(image_buffer *buffer, const char *text)
-{
-    append_text(buffer, "<x:xmpmeta xmlns:x=\"adobe:ns:meta/\">"
-                        "<rdf:RDF xmlns:rdf=\"http://www.w3.org/1999/02/22-rdf-syntax-ns#\">"
-                        "<rdf:Description rdf:about=\"\" xmlns:exif=\"http://ns.adobe.com/exif/1.0/\">"
-                        "<exif:UserComment><rdf:Alt><rdf:li xml:lang=\"x-default\">");
-    append_escaped(buffer, text);
-    append_text(buffer, "</rdf:li></rdf:Alt></exif:UserComment></rdf:Description></rdf:RDF></x:xmpmeta>");
-}
+/* ---- Writing ---- */
 
 static int on_write(const uint8_t *data, size_t bytes, const WebPPicture *picture)
 {
@@ -67,12 +34,14 @@ static gesso_status encode_pixels(const gesso_image *image, image_buffer *out, g
     return err_fail(err, GESSO_IO_ERROR, "libwebp failed with error %d. Save the picture as PNG.", (int)code);
 }
 
-/* Rewrites the file in `out` with an XMP chunk. */
-static gesso_status add_xmp(image_buffer *out, const image_buffer *xmp, gesso_error *err)
+/* Rewrites the file in `out` with two more chunks. */
+static gesso_status add_chunks(image_buffer *out, WebPData exif, WebPData xmp, gesso_error *err)
 {
-    WebPData plain = {out->data, out->bytes}, chunk = {xmp->data, xmp->bytes}, whole = {0};
+    WebPData plain = {out->data, out->bytes}, whole = {0};
     WebPMux *mux = WebPMuxCreate(&plain, 0);
-    WebPMuxError code = mux ? WebPMuxSetChunk(mux, "XMP ", &chunk, 0) : WEBP_MUX_MEMORY_ERROR;
+    WebPMuxError code = mux ? WebPMuxSetChunk(mux, "EXIF", &exif, 0) : WEBP_MUX_MEMORY_ERROR;
+    if (code == WEBP_MUX_OK)
+        code = WebPMuxSetChunk(mux, "XMP ", &xmp, 0);
     if (code == WEBP_MUX_OK)
         code = WebPMuxAssemble(mux, &whole);
     WebPMuxDelete(mux);
@@ -92,10 +61,60 @@ gesso_status image_encode_webp(const gesso_image *image, const char *text, image
     TRY(encode_pixels(image, out, err));
     if (!text)
         return GESSO_OK;
-    image_buffer xmp = {.heap = out->heap};
-    append_xmp(&xmp, text);
-    gesso_status status = add_xmp(out, &xmp, err);
-    out->failed |= xmp.failed;
-    mem_free(xmp.data);
+    image_buffer blocks = {.heap = out->heap};
+    image_write_exif(&blocks, text);
+    size_t exif_bytes = blocks.bytes;
+    image_write_xmp(&blocks, text);
+    gesso_status status;
+    if (blocks.failed) {
+        status = err_no_memory(err);
+    } else {
+        WebPData exif = {blocks.data + IMAGE_EXIF_HEADING_BYTES, exif_bytes - IMAGE_EXIF_HEADING_BYTES};
+        status = add_chunks(out, exif, (WebPData){blocks.data + exif_bytes, blocks.bytes - exif_bytes}, err);
+    }
+    mem_free(blocks.data);
+    return status;
+}
+
+/* ---- Reading. The decoder of animations reads stills too, and gives the first frame of either. ---- */
+
+#define damaged(err) err_fail(err, GESSO_BAD_FILE, "the WebP file is damaged")
+
+static gesso_status read_webp(image_reader *r, WebPAnimDecoder *decoder, gesso_error *err)
+{
+    uint8_t *frame;
+    int milliseconds;
+    if (!WebPAnimDecoderGetNext(decoder, &frame, &milliseconds))
+        return damaged(err);
+    memcpy(r->pixels, frame, (size_t)r->width * (size_t)r->height * 4);
+
+    const WebPDemuxer *chunks = WebPAnimDecoderGetDemuxer(decoder);
+    WebPChunkIterator found;
+    if (WebPDemuxGetChunk(chunks, "XMP ", 1, &found))
+        image_read_xmp(r, found.chunk.bytes, found.chunk.size);
+    WebPDemuxReleaseChunkIterator(&found);
+    gesso_status status = GESSO_OK;
+    if (WebPDemuxGetChunk(chunks, "EXIF", 1, &found))
+        status = image_read_exif(r, found.chunk.bytes, found.chunk.size, err);
+    WebPDemuxReleaseChunkIterator(&found);
+    return status;
+}
+
+gesso_status image_decode_webp(image_reader *r, gesso_error *err)
+{
+    WebPData data = {r->data, r->bytes};
+    WebPDemuxState state;
+    WebPDemuxer *chunks = WebPDemuxPartial(&data, &state);
+    uint32_t width = WebPDemuxGetI(chunks, WEBP_FF_CANVAS_WIDTH);
+    uint32_t height = WebPDemuxGetI(chunks, WEBP_FF_CANVAS_HEIGHT);
+    WebPDemuxDelete(chunks);
+    if (state != WEBP_DEMUX_DONE)
+        return state == WEBP_DEMUX_PARSE_ERROR ? damaged(err) : image_cut_short(err, "WebP");
+    TRY(image_reserve(r, width, height, 4, err));
+    WebPAnimDecoder *decoder = WebPAnimDecoderNew(&data, NULL);
+    gesso_status status = decoder
+                              ? read_webp(r, decoder, err)
+                              : err_fail(err, GESSO_BAD_FILE, "the WebP file is damaged, or memory ran out");
+    WebPAnimDecoderDelete(decoder);
     return status;
 }

@@ -94,10 +94,10 @@ static void resize_nearest(const gesso_image *image, int width, int height, uint
     }
 }
 
-/* Pillow changes the order of the passes for a very tall picture that gets shorter. */
-static bool is_height_first(const gesso_image *image, int height)
+/* The order of the passes shows in the rounding. This is Pillow 13's. */
+static bool is_height_first(const gesso_image *image, int width, int height)
 {
-    return image->height > 100 * (int64_t)image->width && height < image->height;
+    return image->height - height > MAX(2 * (image->width - width), 0);
 }
 
 static size_t weights_bytes(const gesso_image *image, int width, int height)
@@ -107,8 +107,8 @@ static size_t weights_bytes(const gesso_image *image, int width, int height)
 
 size_t pixels_resize_scratch_bytes(const gesso_image *image, int width, int height)
 {
-    size_t between = is_height_first(image, height) ? (size_t)image->width * (size_t)height
-                                                    : (size_t)width * (size_t)image->height;
+    size_t between = is_height_first(image, width, height) ? (size_t)image->width * (size_t)height
+                                                           : (size_t)width * (size_t)image->height;
     return weights_bytes(image, width, height) + between * (size_t)image->channels;
 }
 
@@ -121,7 +121,7 @@ void pixels_resize(const gesso_image *image, pixels_filter filter, int width, in
     }
     uint8_t *between = (uint8_t *)scratch + weights_bytes(image, width, height);
     size_t channels = (size_t)image->channels;
-    if (is_height_first(image, height)) {
+    if (is_height_first(image, width, height)) {
         resample(filter, image->pixels, 1, image->height, height, row_bytes(image), between, scratch);
         resample(filter, between, (size_t)height, image->width, width, channels, out, scratch);
     } else {

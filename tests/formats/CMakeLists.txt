@@ -1,3 +1,6 @@
 foreach(name checkpoint dtype file gguf image safetensors)
   gesso_test(formats_${name} SOURCES ${name}.c support.c USES gesso_formats)
 endforeach()
+
+add_executable(formats_probe probe.c)
+target_link_libraries(formats_probe PRIVATE gesso_formats)

@@ -157,6 +157,36 @@ static void test_every_allocation_may_fail(void **state)
     }
 }
 
+static void test_decoding_survives_no_memory_and_any_damage(void **state)
+{
+    (void)state;
+    const char *const paths[] = {"a.png", "a.jpg", "a.webp"};
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        blob file = saved(paths[i], "猫");
+        gesso_image *image = NULL;
+        char *text = NULL;
+        for (long long request = 1; !image; request++) {
+            mem_heap failing = {.fail_at = request};
+            gesso_status status = image_decode(&failing, file.data, file.bytes, &image, &text, NULL);
+            assert_int_equal(status, failing.requests < request ? GESSO_OK : GESSO_NO_MEMORY);
+        }
+        assert_string_equal(text, "猫");
+        assert_close(image->pixels);
+        gesso_image_free(image);
+        mem_free(text);
+
+        for (size_t at = 0; at < file.bytes; at++) {
+            file.data[at] ^= 0x11;
+            gesso_status status = gesso_image_decode(file.data, file.bytes, &image, NULL, NULL);
+            assert_int_equal(image != NULL, status == GESSO_OK);
+            gesso_image_free(image);
+            file.data[at] ^= 0x11;
+            assert_int_equal(gesso_image_decode(file.data, at, &image, NULL, NULL), GESSO_BAD_FILE);
+        }
+        free(file.data);
+    }
+}
+
 int main(void)
 {
     for (int i = 0; i < WIDTH * HEIGHT; i++) {
@@ -170,6 +200,7 @@ int main(void)
         folder_test(test_webp),
         folder_test(test_bad_arguments_write_nothing),
         folder_test(test_every_allocation_may_fail),
+        folder_test(test_decoding_survives_no_memory_and_any_damage),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
