@@ -1,0 +1,35 @@
+/* What a physical device offers, found without opening it. */
+#ifndef GESSO_BACKENDS_VULKAN_ADAPTER_H
+#define GESSO_BACKENDS_VULKAN_ADAPTER_H
+
+#include "backends/backend.h"
+#include "backends/vulkan/api.h"
+
+enum { VK_MOST_ADAPTERS = 16 };
+enum { VENDOR_AMD = 0x1002, VENDOR_NVIDIA = 0x10DE, VENDOR_INTEL = 0x8086 };
+
+typedef struct vk_adapter {
+    VkPhysicalDevice handle;
+    be_info info;
+    VkPhysicalDeviceProperties properties;
+    VkPhysicalDeviceMemoryProperties memory;
+    uint32_t heaps; /* a bit for each heap that `reserve` uses */
+    bool has_budget;
+
+    uint32_t main_family, copy_family; /* the same if there is no transfer queue */
+    uint32_t timestamp_bits;
+
+    uint32_t subgroup;
+    bool fixes_subgroup;                   /* a pipeline can ask for that size */
+    uint32_t matrix_m, matrix_n, matrix_k; /* KHR matrices, f16 into f32; 0 without them */
+    bool has_tensors;                      /* NVIDIA's workgroup matrices */
+} vk_adapter;
+
+/* The usable devices, in the driver's order; fails, saying why, if there is none. */
+gesso_status vk_find_adapters(const vk_api *vk, const char *without, vk_adapter adapters[VK_MOST_ADAPTERS],
+                              int *count, gesso_error *err);
+
+/* With the features that the shaders for this adapter need. */
+gesso_status vk_create_device(const vk_api *vk, const vk_adapter *a, VkDevice *device, gesso_error *err);
+
+#endif

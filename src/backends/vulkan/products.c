@@ -1,0 +1,144 @@
+/* Launches of products, convolutions and attention: which path, and with which tile. */
+#include "backends/vulkan/launch.h"
+
+#include "backends/vulkan/shaders/flags.h"
+
+enum { MATRIX_SPEEDUP = 4, MOST_PIECE = 128 };
+
+vk_tuning vk_tuning_for(const vk_adapter *a)
+{
+    uint32_t m = a->matrix_m, vendor = a->properties.vendorID;
+    vk_tuning t = {.large = {{128, 128, 16, 16, 16, 1, 1},
+                             {128, 128, 32, 2, MIN(4, 256 / 2 / a->subgroup), 1, 1},
+                             {128, 256, 64, 8, 1, 1, 4}},
+                   .small = {{64, 64, 16, 16, 16, 1, 1}, {64, 64, 32, 2, 2, 1, 1}, {64, 64, 64, 4, 1, 1, 1}},
+                   .attention = {{64, 64, 16, 16, 16, 1, 1},
+                                 {4 * m, 32, MOST_PIECE, 4, 1, 1, 1},
+                                 {128, 64, MOST_PIECE, 8, 1, 1, 1}},
+                   .least_large_tiles = 64,
+                   .least_expanded_rows = 256,
+                   .packs = vendor == VENDOR_AMD};
+    if (a->info.gpu_class == BE_SOFTWARE) { /* its compiler is slow, so each thread gets little to do */
+        t.small[PATH_MATRICES] = (vk_tile){32, 32, 16, 2, 4, 1, 1};
+        t.large[PATH_MATRICES] = (vk_tile){64, 64, 16, 4, 4, 1, 1};
+        t.attention[PATH_MATRICES] = (vk_tile){8 * m, 16, MOST_PIECE, 8, 1, 1, 1};
+        t.attention[PATH_PLAIN] = (vk_tile){32, 64, 16, 16, 16, 1, 1};
+    }
+    return t;
+}
+
+/* Gives the launch its path's shader, which follows the plain one, and its tile. */
+static void set_path(const vk_adapter *a, const vk_tuning *t, vk_launch *launch, vk_path path, vk_tile tile,
+                     double operations)
+{
+    vk_variant *v = &launch->variant;
+    v->shader += path;
+    v->tile = tile;
+    v->subgroup = path == PATH_PLAIN ? 0 : a->subgroup;
+    v->threads = tile.down * tile.across * MAX(v->subgroup, 1);
+    v->packed = path != PATH_PLAIN || (t->packs && v->half && v->aligned);
+    if (path == PATH_MATRICES)
+        v->matrix_m = a->matrix_m, v->matrix_n = a->matrix_n, v->matrix_k = a->matrix_k;
+    if (path == PATH_TENSORS) {
+        v->wide = false;
+        v->flags = launch->arguments.flags & ~(~0U << WEIGHT_TYPE_AT);
+    }
+    launch->work += path == PATH_PLAIN ? operations : operations / MATRIX_SPEEDUP;
+}
+
+static vk_path choose_path(const vk_adapter *a, const op *o, const vk_variant *v, bool suits_tensors)
+{
+    if (!a->matrix_m || !v->half || !v->aligned)
+        return PATH_PLAIN;
+    const op_tensor *moved[] = {&o->out, &o->times, &o->residual};
+    for (size_t i = 0; i < COUNT(moved); i++)
+        suits_tensors &= vk_is_aligned(moved[i], 8) && (!op_has(moved[i]) || moved[i]->type <= DT_F16);
+    return a->has_tensors && suits_tensors ? PATH_TENSORS : PATH_MATRICES;
+}
+
+static bool is_weight_aligned(const op_tensor *weight)
+{
+    return dt_block_values(weight->type) > 1 || vk_is_aligned(weight, 8);
+}
+
+/* Gives the weight as it will lie in the scratch. */
+static op_tensor launch_expansion(const op *o, vk_launches *l)
+{
+    int64_t count = o->weight.rows * o->weight.cols;
+    op_tensor halves = {o->scratch.buffer, o->scratch.offset_bytes, o->weight.rows,
+                        o->weight.cols,    o->weight.cols,          DT_F16};
+    l->scratch_bytes = dt_bytes(DT_F16, count);
+    vk_launch *launch = vk_add_launch(l, &(op){o->kind, .out = halves, .weight = o->weight}, SHADER_expand);
+    launch->variant.wide = true;
+    launch->arguments.rows = (uint32_t)(count / 8);
+    launch->groups = CEIL_DIV(count / 8, launch->variant.threads);
+    return halves;
+}
+
+static int64_t count_tiles(const op_tensor *out, vk_tile tile)
+{
+    return CEIL_DIV(out->rows, tile.rows) * CEIL_DIV(out->cols, tile.cols);
+}
+
+void vk_launch_product(const vk_adapter *a, const vk_tuning *t, const op *o, vk_launches *l)
+{
+    bool half = o->x.type == DT_F16, aligned = vk_is_aligned(&o->x, 8) && is_weight_aligned(&o->weight);
+    op_tensor weight = o->weight;
+    if (half && aligned && weight.type != DT_F16 && o->x.rows >= t->least_expanded_rows)
+        weight = launch_expansion(o, l);
+
+    vk_launch *launch = vk_add_launch(l, o, SHADER_product_plain);
+    vk_variant *v = &launch->variant;
+    v->half = half, v->aligned = aligned, v->conv = o->kind == OP_CONV;
+    v->decodes = !aligned || weight.type != o->x.type;
+    v->wide &= aligned; /* one pipeline for all that is ragged */
+    vk_path path = choose_path(a, o, v, !v->conv && weight.type == DT_F16);
+    vk_tile tile = t->large[path];
+    if (count_tiles(&o->out, tile) < t->least_large_tiles || !v->wide ||
+        MIN(o->out.rows, o->out.cols) <= t->small[path].cols)
+        tile = t->small[path];
+    launch->groups = count_tiles(&o->out, tile);
+    set_path(a, t, launch, path, tile,
+             2.0 * (double)launch->groups * tile.rows * tile.cols * (double)weight.cols);
+    v->depth = path == PATH_TENSORS ? (uint32_t)weight.cols : 0;
+
+    vk_arguments *p = &launch->arguments;
+    p->weight = vk_address(&weight);
+    p->product.depth = (uint32_t)weight.cols;
+    if (v->conv) {
+        p->product.channels = (uint32_t)o->x.cols;
+        p->product.height = (uint32_t)o->conv.height;
+        p->product.width = (uint32_t)o->conv.width;
+        p->product.out_width = (uint32_t)op_conv_width(&o->conv);
+    }
+}
+
+void vk_launch_attention(const vk_adapter *a, const vk_tuning *t, const op *o, vk_launches *l)
+{
+    vk_launch *launch = vk_add_launch(l, o, SHADER_attention_plain);
+    vk_variant *v = &launch->variant;
+    v->half = o->x.type == DT_F16;
+    v->aligned = vk_is_aligned(&o->x, 8) && vk_is_aligned(&o->keys, 8) && vk_is_aligned(&o->values, 8);
+    v->wide &= v->aligned;
+    uint32_t head_dim = (uint32_t)o->head_dim;
+    vk_path path = choose_path(a, o, v, o->head_dim <= MOST_PIECE && o->score_scale > 0);
+
+    vk_tile tile = t->attention[path];
+    uint32_t slice = head_dim <= MOST_PIECE / 2 ? MOST_PIECE / 2 : MOST_PIECE;
+    v->depth = path == PATH_TENSORS ? head_dim : path == PATH_MATRICES && head_dim > slice ? 0 : slice;
+    if (path != PATH_PLAIN)
+        tile.depth = slice;
+    int64_t queries = o->x.rows / o->batches, keys = o->keys.rows / o->batches;
+    launch->groups =
+        CEIL_DIV(queries, tile.rows) * CEIL_DIV(head_dim, slice) * (o->x.cols / o->head_dim) * o->batches;
+    set_path(a, t, launch, path, tile,
+             2.0 * (double)(launch->groups * ROUND_UP(keys, tile.cols)) * tile.rows * (head_dim + slice));
+
+    vk_arguments *p = &launch->arguments;
+    p->rows = (uint32_t)queries;
+    p->attention.keys = (uint32_t)keys;
+    p->attention.key_stride = (uint32_t)o->keys.stride;
+    p->attention.sharing = (uint32_t)(o->x.cols / o->keys.cols);
+    p->attention.head_dim = head_dim;
+    p->attention.score_scale = o->score_scale;
+}

@@ -1,0 +1,47 @@
+#version 460
+/* Products with KHR cooperative matrices. Subgroups form a grid of DOWN x ACROSS, and take turns at the
+ * tile's matrices in both directions. */
+#include "matrices.glsl"
+
+#define OWN_ARGUMENTS uint depth, channels, height, width, out_width
+#include "common.glsl"
+
+const uint SLAB_ROWS = DOWN * MATRIX_M, SLAB_PITCH = TILE_COLS / 4 + 1, OTHER_WORDS = SLAB_ROWS * SLAB_PITCH;
+#include "tiles.glsl"
+
+const uint COL_STEP = ACROSS * MATRIX_N, OWN_ROWS = TILE_ROWS / SLAB_ROWS, OWN_COLS = TILE_COLS / COL_STEP;
+
+sum_matrix sums[OWN_ROWS][OWN_COLS];
+
+void clear_sums()
+{
+    UNROLLED(i, OWN_ROWS)
+        UNROLLED(j, OWN_COLS)
+            sums[i][j] = sum_matrix(0);
+}
+
+void multiply(uint first)
+{
+    uint left = first + gl_SubgroupID % DOWN * MATRIX_M * PITCH;
+    uint right = first + (TILE_ROWS + gl_SubgroupID / DOWN * MATRIX_N) * PITCH;
+    UNROLLED(k, TILE_DEPTH / MATRIX_K) {
+        right_matrix b[OWN_COLS];
+        UNROLLED(j, OWN_COLS)
+            coopMatLoad(b[j], tile, right + (j * COL_STEP * PITCH + k * MATRIX_K / 8), PITCH, BY_COLS);
+        UNROLLED(i, OWN_ROWS) {
+            left_matrix a;
+            coopMatLoad(a, tile, left + (i * SLAB_ROWS * PITCH + k * MATRIX_K / 8), PITCH, BY_ROWS);
+            UNROLLED(j, OWN_COLS)
+                sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
+        }
+    }
+}
+
+void spill_sums(uint i)
+{
+    uint first = gl_SubgroupID % DOWN * MATRIX_M * SLAB_PITCH + gl_SubgroupID / DOWN * MATRIX_N / 4;
+    UNROLLED(j, OWN_COLS)
+        coopMatStore(sums[i][j], tile, first + j * COL_STEP / 4, SLAB_PITCH, BY_ROWS);
+}
+
+#include "product.glsl"

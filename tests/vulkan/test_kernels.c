@@ -1,0 +1,142 @@
+/* The kernel cases on every path of the first device. `test_vulkan_kernels PATTERN` runs some of the tests.
+ *
+ * lavapipe reads its subgroup size from the environment once, so each test has a process of its own. */
+#define _POSIX_C_SOURCE 200809L
+
+#include "kernels/check.h"
+#include "support/unit.h"
+#include "vulkan/watch.h"
+
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { SKIPPED = 77 };
+
+typedef struct setting {
+    const char *without;
+    vk_path path;            /* the test is skipped where `without` leaves another */
+    const char *vector_bits; /* lavapipe's: 32 for each thread of a subgroup */
+    uint32_t vendor;         /* take this maker's tiles */
+    void (*cases)(check *c);
+} setting;
+
+static vk_device *device;
+
+static gesso_status open_watched(int index, const be_options *options, be_device **opened, gesso_error *err)
+{
+    TRY(vk_open(watching_loader, index, options, opened, err));
+    device = (vk_device *)*opened;
+    return GESSO_OK;
+}
+
+/* The shared cases are too small for large tiles, for expanded weights and for cut dispatches. */
+static void large_cases(check *c)
+{
+    device->tuning.least_large_tiles = 1;
+    device->adapter.properties.limits.maxComputeWorkGroupCount[0] = 5;
+    int stream = WITH_WEIGHT_SCALE | WITH_BIAS | WITH_GATE | WITH_RESIDUAL | IN_PLACE | F32_OUT | SLICED;
+    const check_case cases[] = {
+        {OP_LINEAR, DT_F16, 1100, 264, 72, DT_F16, .flags = stream, .headroom = 8},
+        {OP_LINEAR, DT_F16, 270, 520, 512, DT_Q8_0, ACT_SILU, .flags = WITH_TIMES | IN_PLACE},
+        {OP_CONV, DT_F16, 0, 136, 40, .flags = WITH_BIAS, .conv = {9, 11, true, 1, 1, 1, 1, 1}},
+        {OP_ATTENTION, DT_F16, 300, 256, .head_dim = 128, .keys = 333, .kv_heads = 1, .flags = SLICED,
+         .headroom = 4},
+        {OP_ATTENTION, DT_F16, 300, 128, .head_dim = 128, .keys = 300, .kv_heads = 1,
+         .flags = CAUSAL | SHARP},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++)
+        check_op(c, &cases[i]);
+}
+
+static void row_cases(check *c)
+{
+    check_op(c, &(check_case){OP_NORM, DT_F16, 9, 3072, .flags = F32_X | CENTRED | WITH_MODULATION});
+    check_op(c, &(check_case){OP_ROPE, DT_F16, 70, 256, .head_dim = 128, .flags = WITH_WEIGHT | WITH_ANGLES});
+    check_op(c, &(check_case){OP_GROUP_STATS, DT_F16, 5000, 128, .groups = 32, .flags = F32_X | OFFSET});
+}
+
+static void all_cases(check *c)
+{
+    check_all(c);
+    large_cases(c);
+    row_cases(c);
+    check_op(c, &(check_case){OP_LINEAR, DT_F16, 130, 136, 256, DT_Q4_K, .flags = WITH_BIAS});
+    check_op(c, &(check_case){OP_LINEAR, DT_F32, 130, 136, 40, DT_F32, .flags = WITH_BIAS});
+    device->tuning.least_expanded_rows = 1;
+    for (dtype weight = DT_F32; weight < DT_F64; weight++)
+        check_op(c, &(check_case){OP_LINEAR, DT_F16, 19, 40, 512, weight, .flags = WITH_WEIGHT_SCALE});
+}
+
+static void some_cases(check *c)
+{
+    large_cases(c);
+    row_cases(c);
+}
+
+static int run_cases(const setting *s)
+{
+    if (s->vector_bits)
+        setenv("LP_NATIVE_VECTOR_WIDTH", s->vector_bits, 1);
+    if (!watch_has_device())
+        return watch_is_required() ? EXIT_FAILURE : SKIPPED;
+    backend watched = be_vulkan;
+    watched.open = open_watched;
+    check *c = check_open(&watched, s->without, 2);
+    if (!c)
+        return EXIT_FAILURE;
+    vk_adapter a = device->adapter;
+    vk_path path = a.has_tensors ? PATH_TENSORS : a.matrix_m ? PATH_MATRICES : PATH_PLAIN;
+    if (path != s->path || (s->vector_bits && a.info.gpu_class != BE_SOFTWARE)) {
+        check_close(c);
+        return watch_is_required() && s->path == PATH_MATRICES ? EXIT_FAILURE : SKIPPED;
+    }
+    if (s->vector_bits && 32 * a.subgroup != strtoul(s->vector_bits, NULL, 10))
+        return EXIT_FAILURE;
+    if (s->vendor) {
+        a.properties.vendorID = s->vendor;
+        a.info.gpu_class = BE_DISCRETE;
+        device->tuning = vk_tuning_for(&a);
+    }
+    puts(a.info.description);
+    s->cases(c);
+    return check_close(c) + watch_complaints() > 0;
+}
+
+static void test_setting(void **state)
+{
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0)
+        exit(run_cases(*state));
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFEXITED(status));
+    if (WEXITSTATUS(status) == SKIPPED)
+        skip();
+    assert_int_equal(WEXITSTATUS(status), 0);
+}
+
+#define SETTING(name, ...)                         \
+    {                                              \
+        name, test_setting, NULL, NULL, &(setting) \
+        {                                          \
+            __VA_ARGS__                            \
+        }                                          \
+    }
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        SETTING("plain", "coopmat", PATH_PLAIN, NULL, 0, all_cases),
+        SETTING("matrices", "coopmat2", PATH_MATRICES, NULL, 0, all_cases),
+        SETTING("tensors", NULL, PATH_TENSORS, NULL, 0, all_cases),
+        SETTING("plain_as_on_amd", "coopmat", PATH_PLAIN, NULL, VENDOR_AMD, large_cases),
+        SETTING("matrices_as_on_amd", "coopmat2", PATH_MATRICES, NULL, VENDOR_AMD, large_cases),
+        SETTING("subgroups_of_4", "coopmat", PATH_PLAIN, "128", 0, some_cases),
+        SETTING("subgroups_of_16", "coopmat", PATH_PLAIN, "512", 0, some_cases),
+    };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
