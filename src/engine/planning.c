@@ -3,6 +3,9 @@
 
 enum { SMALLEST_ADVISED_SIDE = 64 };
 
+#define GIB (1024 * MIB)
+#define BOUNDLESS_BYTES (1024 * GIB)
+
 static bool fits(gesso_job *job, size_t device, int64_t capacity_bytes)
 {
     bool too_small;
@@ -10,63 +13,136 @@ static bool fits(gesso_job *job, size_t device, int64_t capacity_bytes)
                     &too_small, NULL) == GESSO_OK;
 }
 
-/* An amount with which the job was planned, at most a quarter above one with which it could not be; or 0. */
+/* Caps decide how matrices are cut, and so change the graphs. */
+static void set_caps(gesso_job *job, size_t device, run_caps caps)
+{
+    gesso_engine *e = job->engine;
+    run_device *d = &e->devices[device];
+    int64_t piece_bytes = d->piece_bytes;
+    run_set_caps(d, caps);
+    for (model_role role = 0; role < MODEL_ROLES; role++)
+        e->roles[role].options.piece_bytes = e->roles[role].device->piece_bytes;
+    if (d->piece_bytes != piece_bytes)
+        job_build_graphs(job);
+}
+
+/* Advice is in hundredths of a GiB, and is tried as it will be typed. */
+static int64_t from_hundredths(int64_t hundredths)
+{
+    return hundredths * GIB / 100;
+}
+
+static bool fits_in(gesso_job *job, size_t device, int64_t hundredths)
+{
+    const run_device *d = &job->engine->devices[device];
+    run_caps caps = d->caps;
+    if (caps.device_bytes > 0)
+        *(d->be->info.host_memory ? &caps.host_bytes : &caps.device_bytes) = from_hundredths(hundredths);
+    set_caps(job, device, caps);
+    return fits(job, device, from_hundredths(hundredths));
+}
+
+/* An amount with which the job was planned, at most a quarter above one with which it could not be; or 0.
+ * The search comes from above, as it is the plans that do not fit that take long. */
 static int64_t find_enough(gesso_job *job, size_t device, int64_t capacity_bytes)
 {
-    int64_t overhead = job->engine->devices[device].be->info.overhead_bytes;
-    int64_t low = MAX(capacity_bytes - overhead, MIB), high = 2 * low;
-    for (; !fits(job, device, overhead + high); high *= 2) {
-        low = high;
-        if (high > 1024 * 1024 * MIB)
+    int64_t overhead = job->engine->devices[device].be->info.overhead_bytes * 100 / GIB;
+    if (!fits(job, device, BOUNDLESS_BYTES))
+        return 0;
+    int64_t low = MAX(capacity_bytes * 100 / GIB, overhead);
+    int64_t high = MAX(job->layouts[device].floor_bytes * 100 / GIB, low) + 1;
+    for (; !fits_in(job, device, high); high += (high - overhead) / 2 + 1)
+        if (from_hundredths(low = high) > BOUNDLESS_BYTES)
             return 0;
-    }
-    for (int i = 0; i < 2; i++) {
+    while (high - low > MAX((low - overhead) / 4, 1)) {
         int64_t middle = (low + high) / 2;
-        *(fits(job, device, overhead + middle) ? &high : &low) = middle;
+        *(fits_in(job, device, middle) ? &high : &low) = middle;
     }
-    return overhead + high;
+    return high;
+}
+
+static bool fits_every_device(gesso_job *job)
+{
+    for (size_t i = 0; i < job->engine->device_count; i++)
+        if (!fits(job, i, run_capacity(&job->engine->devices[i])))
+            return false;
+    return true;
+}
+
+/* 3/4, 1/2, 3/8, 1/4, ... of the job's size. */
+static model_size shrunk(const gesso_job *job, int turn)
+{
+    int64_t parts = turn % 2 ? 2 : 3, whole = (int64_t)4 << turn / 2,
+            multiple = job->engine->model.size_multiple;
+    return (model_size){(int)ROUND_UP(job->size.width * parts / whole, multiple),
+                        (int)ROUND_UP(job->size.height * parts / whole, multiple)};
 }
 
 /* A smaller size of the same shape that was planned; a width of 0 if there is none. */
-static model_size find_smaller(gesso_job *job, size_t device, int64_t capacity_bytes)
+static model_size find_smaller(gesso_job *job)
 {
-    for (int turn = 0;; turn++) {
-        int64_t parts = (turn % 2 ? 2 : 3) * ((int64_t)1 << 20) >> (turn / 2),
-                multiple = job->engine->model.size_multiple;
-        model_size size = {(int)ROUND_UP(job->size.width * parts >> 22, multiple),
-                           (int)ROUND_UP(job->size.height * parts >> 22, multiple)};
-        if (MIN(size.width, size.height) < SMALLEST_ADVISED_SIDE)
-            return (model_size){0};
-        job_build_sized_graphs(job, size);
-        if (fits(job, device, capacity_bytes))
-            return size;
+    int turns = 0;
+    while (MIN(shrunk(job, turns).width, shrunk(job, turns).height) >= SMALLEST_ADVISED_SIDE)
+        turns++;
+    model_size found = {0};
+    while (turns-- > 0) {
+        job_build_sized_graphs(job, shrunk(job, turns));
+        if (!fits_every_device(job))
+            break;
+        found = shrunk(job, turns);
     }
+    return found;
 }
 
+/* The option without which the job was planned, or NULL. */
+static const char *find_needless_cap(gesso_job *job, size_t device, run_caps caps)
+{
+    run_device *d = &job->engine->devices[device];
+    set_caps(job, device, (run_caps){caps.device_bytes, 0, caps.host_bytes});
+    if (caps.buffer_bytes > 0 && fits(job, device, run_capacity(d)))
+        return "--max-buffer";
+    set_caps(job, device, (run_caps){caps.device_bytes, caps.buffer_bytes, 0});
+    return caps.host_bytes > 0 && fits(job, device, run_capacity(d)) ? "--max-ram" : NULL;
+}
+
+/* Leaves the job's graphs in any state. */
 static gesso_status refuse(gesso_job *job, size_t device, int64_t capacity_bytes, gesso_error *err)
 {
     run_device *d = &job->engine->devices[device];
-    int64_t enough = find_enough(job, device, capacity_bytes), cap = d->caps.device_bytes;
-    model_size smaller = find_smaller(job, device, capacity_bytes);
-    bool capped = cap > 0 && cap <= capacity_bytes;
-    long long capacity_mib = capacity_bytes / MIB;
+    const be_info *info = &d->be->info;
+    run_caps caps = d->caps;
+    int64_t enough = find_enough(job, device, capacity_bytes), enough_bytes = from_hundredths(enough);
+    const char *needless = enough > 0 ? NULL : find_needless_cap(job, device, caps);
+    set_caps(job, device, (run_caps){0});
+    int64_t free_bytes = run_capacity(d);
+    set_caps(job, device, caps);
+    model_size smaller = find_smaller(job);
+
+    bool capped = caps.device_bytes < 0 || (caps.device_bytes > 0 && caps.device_bytes <= capacity_bytes);
     if (enough > 0)
         err_set(err, GESSO_NO_MEMORY,
                 "%dx%d needs %lld MiB on %s even with every weight streamed, and %lld MiB are %s",
-                job->size.width, job->size.height, (long long)CEIL_DIV(enough, MIB), d->be->info.name,
-                capacity_mib, capped ? "allowed" : "free");
+                job->size.width, job->size.height, (long long)CEIL_DIV(enough_bytes, MIB), info->name,
+                (long long)(capacity_bytes / MIB), capped ? "allowed" : "free");
     else
         err_set(err, GESSO_NO_MEMORY,
-                "%dx%d cannot be fitted into buffers of %lld MiB on %s and the host's free memory",
-                job->size.width, job->size.height, (long long)(d->block_bytes / MIB), d->be->info.name);
+                "%dx%d cannot be fitted into buffers of %lld MiB on %s and %lld MiB of host memory",
+                job->size.width, job->size.height, (long long)(d->block_bytes / MIB), info->name,
+                (long long)(run_host_capacity(d) / MIB));
     if (smaller.width > 0)
         err_advise(err, "%dx%d would fit.", smaller.width, smaller.height);
-    if (enough > 0 && capped)
-        err_advise(err, "To keep the size, pass %s %.2f.",
-                   d->be->info.host_memory ? "--max-ram" : "--max-vram",
-                   (double)CEIL_DIV(enough * 100, 1024 * MIB) / 100);
-    else if (enough > 0)
-        err_advise(err, "To keep the size, close other programs that use this memory.");
+    const char *option = info->host_memory ? "--max-ram" : "--max-vram";
+    if (needless)
+        err_advise(err, "To keep the size, leave out %s.", needless);
+    else if (enough > 0 && enough_bytes <= free_bytes && caps.device_bytes > 0)
+        err_advise(err, "To keep the size, pass %s %.2f.", option, (double)enough / 100);
+    else if (enough > 0 && enough_bytes <= free_bytes && caps.device_bytes < 0)
+        err_advise(err, "To keep the size, leave out %s.", option);
+    else if (enough > 0 && enough_bytes <= info->total_bytes)
+        err_advise(err, "To keep the size, close other programs that use this memory%s%s.",
+                   caps.device_bytes ? ", and leave out " : "", caps.device_bytes ? option : "");
+    else if (smaller.width == 0)
+        err_advise(err, "Choose another device or a smaller model.");
     return GESSO_NO_MEMORY;
 }
 
@@ -93,13 +169,15 @@ gesso_status job_reserve(gesso_job *job, size_t device, const bool cached[2], ge
         for (int b = 0; b < job->branches; b++)
             job->programs[PROGRAM_ENCODE + b].unneeded = job->programs[PROGRAM_PROMPT + b].unneeded =
                 cached[b];
-        gesso_status status = run_reserve(d, job_programs(job), &job->layouts[device], err);
+        gesso_status status =
+            adapters_reserve(&job->adapters, d, job_programs(job), &job->layouts[device], err);
         if (status != GESSO_NO_MEMORY)
             return status;
 
         /* The reading of free memory was wrong, or another program has been quicker. */
-        int64_t floor_bytes = job->layouts[device].floor_bytes, overhead = d->be->info.overhead_bytes;
-        if (!fits(job, device, overhead + (floor_bytes - overhead) / 4 * 3)) {
+        int64_t floor_bytes = job->layouts[device].floor_bytes,
+                cut = floor_bytes - d->be->info.overhead_bytes;
+        if (!fits(job, device, floor_bytes - cut / 4 - 1) && !fits(job, device, floor_bytes - cut / 16 - 1)) {
             job->planned = false;
             err_prefix(err, "cannot reserve the %lld MiB that %dx%d needs on %s",
                        (long long)CEIL_DIV(floor_bytes, MIB), job->size.width, job->size.height,

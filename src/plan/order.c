@@ -11,7 +11,7 @@ typedef struct order {
     size_t *starts;
     int *stack;
     size_t *next_need; /* for each op, how far its needs have been visited; 0 before the first */
-    graph_op *sorted;
+    int *sorted;
     size_t sorted_count;
 } order;
 
@@ -63,11 +63,31 @@ static void visit(order *o, int root)
         int top = o->stack[depth - 1];
         next = o->next_need[top] <= o->starts[top] ? o->needs[o->next_need[top]++ - 1] : -1;
         if (next < 0) {
-            o->sorted[o->sorted_count++] = o->g->ops[top - 1];
+            o->sorted[o->sorted_count++] = top;
             depth--;
             next = 0;
         }
     }
+}
+
+/* Ops are large, so they move in place, along each cycle of the permutation. */
+static void rearrange(order *o)
+{
+    graph_op *ops = o->g->ops;
+    size_t needed = o->sorted_count;
+    for (int at = 1; at <= (int)o->g->op_count; at++)
+        if (!o->next_need[at])
+            o->sorted[o->sorted_count++] = at;
+    for (size_t start = 0; start < o->sorted_count; start++) {
+        graph_op first = ops[start];
+        for (size_t to = start; o->sorted[to];) {
+            size_t from = (size_t)o->sorted[to] - 1;
+            ops[to] = from == start ? first : ops[from];
+            o->sorted[to] = 0;
+            to = from;
+        }
+    }
+    o->g->op_count = needed; /* what no output needs is dropped */
 }
 
 void plan_order(graph *g)
@@ -86,8 +106,7 @@ void plan_order(graph *g)
         for (size_t i = 0; i < g->op_count; i++)
             if (g->buffers[g->ops[i].buffers[0]].role == ROLE_OUTPUT)
                 visit(&o, (int)i + 1);
-        memcpy(g->ops, o.sorted, o.sorted_count * sizeof *g->ops);
-        g->op_count = o.sorted_count; /* what no output needs is dropped */
+        rearrange(&o);
     }
     mem_free(o.needs);
     mem_free(o.starts);

@@ -6,14 +6,14 @@
 
 /* Writes the plan's graph: `g` with buffers and scratch of at most p->band_bytes, wherever its ops allow.
  * False if that takes more than PLAN_MAX_OPS. */
-bool plan_split(const graph *g, const be_device *device, plan *p);
+bool plan_split(const graph *g, const plan_limits *limits, plan *p);
 
 /* Reorders the ops so that each runs as late as it can, which keeps few bands in use at a time. */
 void plan_order(graph *g);
 
-/* Writes the steps and spans, so that at most `live_bytes` are in use on the device at any step. False if one
- * op alone needs more. */
-bool plan_stage(plan *p, int64_t live_bytes);
+/* Writes the steps and spans, so that at any step at most `live_bytes` are in use on the device and
+ * `spill_bytes` on the host; or gives false. */
+bool plan_stage(plan *p, int64_t live_bytes, int64_t spill_bytes);
 
 /* Gives each span an offset, and returns the end of the last; -1 if the host's memory ran out. */
 int64_t plan_place(mem_heap *heap, plan_span *spans, size_t count, int64_t block_bytes);

@@ -33,6 +33,7 @@ typedef struct plan_step {
     plan_action action;
     size_t op; /* PLAN_RUN; a copy has the next op's index */
 
+    int buffer;          /* of the plan's graph: the one that is copied */
     int span;            /* what is copied; for PLAN_RUN, the scratch, or -1 */
     int spill_span;      /* the other side of a copy; -1 if that is in the ports */
     int64_t port_offset; /* otherwise */
@@ -63,7 +64,8 @@ void plan_clear(plan *p);
 int64_t plan_ports_bytes(const graph *g);
 
 /* Proves, apart from the code that made it, that a plan keeps the limits, that no two spans overlap while
- * both are in use, and that every operand lies within a span that is in use. */
+ * both are in use, that every operand lies within a span that is in use and holds its buffer's latest
+ * contents, and that the outputs reach their ports. */
 gesso_status plan_verify(const plan *p, const plan_limits *limits, gesso_error *err);
 
 /* Writes into the empty graph `limit` the products, convolutions and attention of `g`, with its weights but

@@ -13,6 +13,7 @@ typedef struct splitter {
     plan *p;
     graph *g; /* the plan's */
     const be_device *device;
+    int64_t block_bytes;
     banding *bandings;
     size_t banding_count, banding_capacity;
     bool too_many;
@@ -274,18 +275,25 @@ static graph_op lines_of(graph_op o, int64_t first, int64_t count, int64_t *befo
     return o;
 }
 
+/* The lines that a piece shares with its neighbours may take it past a band, but not past a block. */
+static bool lines_fit(const splitter *s, const graph_op *o, int64_t first, int64_t count)
+{
+    int64_t before, after, band_bytes = s->p->band_bytes;
+    op piece = lines_of(*o, first, count, &before, &after).op;
+    int64_t own_bytes = piece.out.rows * row_bytes_of(&piece.out);
+    piece.out.rows += before + after;
+    int64_t bytes = MAX(piece.x.rows * row_bytes_of(&piece.x), piece.out.rows * row_bytes_of(&piece.out));
+    return own_bytes <= band_bytes && bytes <= MIN(band_bytes + band_bytes / 2, s->block_bytes) &&
+           (scratch_of(s, &piece) <= band_bytes || count <= 8);
+}
+
 static void split_conv(splitter *s, const graph_op *o)
 {
     int64_t width = op_conv_width(&o->op.conv), height = op_conv_height(&o->op.conv), before, after;
-    int64_t most = height, band_bytes = s->p->band_bytes;
-    for (; most > 1; most = power_of_two_within(most - 1)) {
-        op piece = lines_of(*o, most < height, most, &before, &after).op;
-        piece.out.rows += before + after;
-        int64_t scratch = scratch_of(s, &piece);
-        if (piece.x.rows * row_bytes_of(&piece.x) <= band_bytes &&
-            piece.out.rows * row_bytes_of(&piece.out) <= band_bytes && (scratch <= band_bytes || most <= 8))
-            break;
-    }
+    int64_t most = height; /* after upsampling, a piece's size depends on whether its first line is odd */
+    while (most > 1 &&
+           !(lines_fit(s, o, MIN(1, height - most), most) && lines_fit(s, o, MIN(2, height - most), most)))
+        most = power_of_two_within(most - 1);
     for (int64_t first = 0; first < height && !stopped(s);) {
         /* Ending with the output's band saves the scatter, unless that leaves a sliver. */
         int64_t count = MIN(most, height - first),
@@ -431,9 +439,9 @@ static void find_units(const graph *g, int64_t *unit_bytes)
     }
 }
 
-bool plan_split(const graph *g, const be_device *device, plan *p)
+bool plan_split(const graph *g, const plan_limits *limits, plan *p)
 {
-    splitter s = {.p = p, .g = &p->graph, .device = device};
+    splitter s = {.p = p, .g = &p->graph, .device = limits->device, .block_bytes = limits->block_bytes};
     int64_t *unit_bytes = plan_alloc(s.g, g->buffer_count, sizeof *unit_bytes);
     if (!unit_bytes)
         return true;

@@ -10,6 +10,7 @@ typedef struct state {
     int next_use;   /* an op's index */
     int span;       /* counted from 1; 0 unless it is on the device */
     int spill_span; /* likewise; 0 until it has been spilled */
+    size_t place;   /* in `present` */
     bool on_host;   /* the host has had its contents */
     bool changed;   /* since it was last there */
 } state;
@@ -22,6 +23,7 @@ typedef struct stager {
     int *present; /* the buffers on the device */
     size_t present_count;
     int64_t live_bytes, most_bytes;
+    int64_t spilled_bytes, most_spilled_bytes;
     size_t step_capacity, span_capacity, spill_capacity;
 } stager;
 
@@ -60,22 +62,27 @@ static void copy(stager *s, plan_action action, int buffer)
     plan *p = s->p;
     const graph_buffer *b = &s->g->buffers[buffer];
     state *at = &s->buffers[buffer];
-    if (b->role == ROLE_WORK && !at->spill_span)
+    if (b->role == ROLE_WORK && !at->spill_span) {
         at->spill_span = add_span(s, &p->spill_spans, &p->spill_span_count, &s->spill_capacity, b->bytes);
-    add_step(s, (plan_step){action, s->op, at->span - 1, at->spill_span - 1, b->port_offset, b->bytes});
+        s->spilled_bytes += padded(b->bytes);
+    }
+    add_step(s,
+             (plan_step){action, s->op, buffer, at->span - 1, at->spill_span - 1, b->port_offset, b->bytes});
     at->on_host = true;
     at->changed = false;
 }
 
-static void remove_present(stager *s, size_t index)
+static void remove_present(stager *s, int buffer)
 {
-    int buffer = s->present[index];
     state *at = &s->buffers[buffer];
     if (at->changed && (at->next_use != NEVER || s->g->buffers[buffer].role == ROLE_OUTPUT))
         copy(s, PLAN_STORE, buffer);
     at->span = 0;
     s->live_bytes -= padded(s->g->buffers[buffer].bytes);
-    s->present[index] = s->present[--s->present_count];
+    if (at->spill_span && at->next_use == NEVER)
+        s->spilled_bytes -= padded(s->g->buffers[buffer].bytes);
+    s->present[at->place] = s->present[--s->present_count];
+    s->buffers[s->present[at->place]].place = at->place;
 }
 
 static bool make_room(stager *s, int64_t bytes)
@@ -93,9 +100,9 @@ static bool make_room(stager *s, int64_t bytes)
         }
         if (best == 0)
             return false;
-        remove_present(s, victim);
+        remove_present(s, s->present[victim]);
     }
-    return true;
+    return s->spilled_bytes <= s->most_spilled_bytes;
 }
 
 static bool bring(stager *s, int buffer)
@@ -108,7 +115,8 @@ static bool bring(stager *s, int buffer)
     if (!make_room(s, b->bytes))
         return false;
     at->span = add_span(s, &p->spans, &p->span_count, &s->span_capacity, b->bytes);
-    s->present[s->present_count++] = buffer;
+    at->place = s->present_count++;
+    s->present[at->place] = buffer;
     s->live_bytes += padded(b->bytes);
     if (at->on_host || b->role == ROLE_INPUT || b->role == ROLE_TABLE)
         copy(s, PLAN_LOAD, buffer);
@@ -141,10 +149,10 @@ static bool stage_op(stager *s, const int later[OP_OPERANDS])
         }
     }
     s->buffers[o->buffers[0]].changed = true;
-    add_step(s, (plan_step){PLAN_RUN, s->op++, scratch - 1, -1, 0, 0});
-    for (size_t i = s->present_count; i-- > 0;)
-        if (s->buffers[s->present[i]].next_use == NEVER)
-            remove_present(s, i);
+    add_step(s, (plan_step){PLAN_RUN, s->op++, -1, scratch - 1, -1, 0, 0});
+    for (int i = 0; i < OP_OPERANDS; i++)
+        if (plan_is_activation(s->g, o, i) && later[i] == NEVER && s->buffers[o->buffers[i]].span)
+            remove_present(s, o->buffers[i]);
     return true;
 }
 
@@ -162,10 +170,10 @@ static void find_uses(stager *s, int (*later)[OP_OPERANDS])
     }
 }
 
-bool plan_stage(plan *p, int64_t live_bytes)
+bool plan_stage(plan *p, int64_t live_bytes, int64_t spill_bytes)
 {
     graph *g = &p->graph;
-    stager s = {.p = p, .g = g, .most_bytes = live_bytes};
+    stager s = {.p = p, .g = g, .most_bytes = live_bytes, .most_spilled_bytes = spill_bytes};
     s.buffers = plan_alloc(g, g->buffer_count, sizeof *s.buffers);
     s.present = plan_alloc(g, g->buffer_count, sizeof *s.present);
     int(*later)[OP_OPERANDS] = plan_alloc(g, g->op_count, sizeof *later);

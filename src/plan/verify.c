@@ -1,5 +1,5 @@
 /* Checks a finished plan. A failure here is a fault of the planner, caught before any memory is touched. */
-#include "plan/plan.h"
+#include "plan/passes.h"
 
 #define REQUIRE(condition)                                                                          \
     do {                                                                                            \
@@ -55,6 +55,63 @@ static gesso_status check_op(const plan *p, size_t step, int64_t block_bytes, ge
     return GESSO_OK;
 }
 
+/* What a span or a port holds: a buffer, after so many writes. Buffers count from 1, so that 0 is nothing. */
+typedef struct contents {
+    int buffer, writes;
+} contents;
+
+typedef struct ledger {
+    contents *latest, *ports; /* for each buffer */
+    contents *spans, *spill_spans;
+} ledger;
+
+static bool same(contents a, contents b)
+{
+    return a.buffer == b.buffer && a.writes == b.writes;
+}
+
+static gesso_status follow_op(const plan *p, size_t at, const ledger *l, gesso_error *err)
+{
+    const graph_op *o = &p->graph.ops[at];
+    for (int i = OP_OPERANDS - 1; i >= 0; i--) {
+        if (!plan_is_activation(&p->graph, o, i))
+            continue;
+        contents *held = &l->spans[p->operand_spans[at][i]], *latest = &l->latest[o->buffers[i]];
+        bool is_result = &o->op.operands[i] == &o->op.out;
+        REQUIRE(latest->buffer ? same(*held, *latest) : is_result && !held->buffer);
+        if (is_result)
+            *held = *latest = (contents){o->buffers[i] + 1, latest->writes + 1};
+    }
+    return GESSO_OK;
+}
+
+static gesso_status follow_copy(const plan *p, const plan_step *step, const ledger *l, gesso_error *err)
+{
+    REQUIRE(step->buffer >= 0 && (size_t)step->buffer < p->graph.buffer_count);
+    const graph_buffer *b = &p->graph.buffers[step->buffer];
+    REQUIRE(step->bytes == b->bytes);
+    REQUIRE(step->spill_span >= 0 || (b->role >= ROLE_INPUT && step->port_offset == b->port_offset));
+    contents *device = &l->spans[step->span];
+    contents *host = step->spill_span >= 0 ? &l->spill_spans[step->spill_span] : &l->ports[step->buffer];
+    REQUIRE(same(step->action == PLAN_LOAD ? *host : *device, l->latest[step->buffer]));
+    *device = *host = l->latest[step->buffer];
+    return GESSO_OK;
+}
+
+static gesso_status follow(const plan *p, const ledger *l, gesso_error *err)
+{
+    const graph *g = &p->graph;
+    for (size_t i = 0; i < g->buffer_count; i++)
+        if (g->buffers[i].role == ROLE_INPUT || g->buffers[i].role == ROLE_TABLE)
+            l->latest[i] = l->ports[i] = (contents){(int)i + 1, 0};
+    for (size_t i = 0; i < p->step_count; i++)
+        TRY(p->steps[i].action == PLAN_RUN ? follow_op(p, p->steps[i].op, l, err)
+                                           : follow_copy(p, &p->steps[i], l, err));
+    for (size_t i = 0; i < g->buffer_count; i++)
+        REQUIRE(g->buffers[i].role != ROLE_OUTPUT || same(l->ports[i], l->latest[i]));
+    return GESSO_OK;
+}
+
 static gesso_status check_all(const plan *p, const plan_limits *limits, plan_span *in_use, gesso_error *err)
 {
     REQUIRE(p->work_bytes <= limits->work_bytes && p->spill_bytes <= limits->spill_bytes);
@@ -81,9 +138,13 @@ static gesso_status check_all(const plan *p, const plan_limits *limits, plan_spa
 gesso_status plan_verify(const plan *p, const plan_limits *limits, gesso_error *err)
 {
     plan_span *in_use = mem_alloc(p->graph.heap, MAX(p->span_count, p->spill_span_count) + 1, sizeof *in_use);
-    if (!in_use)
-        return err_no_memory(err);
-    gesso_status status = check_all(p, limits, in_use, err);
+    size_t buffers = p->graph.buffer_count;
+    contents *all = mem_alloc(p->graph.heap, 2 * buffers + p->span_count + p->spill_span_count, sizeof *all);
+    gesso_status status = in_use && all ? check_all(p, limits, in_use, err) : err_no_memory(err);
+    if (status == GESSO_OK)
+        status = follow(
+            p, &(ledger){all, all + buffers, all + 2 * buffers, all + 2 * buffers + p->span_count}, err);
     mem_free(in_use);
+    mem_free(all);
     return status;
 }

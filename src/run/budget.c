@@ -9,7 +9,15 @@
 
 void run_device_init(run_device *d, be_device *be, mem_heap *heap, pool *threads, run_caps caps)
 {
-    *d = (run_device){.be = be, .heap = heap, .pool = threads, .caps = caps, .block_bytes = MAX_BLOCK_BYTES};
+    *d = (run_device){.be = be, .heap = heap, .pool = threads};
+    run_set_caps(d, caps);
+}
+
+void run_set_caps(run_device *d, run_caps caps)
+{
+    const be_device *be = d->be;
+    d->caps = caps;
+    d->block_bytes = MAX_BLOCK_BYTES;
     if (run_on_host(d))
         d->caps.device_bytes = caps.host_bytes;
     if (be->info.max_buffer_bytes > 0)
@@ -38,6 +46,11 @@ int64_t run_host_room(const run_device *d)
 {
     int64_t free_bytes = MIN(os_available_bytes(), INT64_MAX / 4);
     return d->caps.host_bytes > 0 ? MIN(free_bytes, d->caps.host_bytes - d->held_host_bytes) : free_bytes;
+}
+
+int64_t run_host_capacity(const run_device *d)
+{
+    return run_host_room(d) + d->held_host_bytes;
 }
 
 /* Drivers load kernels while a job is prepared, and other programs need some room too. */
@@ -86,6 +99,17 @@ static int64_t measure_weights(run_device *d, run_list programs, run_layout *l)
     return largest;
 }
 
+static int64_t largest_of_first(const run_device *d, run_list programs)
+{
+    int64_t largest = 0;
+    for (size_t i = 0; i < programs.count && largest == 0; i++) {
+        const run_program *p = &programs.items[i];
+        for (size_t j = 0; p->device == d && j < p->graph.weight_count; j++)
+            largest = MAX(largest, d->weights[p->weights[j]].bytes);
+    }
+    return largest;
+}
+
 static gesso_status too_little(bool *too_small, gesso_error *err)
 {
     *too_small = true;
@@ -102,19 +126,21 @@ gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, 
         if (p->device != d)
             continue;
         p->unneeded = false;
+        plan_clear(&p->plan);
         TRY(find_weights(p, err));
         l->ports_bytes += plan_ports_bytes(&p->graph);
     }
-    /* A ring of four matrices keeps the copies running. The host's own copies are not worth hiding. */
+    /* A ring of four of the first program's matrices keeps its copies running. The host's own copies are not
+     * worth hiding. */
     int64_t largest = measure_weights(d, programs, l), usable = capacity_bytes - d->be->info.overhead_bytes;
-    l->ring_bytes = run_on_host(d) ? largest : MAX(MIN(usable / 8, 4 * largest), largest);
+    l->ring_bytes =
+        run_on_host(d) ? largest : MAX(MIN(usable / 8, 4 * largest_of_first(d, programs)), largest);
     l->ring_bytes -= l->ring_bytes % PLAN_ALIGNMENT;
 
     plan_limits limits = {.device = d->be, .block_bytes = d->block_bytes};
     limits.work_bytes =
         usable - l->ring_bytes - l->vector_bytes - (run_on_host(d) ? l->ports_bytes + MIB : 0);
-    limits.spill_bytes =
-        run_on_host(d) ? 0 : run_host_room(d) + d->held_host_bytes - l->ports_bytes - l->slots_bytes;
+    limits.spill_bytes = run_on_host(d) ? 0 : run_host_capacity(d) - l->ports_bytes - l->slots_bytes;
     if (largest > d->block_bytes || limits.work_bytes <= 0 || limits.spill_bytes < 0)
         return too_little(too_small, err);
 
@@ -124,7 +150,6 @@ gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, 
         if (p->device != d)
             continue;
         limits.as_written = p->as_written;
-        plan_clear(&p->plan);
         TRY(plan_create(&p->graph, &limits, &p->plan, too_small, err));
         l->ports_bytes += p->plan.ports_bytes;
         l->work_bytes = MAX(l->work_bytes, p->plan.work_bytes);

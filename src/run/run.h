@@ -90,6 +90,9 @@ typedef struct run_device {
 void run_device_init(run_device *d, be_device *be, mem_heap *heap, pool *threads, run_caps caps);
 void run_device_close(run_device *d);
 
+/* To plan under other caps. Set the first ones again before any other use of the device. */
+void run_set_caps(run_device *d, run_caps caps);
+
 /* A graph for a device. Set the first three members, and the rest to zero. */
 typedef struct run_program {
     graph graph;
@@ -125,6 +128,7 @@ typedef struct run_list {
 
 /* What the device could give a job now, counting its overhead and what it holds already. */
 int64_t run_capacity(run_device *d);
+int64_t run_host_capacity(const run_device *d); /* of the host's memory, likewise */
 
 /* Plans the programs within `capacity_bytes`. If they cannot fit, gives GESSO_NO_MEMORY and `*too_small`. */
 gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, run_layout *layout,
