@@ -1,6 +1,8 @@
 set(uses gesso_models gesso_run gesso_sample gesso_cpu gesso_cuda gesso_ref dep::jansson dep::utf8proc)
 gesso_module(gesso_engine
-  SOURCES adapters.c bench.c devices.c engine.c explain.c graphs.c job.c json.c parts.c planning.c profile.c reports.c stages.c
+  SOURCES adapters.c bench.c canvas.c devices.c engine.c explain.c graphs.c hires.c images.c job.c json.c parts.c planning.c profile.c
+          reports.c request.c stages.c
+          setup.c
   USES ${uses})
 target_compile_definitions(gesso_engine PRIVATE GESSO_VERSION="${PROJECT_VERSION}")
 foreach(part transformer text_encoder vae)

@@ -2,18 +2,12 @@
 #include "engine/engine.h"
 
 #include "base/file.h"
-#include "base/system.h"
+#include "engine/setup.h"
 
 #include <ctype.h>
 #include <math.h>
-#include <stdio.h>
-
-enum { MAX_THREADS = 1024 };
-enum { PRECISION_AUTO, PRECISION_F32, PRECISION_FAST };
 
 static const char *const precisions[] = {"auto", "f32", "fast"};
-static const char *const features[] = {"bf16",     "cudnn",  "sm80", "coopmat",
-                                       "coopmat2", "avx512", "avx2", "avx"};
 static const dtype weight_types[] = {DT_F32,  DT_F16,  DT_BF16, DT_Q8_0, DT_Q4_0, DT_Q4_1, DT_Q5_0,
                                      DT_Q5_1, DT_Q2_K, DT_Q3_K, DT_Q4_K, DT_Q5_K, DT_Q6_K};
 
@@ -30,44 +24,12 @@ const char *gesso_list_name(gesso_list list, int index)
     case GESSO_LIST_SAMPLERS: return smp_sampler_name(index);
     case GESSO_LIST_SCHEDULERS: return smp_scheduler_name(index);
     case GESSO_LIST_RNGS: return smp_rng_name(index);
-    case GESSO_LIST_UPSCALERS: break;
+    case GESSO_LIST_UPSCALERS: return hires_upscaler_name(index);
     case GESSO_LIST_PRECISIONS: return index < (int)COUNT(precisions) ? precisions[index] : NULL;
     case GESSO_LIST_WEIGHT_TYPES:
         return index < (int)COUNT(weight_types) ? dt_name(weight_types[index]) : NULL;
     }
     return NULL;
-}
-
-static gesso_status find_name(gesso_list list, const char *what, const char *name, int *index,
-                              gesso_error *err)
-{
-    char known[256] = "";
-    for (int i = 0; gesso_list_name(list, i); i++) {
-        if (strcmp(name, gesso_list_name(list, i)) == 0) {
-            *index = i;
-            return GESSO_OK;
-        }
-        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
-                 gesso_list_name(list, i));
-    }
-    return err_fail(err, GESSO_BAD_ARGUMENT, "unknown %s '%s'. Choose from %s.", what, name, known);
-}
-
-static gesso_status check_features(const char *without, gesso_error *err)
-{
-    for (const char *word = without; word && *word;) {
-        size_t length = strcspn(word, ","), i = 0;
-        while (i < COUNT(features) && !(strlen(features[i]) == length && util_starts_with(word, features[i])))
-            i++;
-        if (i == COUNT(features))
-            return err_fail(
-                err, GESSO_BAD_ARGUMENT,
-                "unknown device feature '%.*s'. Choose from bf16, cudnn, sm80, coopmat, coopmat2, "
-                "avx512, avx2, avx.",
-                (int)MIN(length, 64), word);
-        word += length + (word[length] == ',');
-    }
-    return GESSO_OK;
 }
 
 /* Whether the text has this word, in any case, with no letter on either side. */
@@ -122,68 +84,31 @@ static gesso_status open_device(gesso_engine *e, engine_choice choice, const ges
         if (e->choices[i].backend == choice.backend && e->choices[i].index == choice.index)
             return GESSO_OK;
     }
-    be_device *be;
-    be_options options = {.heap = &e->heap, .pool = e->pool, .without = o->without};
-    if (choice.backend == &engine_profile_backend)
-        TRY(profile_open(o->device_profile, &options, &be, err));
-    else
-        TRY(choice.backend->open(choice.index, &options, &be, err));
-    e->choices[e->device_count] = choice;
-    *device = &e->devices[e->device_count++];
-    run_device_init(*device, be, &e->heap, e->pool,
-                    (run_caps){o->max_device_bytes, o->max_buffer_bytes, o->max_host_bytes});
+    *device = &e->devices[e->device_count];
+    TRY(setup_device(&e->heap, e->pool, choice, o, *device, err));
+    e->choices[e->device_count++] = choice;
     return GESSO_OK;
-}
-
-/* `type` is DT_OTHER if none was asked for. */
-static graph_options options_for(const run_device *d, int precision, dtype type)
-{
-    const be_info *info = &d->be->info;
-    graph_options options = {.compute = info->has_bf16  ? DT_BF16
-                                        : info->has_f16 ? DT_F16
-                                                        : DT_F32,
-                             .retype = !info->host_memory,
-                             .piece_bytes = d->piece_bytes};
-    if (precision == PRECISION_F32 || type == DT_F32)
-        options.compute = DT_F32;
-    else if (type == DT_F16 && info->has_f16)
-        options.compute = DT_F16;
-    if (type > DT_BF16 && type != DT_OTHER)
-        options.quantise_to = type;
-    return options;
 }
 
 static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, const engine_backend *backends,
                              gesso_error *err)
 {
-    int precision = PRECISION_AUTO, type = -1;
-    if (o->threads < 0 || o->threads > MAX_THREADS)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "%d threads: the most is %d", o->threads, MAX_THREADS);
-    if (o->max_host_bytes < 0 || (o->max_buffer_bytes != 0 && o->max_buffer_bytes < MIB))
-        return err_fail(err, GESSO_BAD_ARGUMENT, "a limit on %s",
-                        o->max_host_bytes < 0 ? "host memory cannot be negative"
-                                              : "buffers must be at least 1 MiB");
-    if (o->precision)
-        TRY(find_name(GESSO_LIST_PRECISIONS, "precision", o->precision, &precision, err));
-    if (o->weight_type)
-        TRY(find_name(GESSO_LIST_WEIGHT_TYPES, "weight type", o->weight_type, &type, err));
-    TRY(check_features(o->without, err));
-
     TRY(parts_open(&e->heap, o, &e->parts, err));
     TRY(model_open(&e->heap, e->parts.files, e->parts.adapter, &e->model, err));
     TRY(choose_variant(e, o, err));
+    if (e->parts.tiny)
+        TRY(model_add_tiny(&e->heap, e->parts.tiny, &e->model, err));
+    e->decodes_tiny = e->parts.tiny && !o->tiny_previews_only;
 
-    TRY(pool_create(&e->heap, o->threads ? o->threads : MIN(os_cores(), MAX_THREADS), &e->pool, err));
+    TRY(setup_pool(&e->heap, o, &e->pool, err));
     const char *names[] = {o->device, o->text_encoder_device, o->autoencoder_device};
     for (model_role role = 0; role < MODEL_ROLES; role++) {
         struct engine_role *r = &e->roles[role];
         engine_choice choice = e->choices[0];
-        if (o->device_profile && !(names[role] && strcmp(names[role], "cpu") == 0))
-            choice = (engine_choice){&engine_profile_backend, 0};
-        else if (names[role] || role == MODEL_DENOISER)
-            TRY(devices_choose(backends, names[role] ? names[role] : "auto", &choice, err));
+        if (names[role] || role == MODEL_DENOISER || o->device_profile)
+            TRY(setup_choose(backends, o, names[role], &choice, err));
         TRY(open_device(e, choice, o, &r->device, err));
-        r->options = options_for(r->device, precision, type < 0 ? DT_OTHER : weight_types[type]);
+        r->options = setup_graph_options(r->device, o);
     }
     return GESSO_OK;
 }
@@ -192,17 +117,8 @@ gesso_status engine_open(const gesso_engine_options *options, const engine_backe
                          long long fail_at, gesso_engine **result, gesso_error *err)
 {
     *result = NULL;
-    if (!options || options->size < sizeof *options)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the options' `size` is not set to their sizeof");
-    gesso_engine_options o = *options;
-    o.max_device_bytes = MAX(o.max_device_bytes, INT64_MIN / 2);
-    const char **texts[] = {&o.model,   &o.diffusion_model,     &o.text_encoder,       &o.autoencoder,
-                            &o.variant, &o.text_encoder_device, &o.autoencoder_device, &o.device,
-                            &o.without, &o.precision,           &o.weight_type,        &o.device_profile};
-    for (size_t i = 0; i < COUNT(texts); i++)
-        if (*texts[i] && !**texts[i])
-            *texts[i] = NULL;
-
+    gesso_engine_options o;
+    TRY(setup_check(options, &o, err));
     gesso_engine *e = mem_alloc(&(mem_heap){0}, 1, sizeof *e);
     if (!e)
         return err_no_memory(err);
@@ -228,6 +144,7 @@ void gesso_engine_close(gesso_engine *engine)
         mem_free(engine->contexts[i].text);
         mem_free(engine->contexts[i].values);
     }
+    adapters_close(&engine->adapters);
     for (size_t i = 0; i < engine->device_count; i++)
         run_device_close(&engine->devices[i]);
     pool_destroy(engine->pool);
@@ -250,13 +167,19 @@ void gesso_request_defaults(const gesso_engine *engine, gesso_defaults which, ge
                        .scheduler = s->scheduler,
                        .rng = "cuda",
                        .eta = NAN,
-                       .flow_shift = NAN};
+                       .flow_shift = NAN,
+                       .strength = 0.75F,
+                       .mask_padding = 32,
+                       .hires_strength = 0.7F,
+                       .hires_upscaler = "Lanczos",
+                       .preview_interval = 1};
     if (which == GESSO_DEFAULTS_SD_CPP) {
         r.prompt_weights = 1;
         r.width = r.height = 512;
         r.steps = 20;
         r.cfg_scale = 7;
         r.sampler = "euler";
+        r.hires_upscaler = "Latent";
         r.scheduler = model_peer_scheduler(&engine->model);
         r.flow_shift = model_peer_flow_shift(&engine->model);
     }

@@ -2,6 +2,8 @@
 #ifndef GESSO_ENGINE_ENGINE_H
 #define GESSO_ENGINE_ENGINE_H
 
+#include "engine/adapters.h"
+#include "formats/pixels.h"
 #include "models/model.h"
 #include "run/run.h"
 #include "sample/sample.h"
@@ -12,8 +14,8 @@ enum { ENGINE_MAX_DEVICES = 32, ENGINE_CACHED_PROMPTS = 4 };
 
 typedef struct engine_parts {
     const ckpt *files[MODEL_ROLES]; /* an all-in-one file fills several roles */
-    const ckpt *adapter;
-    ckpt *owned[MODEL_ROLES + 2];
+    const ckpt *adapter, *tiny;
+    ckpt *owned[MODEL_ROLES + 3];
     size_t owned_count;
     const model_settings *settings; /* of a built-in model, or NULL */
 } engine_parts;
@@ -56,6 +58,7 @@ gesso_status profile_open(const char *profile, const be_options *options, be_dev
 typedef struct engine_context {
     char *text;
     bool weights;
+    uint64_t adapters;
     float *values;
 } engine_context;
 
@@ -65,6 +68,7 @@ struct gesso_engine {
     engine_parts parts;
     model model;
     const model_settings *settings;
+    bool decodes_tiny; /* the tiny autoencoder makes the pictures */
 
     run_device devices[MODEL_ROLES];
     engine_choice choices[MODEL_ROLES];
@@ -75,40 +79,82 @@ struct gesso_engine {
     } roles[MODEL_ROLES];
 
     engine_context contexts[ENGINE_CACHED_PROMPTS]; /* the latest first */
+    adapter_cache adapters;
 };
 
 /* gesso_engine_open on other back ends, with an allocation that is to fail if `fail_at` is not 0. */
 gesso_status engine_open(const gesso_engine_options *options, const engine_backend *backends,
                          long long fail_at, gesso_engine **result, gesso_error *err);
 
-/* ---- job.c: requests; graphs.c; planning.c: memory; stages.c: running ---- */
+/* ---- Jobs ---- */
 
-/* In the order in which their weights deserve to be resident. The second of a pair is the negative prompt's,
- * and the limits exist only during a benchmark. */
+/* Every job has a final pass. With `hires_scale`, a smaller draft comes before it. */
+enum { PASS_FINAL, PASS_DRAFT, PASSES };
+
+/* In the order in which their weights deserve to be resident. Those that a job lacks have no device. */
 enum {
-    PROGRAM_STEP,
-    PROGRAM_DECODE,
-    PROGRAM_TIME,
-    PROGRAM_PROMPT,
+    PROGRAM_STEP, /* these three for each pass */
+    PROGRAM_DECODE = PROGRAM_STEP + PASSES,
+    PROGRAM_PREVIEW = PROGRAM_DECODE + PASSES, /* by the other decoder */
+    PROGRAM_TIME = PROGRAM_PREVIEW + PASSES,
+    PROGRAM_UPSCALE,
+    PROGRAM_UPSCALED, /* encodes the enlarged draft */
+    PROGRAM_PROMPT,   /* these two for each branch */
     PROGRAM_ENCODE = PROGRAM_PROMPT + 2,
-    PROGRAM_LIMITS = PROGRAM_ENCODE + 2,
+    PROGRAM_INIT = PROGRAM_ENCODE + 2,
+    PROGRAM_REFERENCE,                                         /* for the first reference of each size */
+    PROGRAM_LIMITS = PROGRAM_REFERENCE + MODEL_MAX_REFERENCES, /* only during a benchmark */
     PROGRAM_COUNT = PROGRAM_LIMITS + 4,
 };
 
-struct gesso_job {
-    gesso_engine *engine;
-    mem_arena strings;
-    gesso_request request; /* its strings are the job's own; `steps` counts the sigmas before the last 0 */
+typedef struct job_pass {
     model_size size;
+    int steps, steps_to_run; /* the last of the schedule's steps run */
     float *sigmas;
     smp *sampler;
+    float *image, *mask; /* as smp_start_from takes them */
+    uint8_t *pixels;
+} job_pass;
+
+/* The request's pictures, cut and scaled to what the job needs. */
+typedef struct job_canvas {
+    gesso_image init; /* at the first pass's size; without pixels if it has no effect */
+    const uint8_t *references[MODEL_MAX_REFERENCES];
+    model_size reference_sizes[MODEL_MAX_REFERENCES];
+    bool init_is_blank;
+
+    /* Inpainting: the box `inner` of the final pass is scaled to the box `region` of the result, and laid
+     * over `base` through `mask`, which has one channel. Both have the result's size. */
+    gesso_image base, mask;
+    pixels_box inner, region;
+    uint8_t *cropped, *scaled;
+    void *scratch;
+} job_canvas;
+
+/* How the draft reaches the final pass's size. */
+typedef struct job_hires {
+    const struct hires_method *method;
+    bool through_pixels;
+    void *scratch;
+} job_hires;
+
+struct gesso_job {
+    gesso_engine *engine;
+    mem_arena memory;
+    gesso_request request; /* its strings are the job's own, and its other pointers are NULL */
+    model_size size;       /* of the final pass */
+    job_pass passes[PASSES];
+    int first_pass;
+    job_canvas canvas;
+    job_hires hires;
+    adapter_use adapters;
 
     int branches; /* 2 if there is guidance */
     model_prompt prompts[2];
     run_program programs[PROGRAM_COUNT];
     run_layout layouts[MODEL_ROLES]; /* for each of the engine's devices */
     bool planned, may_relieve;
-    float *velocities[2];
+    float *velocities[2], *spare_latent, *preview_colours;
     uint8_t *pixels;
     gesso_image image;
 
@@ -137,9 +183,57 @@ static inline const char *job_text(const gesso_job *job, int branch)
     return branch ? job->request.negative_prompt : job->request.prompt;
 }
 
-/* All of the job's graphs; or those that depend on the picture's size, for another size. */
+static inline run_port job_port(const gesso_job *job, int program, const char *name, int nth)
+{
+    return run_find_port(&job->programs[program], name, nth);
+}
+
+static inline int job_steps_to_run(const gesso_job *job)
+{
+    return job->passes[PASS_FINAL].steps_to_run + job->passes[PASS_DRAFT].steps_to_run;
+}
+
+static inline size_t job_area(model_size size)
+{
+    return (size_t)size.width * (size_t)size.height;
+}
+
+/* ---- request.c ---- */
+
+enum { JOB_MAX_SIDE = 8192 };
+
+/* Checks the request, and fills the job's own. Pictures, sigmas and adapters are still the caller's. */
+gesso_status job_take_request(gesso_job *job, const gesso_request *request, gesso_error *err);
+
+/* ---- canvas.c ---- */
+
+/* Once the passes have their sizes: fills the canvas, the passes' masks and the result's size. */
+gesso_status canvas_create(gesso_job *job, gesso_error *err);
+
+/* From the final pass's pixels to the job's. */
+void canvas_paste(gesso_job *job);
+
+bool canvas_is_blank(const uint8_t *pixels, model_size size);
+
+/* ---- hires.c ---- */
+
+const char *hires_upscaler_name(int index);
+gesso_status hires_create(gesso_job *job, gesso_error *err);
+
+/* From the draft's latent to the final pass's `image`. */
+gesso_status hires_enlarge(gesso_job *job, gesso_error *err);
+
+/* ---- graphs.c ---- */
+
+/* The program that encodes a reference, and the one that decodes a pass's previews. */
+int job_reference_program(const gesso_job *job, int reference);
+int job_preview_program(const gesso_job *job, int pass);
+
+/* All of the job's graphs; or those that depend on the final pass's size, for another size. */
 void job_build_graphs(gesso_job *job);
 void job_build_sized_graphs(gesso_job *job, model_size size);
+
+/* ---- planning.c ---- */
 
 /* Builds the graphs and fits them to what the devices could give now. */
 gesso_status job_plan(gesso_job *job, gesso_error *err);
@@ -147,6 +241,22 @@ gesso_status job_plan(gesso_job *job, gesso_error *err);
 /* Reserves the plan for one of the engine's devices, or if that fails, a smaller one. `cached` tells which
  * prompts need no encoding. */
 gesso_status job_reserve(gesso_job *job, size_t device, const bool cached[2], gesso_error *err);
+
+/* ---- images.c: between pixels and latents ---- */
+
+gesso_status job_from_pixels(gesso_job *job, int program, model_size size, const uint8_t *pixels,
+                             float *latent, gesso_error *err);
+
+/* Decodes the pass's latent into its pixels. */
+gesso_status job_to_pixels(gesso_job *job, int pass, gesso_error *err);
+
+/* Gives `on_preview` this latent of the pass. */
+gesso_status job_preview(gesso_job *job, int pass, const float *latent, gesso_error *err);
+
+/* ---- stages.c ---- */
+
+/* Runs a program to its end. A bad result is blamed on `file`. */
+gesso_status job_execute(gesso_job *job, int program, const char *role, const ckpt *file, gesso_error *err);
 
 /* All of gesso_job_run but job_release, which must follow. For a benchmark every program runs, and can run
  * again. */

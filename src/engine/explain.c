@@ -64,11 +64,13 @@ gesso_status gesso_job_explain(const gesso_job *job, char **json, gesso_error *e
     static const struct {
         const char *name;
         int program;
-    } stages[] = {{"step", PROGRAM_STEP},
-                  {"decode", PROGRAM_DECODE},
-                  {"time", PROGRAM_TIME},
-                  {"prompt", PROGRAM_PROMPT},
-                  {"encode", PROGRAM_ENCODE}};
+    } stages[] = {{"step", PROGRAM_STEP},          {"draft step", PROGRAM_STEP + PASS_DRAFT},
+                  {"decode", PROGRAM_DECODE},      {"draft decode", PROGRAM_DECODE + PASS_DRAFT},
+                  {"preview", PROGRAM_PREVIEW},    {"draft preview", PROGRAM_PREVIEW + PASS_DRAFT},
+                  {"time", PROGRAM_TIME},          {"upscale", PROGRAM_UPSCALE},
+                  {"upscaled", PROGRAM_UPSCALED},  {"prompt", PROGRAM_PROMPT},
+                  {"encode", PROGRAM_ENCODE},      {"init", PROGRAM_INIT},
+                  {"reference", PROGRAM_REFERENCE}};
     gesso_engine *e = job->engine;
     *json = NULL;
     if (!job->planned)
@@ -82,7 +84,8 @@ gesso_status gesso_job_explain(const gesso_job *job, char **json, gesso_error *e
     }
     for (size_t i = 0; i < COUNT(stages); i++) {
         const run_program *p = &job->programs[stages[i].program];
-        json_push(&list, explain_stage(p, stages[i].name, &room_bytes[p->device - e->devices]));
+        if (p->device)
+            json_push(&list, explain_stage(p, stages[i].name, &room_bytes[p->device - e->devices]));
     }
     return json_finish(json_pack("{si si sI so so}", "width", job->size.width, "height", job->size.height,
                                  "planned_device_bytes", (json_int_t)job->layouts[0].planned_bytes, "devices",

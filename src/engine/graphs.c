@@ -14,15 +14,60 @@ static graph *start_graph(gesso_job *job, int index, model_role role, bool quant
                        .runs_late = index < PROGRAM_PROMPT};
     if (!quantise)
         p->graph.options.quantise_to = DT_F32;
+    adapters_attach(&job->adapters, &p->graph);
     return &p->graph;
 }
 
-void job_build_sized_graphs(gesso_job *job, model_size size)
+static graph *start_autoencoder(gesso_job *job, int index)
+{
+    return start_graph(job, index, MODEL_AUTOENCODER, false);
+}
+
+int job_reference_program(const gesso_job *job, int reference)
+{
+    const model_size *sizes = job->canvas.reference_sizes;
+    int first = 0;
+    while (sizes[first].width != sizes[reference].width || sizes[first].height != sizes[reference].height)
+        first++;
+    return PROGRAM_REFERENCE + first;
+}
+
+int job_preview_program(const gesso_job *job, int pass)
+{
+    bool tiny = job->request.preview == GESSO_PREVIEW_TINY;
+    return (tiny == job->engine->decodes_tiny ? PROGRAM_DECODE : PROGRAM_PREVIEW) + pass;
+}
+
+static void build_pass(gesso_job *job, int pass, model_size size)
 {
     const model *m = &job->engine->model;
-    model_step_graph(m, start_graph(job, PROGRAM_STEP, MODEL_DENOISER, true), size, job->prompts,
+    gesso_preview preview = job->request.preview;
+    model_canvas canvas = {size, job->canvas.reference_sizes, job->request.reference_count};
+    model_step_graph(m, start_graph(job, PROGRAM_STEP + pass, MODEL_DENOISER, true), canvas, job->prompts,
                      job->branches);
-    model_decode_graph(m, start_graph(job, PROGRAM_DECODE, MODEL_AUTOENCODER, false), size);
+
+    int previewer = preview > GESSO_PREVIEW_LINEAR ? job_preview_program(job, pass) : -1;
+    if (pass == PASS_FINAL || job->hires.through_pixels || previewer == PROGRAM_DECODE + pass)
+        model_decode_graph(m, start_autoencoder(job, PROGRAM_DECODE + pass), size, job->engine->decodes_tiny);
+    if (previewer == PROGRAM_PREVIEW + pass)
+        model_decode_graph(m, start_autoencoder(job, previewer), size, preview == GESSO_PREVIEW_TINY);
+
+    if (pass == job->first_pass && job->canvas.init.pixels)
+        model_picture_graph(m, start_autoencoder(job, PROGRAM_INIT), size);
+    if (pass != job->first_pass && job->hires.through_pixels)
+        model_picture_graph(m, start_autoencoder(job, PROGRAM_UPSCALED), size);
+}
+
+/* The draft keeps its share of the final size. */
+void job_build_sized_graphs(gesso_job *job, model_size size)
+{
+    int multiple = job->engine->model.size_multiple;
+    for (int pass = job->first_pass; pass >= PASS_FINAL; pass--) {
+        model_size own = job->passes[pass].size;
+        int width = CEIL_DIV(own.width * size.width, job->size.width),
+            height = CEIL_DIV(own.height * size.height, job->size.height);
+        build_pass(job, pass, (model_size){ROUND_UP(width, multiple), ROUND_UP(height, multiple)});
+    }
 }
 
 void job_build_graphs(gesso_job *job)
@@ -32,7 +77,12 @@ void job_build_graphs(gesso_job *job)
         model_encode_graph(m, start_graph(job, PROGRAM_ENCODE + b, MODEL_ENCODER, true), &job->prompts[b]);
         model_prompt_graph(m, start_graph(job, PROGRAM_PROMPT + b, MODEL_DENOISER, false), &job->prompts[b]);
     }
-    model_time_graph(m, start_graph(job, PROGRAM_TIME, MODEL_DENOISER, false),
-                     MIN(smp_evaluations(job->sampler), TIME_SIGMAS));
+    int evaluations = MAX(smp_evaluations(job->passes[job->first_pass].sampler),
+                          smp_evaluations(job->passes[PASS_FINAL].sampler));
+    model_time_graph(m, start_graph(job, PROGRAM_TIME, MODEL_DENOISER, false), MIN(evaluations, TIME_SIGMAS));
+    for (int i = 0; i < job->request.reference_count; i++)
+        if (job_reference_program(job, i) == PROGRAM_REFERENCE + i)
+            model_picture_graph(m, start_autoencoder(job, PROGRAM_REFERENCE + i),
+                                job->canvas.reference_sizes[i]);
     job_build_sized_graphs(job, job->size);
 }

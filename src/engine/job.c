@@ -1,112 +1,144 @@
-/* Checks a request and plans its job. */
+/* A job's life: its passes and their memory. */
 #include "engine/engine.h"
 
-enum {
-    MAX_SIDE = 8192,
-    MAX_STEPS = 10000,
-    MAX_PROMPT_BYTES = 1 << 20,
-};
+#include <math.h>
 
-static gesso_status check_numbers(const gesso_request *r, gesso_error *err)
+static model_size rounded(const model *m, int width, int height)
 {
-    if (r->width < 1 || r->width > MAX_SIDE || r->height < 1 || r->height > MAX_SIDE)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the size is %dx%d, but each side must be from 1 to %d",
-                        r->width, r->height, MAX_SIDE);
-    if (r->steps < 1 || r->steps > MAX_STEPS)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "there are %d steps, but there must be from 1 to %d",
-                        r->steps, MAX_STEPS);
+    return (model_size){ROUND_UP(width, m->size_multiple), ROUND_UP(height, m->size_multiple)};
+}
+
+/* One side of the second pass sets the scale of the other. */
+static gesso_status choose_sizes(gesso_job *job, gesso_error *err)
+{
+    const model *m = &job->engine->model;
+    const gesso_request *r = &job->request;
+    job->first_pass = r->hires_scale > 0 ? PASS_DRAFT : PASS_FINAL;
+    model_size first = job->size = job->passes[job->first_pass].size = rounded(m, r->width, r->height);
+    if (job->first_pass == PASS_FINAL)
+        return GESSO_OK;
+    double scale = r->hires_width    ? (double)r->hires_width / first.width
+                   : r->hires_height ? (double)r->hires_height / first.height
+                                     : r->hires_scale;
+    int width = r->hires_width ? r->hires_width : (int)lround(first.width * scale);
+    int height = r->hires_height ? r->hires_height : (int)lround(first.height * scale);
+    if (MIN(width, height) < 1 || MAX(width, height) > JOB_MAX_SIDE)
+        return err_fail(err, GESSO_BAD_ARGUMENT,
+                        "the hires size is %dx%d, but each side must be from 1 to %d", width, height,
+                        JOB_MAX_SIDE);
+    job->size = job->passes[PASS_FINAL].size = rounded(m, width, height);
     return GESSO_OK;
 }
 
-static gesso_status copy_text(gesso_job *job, const char **text, const char *what, gesso_error *err)
-{
-    if (!*text)
-        return GESSO_OK;
-    size_t bytes = strlen(*text);
-    if (bytes > MAX_PROMPT_BYTES)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the %s has %zu bytes; the limit is 1 MiB", what, bytes);
-    *text = mem_arena_strndup(&job->strings, *text, bytes);
-    return *text ? GESSO_OK : err_no_memory(err);
-}
-
-/* NULL text takes the model's default. */
-static gesso_status copy_request(gesso_job *job, const gesso_request *request, gesso_error *err)
-{
-    gesso_request *r = &job->request, usual = {.size = sizeof usual};
-    gesso_request_defaults(job->engine, GESSO_DEFAULTS_OFFICIAL, &usual);
-    *r = *request;
-    r->prompt = r->prompt ? r->prompt : usual.prompt;
-    r->negative_prompt = r->negative_prompt ? r->negative_prompt : usual.negative_prompt;
-    r->sampler = r->sampler ? r->sampler : usual.sampler;
-    r->scheduler = r->scheduler ? r->scheduler : usual.scheduler;
-    r->rng = r->rng ? r->rng : usual.rng;
-    if (r->sigmas && r->sigma_count > 0) {
-        r->scheduler = NULL;
-        r->steps = r->sigma_count - (r->sigmas[r->sigma_count - 1] == 0);
-    }
-    TRY(check_numbers(r, err));
-    TRY(copy_text(job, &r->prompt, "prompt", err));
-    TRY(copy_text(job, &r->negative_prompt, "negative prompt", err));
-    TRY(copy_text(job, &r->sampler, "sampler's name", err));
-    return copy_text(job, &r->scheduler, "scheduler's name", err);
-}
-
-static gesso_status create_sampler(gesso_job *job, gesso_error *err)
+/* `sigmas` replace the scheduler, unless NULL. */
+static gesso_status create_pass(gesso_job *job, job_pass *p, int steps, const float *sigmas, float strength,
+                                gesso_error *err)
 {
     gesso_engine *e = job->engine;
-    gesso_request *r = &job->request;
-    job->sigmas = mem_alloc(&e->heap, (size_t)r->steps + 1, sizeof *job->sigmas);
-    if (!job->sigmas)
+    const gesso_request *r = &job->request;
+    p->steps = steps;
+    p->steps_to_run = smp_steps_at(steps, strength);
+    p->sigmas = mem_arena_alloc(&job->memory, (size_t)steps + 1, sizeof *p->sigmas);
+    p->pixels = mem_arena_alloc(&job->memory, job_area(p->size), 3);
+    if (!p->sigmas || !p->pixels)
         return err_no_memory(err);
-    if (r->scheduler) {
-        int64_t tokens = (int64_t)CEIL_DIV(job->size.width, 16) * CEIL_DIV(job->size.height, 16);
-        smp_schedule schedule = {r->scheduler, r->steps,
-                                 model_shift(&e->model, e->settings, r->flow_shift, tokens), tokens};
-        TRY(smp_sigmas(&schedule, job->sigmas, err));
+    if (sigmas) {
+        memcpy(p->sigmas, sigmas, (size_t)steps * sizeof *sigmas);
+        TRY(smp_check_sigmas(p->sigmas, steps, err));
     } else {
-        memcpy(job->sigmas, r->sigmas, (size_t)r->steps * sizeof *job->sigmas);
+        int64_t tokens = (int64_t)CEIL_DIV(p->size.width, 16) * CEIL_DIV(p->size.height, 16);
+        smp_schedule schedule = {r->scheduler, steps,
+                                 model_shift(&e->model, e->settings, r->flow_shift, tokens), tokens};
+        TRY(smp_sigmas(&schedule, p->sigmas, err));
     }
     smp_options options = {.sampler = r->sampler,
-                           .sigmas = job->sigmas,
-                           .steps = r->steps,
-                           .count = model_latent_count(&e->model, job->size),
+                           .sigmas = p->sigmas + steps - p->steps_to_run,
+                           .steps = p->steps_to_run,
+                           .count = model_latent_count(&e->model, p->size),
                            .cfg_scale = r->cfg_scale,
                            .eta = r->eta,
                            .seed = r->seed,
                            .rng = r->rng,
                            .sampler_rng = r->sampler_rng};
-    r->sigmas = NULL; /* these stay the caller's */
+    return smp_create(&e->heap, &options, &p->sampler, err);
+}
+
+static gesso_status create_passes(gesso_job *job, gesso_error *err)
+{
+    const gesso_request *r = &job->request;
+    TRY(choose_sizes(job, err));
+    TRY(create_pass(job, &job->passes[job->first_pass], r->steps, r->sigmas, r->init_image ? r->strength : 1,
+                    err));
+    if (job->first_pass == PASS_FINAL)
+        return GESSO_OK;
+    int count = r->hires_sigma_count;
+    int steps = r->hires_sigmas
+                    ? count - (r->hires_sigmas[count - 1] == 0)
+                    : smp_steps_for(r->hires_steps ? r->hires_steps : r->steps, r->hires_strength);
+    gesso_status status = create_pass(job, &job->passes[PASS_FINAL], steps, r->hires_sigmas,
+                                      r->hires_sigmas ? 1 : r->hires_strength, err);
+    if (status != GESSO_OK)
+        err_prefix(err, "the hires pass");
+    return status == GESSO_OK ? hires_create(job, err) : status;
+}
+
+static gesso_status take_floats(gesso_job *job, int64_t count, float **values, gesso_error *err)
+{
+    *values = count > 0 ? mem_arena_alloc(&job->memory, (size_t)count, sizeof **values) : NULL;
+    return count > 0 && !*values ? err_no_memory(err) : GESSO_OK;
+}
+
+static gesso_status take_buffers(gesso_job *job, gesso_error *err)
+{
+    const model *m = &job->engine->model;
+    const gesso_request *r = &job->request;
+    int64_t largest = 0, colours = 0;
+    for (int pass = job->first_pass; pass >= PASS_FINAL; pass--) {
+        job_pass *p = &job->passes[pass];
+        int64_t count = model_latent_count(m, p->size);
+        largest = MAX(largest, count);
+        colours = MAX(colours, (int64_t)job_area(p->size) / 64 * 3);
+        TRY(take_floats(job, pass != job->first_pass || job->canvas.init.pixels ? count : 0, &p->image, err));
+    }
+    for (int b = 0; b < job->branches; b++)
+        TRY(take_floats(job, largest, &job->velocities[b], err));
+    int64_t spare = r->preview ? largest : 0;
+    for (int i = 0; i < r->reference_count; i++)
+        spare = MAX(spare, model_latent_count(m, job->canvas.reference_sizes[i]));
+    TRY(take_floats(job, spare, &job->spare_latent, err));
+    TRY(take_floats(job, r->preview == GESSO_PREVIEW_LINEAR ? colours : 0, &job->preview_colours, err));
+    job->figures.step_seconds = mem_arena_alloc(&job->memory, (size_t)job_steps_to_run(job), sizeof(double));
+    return job->figures.step_seconds ? GESSO_OK : err_no_memory(err);
+}
+
+static void forget_borrowed(gesso_request *r)
+{
+    r->scheduler = r->sigmas ? NULL : r->scheduler;
+    r->sigmas = r->hires_sigmas = NULL;
     r->rng = r->sampler_rng = NULL;
-    return smp_create(&e->heap, &options, &job->sampler, err);
+    r->init_image = r->mask = r->references = NULL;
+    r->loras = NULL;
 }
 
 static gesso_status create(gesso_job *job, const gesso_request *request, gesso_error *err)
 {
     gesso_engine *e = job->engine;
-    const model *m = &e->model;
-    TRY(copy_request(job, request, err));
-    job->size =
-        (model_size){ROUND_UP(request->width, m->size_multiple), ROUND_UP(request->height, m->size_multiple)};
-    job->image = (gesso_image){job->size.width, job->size.height, 3, NULL};
-    TRY(create_sampler(job, err));
-
-    job->branches = smp_is_guided(job->sampler) ? 2 : 1;
+    TRY(job_take_request(job, request, err));
+    TRY(create_passes(job, err));
+    job->branches = smp_is_guided(job->passes[PASS_FINAL].sampler) ? 2 : 1;
     for (int b = 0; b < job->branches; b++) {
-        gesso_status status =
-            model_tokenize(m, &e->heap, job_text(job, b), request->prompt_weights, &job->prompts[b], err);
+        gesso_status status = model_tokenize(&e->model, &e->heap, job_text(job, b), request->prompt_weights,
+                                             &job->prompts[b], err);
         if (status != GESSO_OK) {
             err_prefix(err, b ? "the negative prompt" : "the prompt");
             return status;
         }
-        job->velocities[b] = mem_alloc(&e->heap, (size_t)model_latent_count(m, job->size), sizeof(float));
-        if (!job->velocities[b])
-            return err_no_memory(err);
     }
+    TRY(canvas_create(job, err));
+    TRY(adapters_open(&e->adapters, e, request, job_programs(job), &job->adapters, err));
+    forget_borrowed(&job->request);
     TRY(job_plan(job, err));
-
-    job->pixels = mem_alloc(&e->heap, (size_t)job->size.width * (size_t)job->size.height, 3);
-    job->figures.step_seconds = mem_alloc(&e->heap, (size_t)job->request.steps, sizeof(double));
-    return job->pixels && job->figures.step_seconds ? GESSO_OK : err_no_memory(err);
+    return take_buffers(job, err);
 }
 
 gesso_status gesso_job_create(gesso_engine *engine, const gesso_request *request, gesso_job **result,
@@ -119,7 +151,7 @@ gesso_status gesso_job_create(gesso_engine *engine, const gesso_request *request
     if (!job)
         return err_no_memory(err);
     job->engine = engine;
-    job->strings.heap = &engine->heap;
+    job->memory.heap = &engine->heap;
     gesso_status status = create(job, request, err);
     if (status == GESSO_OK)
         *result = job;
@@ -134,15 +166,12 @@ void gesso_job_destroy(gesso_job *job)
         return;
     for (size_t i = 0; i < PROGRAM_COUNT; i++)
         run_program_clear(&job->programs[i]);
-    for (size_t b = 0; b < COUNT(job->prompts); b++) {
+    adapters_release(&job->adapters);
+    for (size_t b = 0; b < COUNT(job->prompts); b++)
         model_prompt_clear(&job->prompts[b]);
-        mem_free(job->velocities[b]);
-    }
-    smp_destroy(job->sampler);
-    mem_free(job->sigmas);
-    mem_free(job->pixels);
-    mem_free(job->figures.step_seconds);
-    mem_arena_clear(&job->strings);
+    for (int pass = 0; pass < PASSES; pass++)
+        smp_destroy(job->passes[pass].sampler);
+    mem_arena_clear(&job->memory);
     mem_free(job);
 }
 

@@ -145,6 +145,8 @@ static gesso_status open_all(search *s, const gesso_engine_options *options, ges
         err_advise(err, "Name its file with %s.", flags[role]);
         return GESSO_BAD_ARGUMENT;
     }
+    if (options->tiny_autoencoder)
+        TRY(open_file(s, options->tiny_autoencoder, &s->parts->tiny, err));
     return open_adapter(s, err);
 }
 

@@ -63,19 +63,31 @@ gesso_status gesso_engine_describe(const gesso_engine *engine, char **json, gess
                        json, err);
 }
 
+static json_t *describe_pass(const job_pass *p)
+{
+    json_t *sigmas = json_array();
+    for (int i = 0; i <= p->steps; i++)
+        json_push(&sigmas, json_real(p->sigmas[i]));
+    return json_pack("{si si si si so}", "width", p->size.width, "height", p->size.height, "steps", p->steps,
+                     "steps_run", p->steps_to_run, "sigmas", sigmas);
+}
+
 static json_t *describe_settings(const gesso_job *job)
 {
     const gesso_request *r = &job->request;
     const struct engine_role *denoiser = &job->engine->roles[MODEL_DENOISER];
-    json_t *sigmas = json_array();
-    for (int i = 0; i <= r->steps; i++)
-        json_push(&sigmas, json_real(job->sigmas[i]));
-    return json_pack("{ss ss si si si sf so ss ss? sf so sI}", "backend", denoiser->device->be->info.name,
-                     "compute_type", dt_name(denoiser->options.compute), "width", job->size.width, "height",
-                     job->size.height, "steps", r->steps, "cfg_scale", (double)r->cfg_scale, "seed",
-                     json_sprintf("%llu", (unsigned long long)r->seed), "sampler", r->sampler, "scheduler",
-                     r->scheduler, "eta", (double)smp_eta(job->sampler), "sigmas", sigmas, "prompt_tokens",
-                     (json_int_t)job->prompts[0].real_tokens);
+    json_t *references = json_array();
+    for (int i = 0; i < r->reference_count; i++) {
+        model_size size = job->canvas.reference_sizes[i];
+        json_push(&references, json_pack("{si si}", "width", size.width, "height", size.height));
+    }
+    return json_pack("{ss ss sf so ss ss? sf sI so so}", "backend", denoiser->device->be->info.name,
+                     "compute_type", dt_name(denoiser->options.compute), "cfg_scale", (double)r->cfg_scale,
+                     "seed", json_sprintf("%llu", (unsigned long long)r->seed), "sampler", r->sampler,
+                     "scheduler", r->scheduler, "eta", (double)smp_eta(job->passes[PASS_FINAL].sampler),
+                     "prompt_tokens", (json_int_t)job->prompts[0].real_tokens, "references", references,
+                     "hires",
+                     job->first_pass == PASS_DRAFT ? describe_pass(&job->passes[PASS_FINAL]) : json_null());
 }
 
 static json_t *describe_figures(const gesso_job *job)
@@ -102,7 +114,8 @@ static json_t *describe_figures(const gesso_job *job)
 json_t *json_of_report(const gesso_job *job)
 {
     json_t *report = describe_settings(job);
-    if (json_object_update_new(report, describe_figures(job)) == 0)
+    if (json_object_update_new(report, describe_pass(&job->passes[job->first_pass])) == 0 &&
+        json_object_update_new(report, describe_figures(job)) == 0)
         return report;
     json_decref(report);
     return NULL;

@@ -18,24 +18,23 @@ static void start_stage(gesso_job *job, gesso_stage stage, int total)
     report_progress(job, 0);
 }
 
-/* Names the file whose network gave a bad result. */
-static gesso_status finish(gesso_job *job, int program, model_role role, gesso_error *err)
+static gesso_status finish(gesso_job *job, int program, const char *role, const ckpt *file, gesso_error *err)
 {
     gesso_status status = run_finish(&job->programs[program], &job->watch, err);
     if (status == GESSO_BAD_RESULT)
-        err_prefix(err, "the %s %s failed", model_role_name(role), ckpt_path(job->engine->parts.files[role]));
+        err_prefix(err, "the %s %s failed", role, ckpt_path(file));
     return status;
+}
+
+gesso_status job_execute(gesso_job *job, int program, const char *role, const ckpt *file, gesso_error *err)
+{
+    TRY(run_start(&job->programs[program], &job->watch, err));
+    return finish(job, program, role, file, err);
 }
 
 static gesso_status run(gesso_job *job, int program, model_role role, gesso_error *err)
 {
-    TRY(run_start(&job->programs[program], &job->watch, err));
-    return finish(job, program, role, err);
-}
-
-static run_port port(const gesso_job *job, int program, const char *name, int nth)
-{
-    return run_find_port(&job->programs[program], name, nth);
+    return job_execute(job, program, model_role_name(role), job->engine->parts.files[role], err);
 }
 
 static void copy_rows(float *to, const float *from, int64_t rows, int64_t cols)
@@ -95,6 +94,7 @@ static const float *cached_context(gesso_job *job, int branch)
     gesso_engine *e = job->engine;
     for (size_t i = 0; i < ENGINE_CACHED_PROMPTS && e->contexts[i].text; i++)
         if (e->contexts[i].weights == (job->request.prompt_weights != 0) &&
+            e->contexts[i].adapters == adapters_key(&job->adapters) &&
             strcmp(e->contexts[i].text, job_text(job, branch)) == 0)
             return promote(e, i)->values;
     return NULL;
@@ -104,6 +104,7 @@ static gesso_status cache_context(gesso_job *job, int branch, run_port context, 
 {
     gesso_engine *e = job->engine;
     engine_context entry = {mem_strdup(&e->heap, job_text(job, branch)), job->request.prompt_weights != 0,
+                            adapters_key(&job->adapters),
                             mem_alloc(&e->heap, (size_t)(context.rows * context.cols), sizeof(float))};
     bool complete = entry.text && entry.values;
     engine_context *dropped = complete ? promote(e, ENGINE_CACHED_PROMPTS - 1) : &entry;
@@ -125,28 +126,64 @@ gesso_status job_adapt(gesso_job *job, int branch, gesso_error *err)
 {
     const model *m = &job->engine->model;
     int program = PROGRAM_PROMPT + branch;
-    model_pass_encoded(m, &job->prompts[branch], port(job, PROGRAM_ENCODE + branch, "encoded", 0).values,
-                       port(job, program, "encoded", 0).values);
+    model_pass_encoded(m, &job->prompts[branch], job_port(job, PROGRAM_ENCODE + branch, "encoded", 0).values,
+                       job_port(job, program, "encoded", 0).values);
     TRY(run(job, program, MODEL_DENOISER, err));
-    model_weigh_context(m, &job->prompts[branch], port(job, program, "context", 0).values);
+    model_weigh_context(m, &job->prompts[branch], job_port(job, program, "context", 0).values);
+    return GESSO_OK;
+}
+
+static gesso_status encode_prompt(gesso_job *job, int branch, gesso_error *err)
+{
+    run_port context = job_port(job, PROGRAM_PROMPT + branch, "context", 0);
+    const float *values = cached_context(job, branch);
+    if (!job->programs[PROGRAM_ENCODE + branch].unneeded) {
+        TRY(job_encode(job, branch, err));
+        TRY(job_adapt(job, branch, err));
+        if (!values)
+            TRY(cache_context(job, branch, context, err));
+        values = context.values;
+    }
+    for (int pass = job->first_pass; pass >= PASS_FINAL; pass--)
+        copy_rows(job_port(job, PROGRAM_STEP + pass, "context", branch).values, values, context.rows,
+                  context.cols);
+    return GESSO_OK;
+}
+
+/* Its patches stay in each step's input, after `rows_before` of other references. */
+static gesso_status encode_reference(gesso_job *job, int index, int64_t rows_before, gesso_error *err)
+{
+    const model *m = &job->engine->model;
+    model_size size = job->canvas.reference_sizes[index];
+    TRY(job_from_pixels(job, job_reference_program(job, index), size, job->canvas.references[index],
+                        job->spare_latent, err));
+    for (int pass = job->first_pass; pass >= PASS_FINAL; pass--) {
+        run_port patches = job_port(job, PROGRAM_STEP + pass, "patches", 0);
+        int64_t first = model_patch_count(m, job->passes[pass].size) + rows_before;
+        model_to_patches(m, size, job->spare_latent, patches.values + first * patches.cols, patches.cols);
+    }
     return GESSO_OK;
 }
 
 static gesso_status encode(gesso_job *job, gesso_error *err)
 {
-    start_stage(job, GESSO_STAGE_ENCODE, job->branches);
+    const job_canvas *c = &job->canvas;
+    const job_pass *first = &job->passes[job->first_pass];
+    start_stage(job, GESSO_STAGE_ENCODE,
+                job->branches + job->request.reference_count + (c->init.pixels != NULL));
     for (int b = 0; b < job->branches; b++) {
-        run_port context = port(job, PROGRAM_PROMPT + b, "context", 0);
-        const float *values = cached_context(job, b);
-        if (!job->programs[PROGRAM_ENCODE + b].unneeded) {
-            TRY(job_encode(job, b, err));
-            TRY(job_adapt(job, b, err));
-            if (!values)
-                TRY(cache_context(job, b, context, err));
-            values = context.values;
-        }
-        copy_rows(port(job, PROGRAM_STEP, "context", b).values, values, context.rows, context.cols);
-        report_progress(job, b + 1);
+        TRY(encode_prompt(job, b, err));
+        report_progress(job, job->progress.done + 1);
+    }
+    int64_t rows = 0;
+    for (int i = 0; i < job->request.reference_count; i++) {
+        TRY(encode_reference(job, i, rows, err));
+        rows += model_patch_count(&job->engine->model, c->reference_sizes[i]);
+        report_progress(job, job->progress.done + 1);
+    }
+    if (c->init.pixels) {
+        TRY(job_from_pixels(job, PROGRAM_INIT, first->size, c->init.pixels, first->image, err));
+        report_progress(job, job->progress.done + 1);
     }
     return GESSO_OK;
 }
@@ -154,104 +191,105 @@ static gesso_status encode(gesso_job *job, gesso_error *err)
 /* ---- Sample ---- */
 
 /* Runs the time graph for the sigmas from this evaluation on. */
-static gesso_status modulate(gesso_job *job, int first, gesso_error *err)
+static gesso_status modulate(gesso_job *job, const smp *sampler, int first, gesso_error *err)
 {
-    run_port in = port(job, PROGRAM_TIME, "embedding", 0);
+    run_port in = job_port(job, PROGRAM_TIME, "embedding", 0);
     for (int64_t row = 0; row < in.rows; row++) {
-        float sigma =
-            smp_evaluation_sigmas(job->sampler)[MIN(first + row, smp_evaluations(job->sampler) - 1)];
+        float sigma = smp_evaluation_sigmas(sampler)[MIN(first + row, smp_evaluations(sampler) - 1)];
         model_embed_sigma(&job->engine->model, sigma, in.values + row * in.cols, in.cols);
     }
     return run(job, PROGRAM_TIME, MODEL_DENOISER, err);
 }
 
-static gesso_status start_evaluation(gesso_job *job, int evaluation, gesso_error *err)
+static gesso_status start_evaluation(gesso_job *job, int pass, int evaluation, gesso_error *err)
 {
-    run_port times = port(job, PROGRAM_TIME, "modulation", 0),
-             patches = port(job, PROGRAM_STEP, "patches", 0);
-    copy_rows(port(job, PROGRAM_STEP, "modulation", 0).values,
+    const job_pass *p = &job->passes[pass];
+    int program = PROGRAM_STEP + pass;
+    run_port times = job_port(job, PROGRAM_TIME, "modulation", 0),
+             patches = job_port(job, program, "patches", 0);
+    copy_rows(job_port(job, program, "modulation", 0).values,
               times.values + evaluation % times.rows * times.cols, 1, times.cols);
-    model_to_patches(&job->engine->model, job->size, smp_latent(job->sampler), patches.values, patches.cols);
-    return run_start(&job->programs[PROGRAM_STEP], &job->watch, err);
+    model_to_patches(&job->engine->model, p->size, smp_latent(p->sampler), patches.values, patches.cols);
+    return run_start(&job->programs[program], &job->watch, err);
 }
 
-static gesso_status finish_evaluation(gesso_job *job, gesso_error *err)
+static gesso_status finish_evaluation(gesso_job *job, int pass, gesso_error *err)
 {
-    TRY(finish(job, PROGRAM_STEP, MODEL_DENOISER, err));
+    const gesso_engine *e = job->engine;
+    TRY(finish(job, PROGRAM_STEP + pass, model_role_name(MODEL_DENOISER), e->parts.files[MODEL_DENOISER],
+               err));
     for (int b = 0; b < job->branches; b++)
-        model_from_patches(&job->engine->model, job->size, port(job, PROGRAM_STEP, "velocity", b).values,
-                           job->velocities[b]);
+        model_from_patches(&e->model, job->passes[pass].size,
+                           job_port(job, PROGRAM_STEP + pass, "velocity", b).values, job->velocities[b]);
     return GESSO_OK;
 }
 
 gesso_status job_evaluate(gesso_job *job, gesso_error *err)
 {
-    TRY(start_evaluation(job, 0, err));
-    return finish_evaluation(job, err);
+    TRY(start_evaluation(job, PASS_FINAL, 0, err));
+    return finish_evaluation(job, PASS_FINAL, err);
 }
 
-static gesso_status take_steps(gesso_job *job, gesso_error *err)
+/* Counts steps until there are `done`, with a preview if one is due. A step's time leaves previews out. */
+static gesso_status end_steps(gesso_job *job, int pass, int done, double *step_start, gesso_error *err)
 {
+    const gesso_request *r = &job->request;
     struct job_figures *f = &job->figures;
-    int64_t time_rows = port(job, PROGRAM_TIME, "embedding", 0).rows;
-    double step_start = os_seconds();
-    smp_start(job->sampler);
-    for (int i = 0; i < smp_evaluations(job->sampler); i++) {
-        if (i > 0 && job->may_relieve)
-            f->given_back_bytes += run_relieve(job->programs[PROGRAM_STEP].device);
-        if (i % time_rows == 0)
-            TRY(modulate(job, i, err));
-        TRY(start_evaluation(job, i, err));
-        smp_prepare(job->sampler);
-        TRY(finish_evaluation(job, err));
-        for (int done = smp_advance(job->sampler, job->velocities[0], job->velocities[1]);
-             f->steps_done < done;) {
-            double now = os_seconds();
-            f->step_seconds[f->steps_done++] = now - step_start;
-            step_start = now;
-            report_progress(job, f->steps_done);
-        }
+    while (f->steps_done < done) {
+        f->step_seconds[f->steps_done++] = os_seconds() - *step_start;
+        if (r->preview && f->steps_done % r->preview_interval == 0)
+            TRY(job_preview(job, pass,
+                            r->preview_noisy ? smp_latent(job->passes[pass].sampler) : job->spare_latent,
+                            err));
+        *step_start = os_seconds();
+        report_progress(job, f->steps_done);
     }
     return GESSO_OK;
+}
+
+static gesso_status take_steps(gesso_job *job, int pass, gesso_error *err)
+{
+    const job_pass *p = &job->passes[pass];
+    struct job_figures *f = &job->figures;
+    int64_t time_rows = job_port(job, PROGRAM_TIME, "embedding", 0).rows;
+    int steps_before = f->steps_done;
+    double step_start = os_seconds();
+    smp_start_from(p->sampler, p->image, p->mask);
+    for (int i = 0; i < smp_evaluations(p->sampler); i++) {
+        if ((i > 0 || steps_before > 0) && job->may_relieve)
+            f->given_back_bytes += run_relieve(job->programs[PROGRAM_STEP].device);
+        if (i % time_rows == 0)
+            TRY(modulate(job, p->sampler, i, err));
+        TRY(start_evaluation(job, pass, i, err));
+        smp_prepare(p->sampler);
+        TRY(finish_evaluation(job, pass, err));
+        if (job->request.preview && !job->request.preview_noisy)
+            smp_estimate(p->sampler, job->velocities[0], job->velocities[1], job->spare_latent);
+        int done = smp_advance(p->sampler, job->velocities[0], job->velocities[1]);
+        TRY(end_steps(job, pass, steps_before + done, &step_start, err));
+    }
+    return GESSO_OK;
+}
+
+static gesso_status take_passes(gesso_job *job, gesso_error *err)
+{
+    if (job->first_pass == PASS_DRAFT) {
+        TRY(take_steps(job, PASS_DRAFT, err));
+        TRY(hires_enlarge(job, err));
+    }
+    return take_steps(job, PASS_FINAL, err);
 }
 
 static gesso_status sample(gesso_job *job, gesso_error *err)
 {
     mem_heap *heap = &job->engine->heap;
-    start_stage(job, GESSO_STAGE_SAMPLE, job->request.steps);
+    start_stage(job, GESSO_STAGE_SAMPLE, job_steps_to_run(job));
     long long requests = heap->requests;
     heap->locked = true;
-    gesso_status status = take_steps(job, err);
+    gesso_status status = take_passes(job, err);
     heap->locked = false;
     job->figures.allocations_while_sampling = heap->requests - requests;
     return status;
-}
-
-/* ---- Decode ---- */
-
-/* round(255 * clamp((x + 1) / 2, 0, 1)) */
-static void to_pixels(const float *restrict values, uint8_t *restrict pixels, int64_t count)
-{
-    for (int64_t i = 0; i < count; i++) {
-        float level = values[i] * 127.5F + 128;
-        level = MAX(level, 0);
-        pixels[i] = (uint8_t)(int)MIN(level, 255);
-    }
-}
-
-gesso_status job_decode(gesso_job *job, gesso_error *err)
-{
-    model_to_decoder(&job->engine->model, job->size, smp_latent(job->sampler),
-                     port(job, PROGRAM_DECODE, "latent", 0).values);
-    TRY(run(job, PROGRAM_DECODE, MODEL_AUTOENCODER, err));
-    run_port image = port(job, PROGRAM_DECODE, "image", 0);
-    to_pixels(image.values, job->pixels, image.rows * image.cols);
-    if (memcmp(job->pixels, job->pixels + 3, (size_t)(image.rows - 1) * 3) == 0)
-        return err_fail(err, GESSO_BAD_RESULT,
-                        "the picture is blank: every pixel is (%d, %d, %d). The weights may be damaged, or a "
-                        "setting may be too extreme.",
-                        job->pixels[0], job->pixels[1], job->pixels[2]);
-    return GESSO_OK;
 }
 
 /* ---- The whole ---- */

@@ -7,6 +7,14 @@
 
 /* ---- Autoencoders: both reduce each side by 8 ---- */
 
+/* It takes the sampler's latent as it is, and gives colours from 0 to 1. */
+typedef struct tiny_decoder {
+    network network;
+    void (*decode)(g_scope s, g_value latent, int height, int width); /* writes "image" */
+} tiny_decoder;
+
+extern const tiny_decoder taef2_decoder, taew2_1_decoder;
+
 typedef struct autoencoder {
     network network;
     int pack; /* the sampler's latent holds cells of pack x pack positions as channels */
@@ -16,13 +24,20 @@ typedef struct autoencoder {
 
     g_value (*norm)(g_scope s, const char *layer, g_args a);
     g_value (*attention)(g_scope s, g_value x); /* adds to x */
-    const char *upsampler, *last_norm;
+    const char *resampler, *last_norm;
+    bool lists_encoder; /* the layers of its four levels are numbered as one list */
+
+    const tiny_decoder *tiny;
+    model_colours colours;
 } autoencoder;
 
 extern const autoencoder flux2_autoencoder, qwen_image_autoencoder;
 
 /* latent: [height * width, channels]. Writes the output "image". */
 void autoencoder_decode(g_scope s, const autoencoder *kind, g_value latent, int height, int width);
+
+/* From the input "image" of this many pixels to the output "latent". */
+void autoencoder_encode(g_scope s, const autoencoder *kind, int height, int width, int channels);
 
 /* ---- The text encoder ---- */
 
@@ -49,15 +64,24 @@ void qwen3_encode(g_scope s, const qwen3_use *use, const model_prompt *p);
 /* The tokens' rows of an embedding, which must have `vocabulary` rows or more. */
 g_value table_of_tokens(g_scope s, const char *layer, int64_t vocabulary, const text_tokens *tokens);
 
-/* A head's dimensions, in order: some that never turn, then those that turn with a patch's row, with its
- * column, and with a text token's place. Pair j of an axis of d dimensions has frequency theta^(-2 j / d). */
+/* A head's dimensions, in order: those that turn with a picture's number, then those that turn with a patch's
+ * row, with its column, and with a text token's place. Pair j of an axis of d dimensions has frequency
+ * theta^(-2 j / d). */
 typedef struct rope_axes {
-    int still, row, column, text;
+    int picture, row, column, text;
     double theta;
 } rope_axes;
 
 /* OP_ROPE's angles for `text_rows` tokens followed by height x width patches. */
 g_value table_of_angles(g_scope s, rope_axes axes, int64_t text_rows, int height, int width);
+
+/* A picture's grid of patches, and its place on the first axis. */
+typedef struct rope_grid {
+    int height, width, number;
+} rope_grid;
+
+/* The same for several pictures in turn. */
+g_value table_of_grids(g_scope s, rope_axes axes, int64_t text_rows, const rope_grid *grids, int count);
 
 /* ---- Families ---- */
 
@@ -65,6 +89,9 @@ typedef struct step_inputs {
     g_value patches, modulation, context;
     int height, width; /* in patches */
     g_value velocity;  /* the output to write */
+
+    const model_size *references; /* their patches follow the picture's */
+    int reference_count;
 } step_inputs;
 
 typedef struct family {
@@ -92,6 +119,8 @@ typedef struct family {
      * position's channels together. */
     int patch, zero_channels;
     bool velocity_by_position;
+
+    int reference_pixels; /* the largest area of a reference; 0 if it takes none */
 
     model_settings variants[2];
     const char *peer_scheduler;

@@ -5,6 +5,9 @@
 
 static const source_rule original[] = {
     {"^post_quant_conv", "decoder.post_quant_conv"},
+    {"^quant_conv", "encoder.quant_conv"},
+    {"down_blocks.", "down."},
+    {"downsamplers.0", "downsample"},
     {"mid_block.resnets.0", "mid.block_1"},
     {"mid_block.resnets.1", "mid.block_2"},
     {"mid_block.attentions.0", "mid.attn_1"},
@@ -58,6 +61,20 @@ static g_value attention(g_scope s, g_value x)
     return g_linear(s, "to_out.0", h, .biased = true, .residual = x);
 }
 
+/* The fit that stable-diffusion.cpp publishes for this latent, rounded. */
+static const float colours[][3] = {
+    {-0.029F, -0.098F, -0.108F}, {0.001F, -0.008F, -0.020F}, {-0.001F, -0.016F, 0.021F},
+    {-0.006F, 0.002F, 0.037F},   {0.039F, 0.074F, 0.120F},   {0.007F, -0.006F, -0.005F},
+    {-0.004F, 0.005F, 0.000F},   {-0.033F, 0.051F, -0.028F}, {-0.003F, -0.001F, 0.000F},
+    {-0.113F, -0.084F, -0.023F}, {0.001F, -0.007F, 0.001F},  {-0.010F, -0.007F, 0.010F},
+    {0.033F, 0.000F, -0.061F},   {0.011F, 0.001F, 0.007F},   {-0.001F, -0.007F, -0.002F},
+    {-0.006F, -0.010F, -0.004F}, {-0.028F, 0.028F, 0.018F},  {0.014F, 0.012F, 0.000F},
+    {0.010F, 0.003F, 0.002F},    {0.002F, 0.006F, 0.002F},   {0.053F, -0.020F, 0.009F},
+    {-0.003F, 0.005F, 0.001F},   {-0.002F, -0.011F, 0.004F}, {0.000F, 0.015F, -0.003F},
+    {-0.004F, -0.002F, 0.005F},  {-0.009F, 0.011F, 0.004F},  {0.011F, 0.004F, -0.004F},
+    {0.011F, -0.006F, 0.010F},   {0.008F, 0.003F, -0.001F},  {-0.003F, -0.003F, 0.004F},
+    {-0.035F, -0.009F, 0.013F},  {0.000F, 0.001F, -0.012F},  {0.018F, 0.001F, -0.012F}};
+
 const autoencoder flux2_autoencoder = {
     .network = {"FLUX.2",
                 {"decoder.conv_norm_out.weight", "decoder.mid_block.attentions.0.to_q.weight"},
@@ -66,6 +83,8 @@ const autoencoder flux2_autoencoder = {
     .read_statistics = read_statistics,
     .norm = group_norm,
     .attention = attention,
-    .upsampler = "conv",
+    .resampler = "conv",
     .last_norm = "conv_norm_out",
+    .tiny = &taef2_decoder,
+    .colours = {colours, COUNT(colours) - 1},
 };

@@ -152,13 +152,16 @@ static void klein_step(g_scope s, const step_inputs *in)
 {
     int64_t text_rows = in->context.rows;
     int axis = g_head_dim(s, "single_blocks.0.norm.query_norm.scale", 8) / 4;
-    g_value angles =
-        table_of_angles(s, (rope_axes){axis, axis, axis, axis, 2000}, text_rows, in->height, in->width);
+    rope_grid grids[1 + MODEL_MAX_REFERENCES] = {{in->height, in->width, 0}};
+    for (int i = 0; i < in->reference_count; i++)
+        grids[i + 1] = (rope_grid){in->references[i].height / 16, in->references[i].width / 16, 10 * (i + 1)};
+    g_value angles = table_of_grids(s, (rope_axes){axis, axis, axis, axis, 2000}, text_rows, grids,
+                                    1 + in->reference_count);
 
     g_value x = g_sized_by(s, "img_in", g_buffer(s, DT_F32, angles.rows, g_outs(s, "img_in")));
-    g_value image = g_rows(s, x, text_rows, in->patches.rows);
+    g_value image = g_rows(s, x, text_rows, in->velocity.rows);
     g_map(s, g_sized_by(s, "txt_in", in->context), .into = g_rows(s, x, 0, text_rows));
-    g_linear(s, "img_in", in->patches, .into = image);
+    g_linear(s, "img_in", in->patches, .into = g_rows(s, x, text_rows, in->patches.rows));
 
     for (int i = 0, count = g_blocks(s, "double_blocks"); i < count; i++)
         double_block(g_in(s, "double_blocks.%d", i), x, text_rows, in->modulation, angles);
@@ -187,6 +190,7 @@ const family klein_family = {
     .time_layer = "time_in.in_layer",
     .time_scale = 1000,
     .patch = 1,
+    .reference_pixels = 1024 * 1024,
     .variants = {{"distilled", 1024, 4, 1, "euler", "flux2", false},
                  {"base", 1024, 50, 4, "euler", "flux2", false}},
     .peer_scheduler = "flux2",

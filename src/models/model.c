@@ -1,4 +1,4 @@
-/* A model's settings and graphs, and the layouts between them. */
+/* A model's settings and graphs. */
 #include "models/family.h"
 
 #include <math.h>
@@ -29,19 +29,6 @@ double model_shift(const model *m, const model_settings *settings, float flow_sh
     return m->family->shift_is_log ? exp(value) : value;
 }
 
-/* The sampler's latent, and its grid of patches. An odd side is padded with zeros. */
-typedef struct grid {
-    int height, width;
-    int patch, rows, cols;
-} grid;
-
-static grid grid_of(const model *m, model_size size)
-{
-    int height = size.height / m->size_multiple, width = size.width / m->size_multiple;
-    int patch = m->family->patch;
-    return (grid){height, width, patch, CEIL_DIV(height, patch), CEIL_DIV(width, patch)};
-}
-
 static g_scope scope(graph *g, const source *src)
 {
     return (g_scope){.g = g, .src = src};
@@ -65,14 +52,18 @@ void model_time_graph(const model *m, graph *g, int sigmas)
     m->family->time(s, g_sized_by(s, layer, g_input(s, "embedding", sigmas, g_ins(s, layer))));
 }
 
-void model_step_graph(const model *m, graph *g, model_size size, const model_prompt *prompts, int count)
+void model_step_graph(const model *m, graph *g, model_canvas canvas, const model_prompt *prompts, int count)
 {
     const family *f = m->family;
     g_scope s = scope(g, &m->parts[MODEL_DENOISER]);
-    grid at = grid_of(m, size);
-    int64_t rows = (int64_t)at.rows * at.cols, area = at.patch * at.patch;
-    step_inputs in = {.height = at.rows, .width = at.cols};
-    in.patches = g_input(s, "patches", rows, (m->channels + f->zero_channels) * area);
+    int64_t rows = model_patch_count(m, canvas.size), all_rows = rows, area = f->patch * f->patch;
+    for (int i = 0; i < canvas.reference_count; i++)
+        all_rows += model_patch_count(m, canvas.references[i]);
+    step_inputs in = {.height = CEIL_DIV(canvas.size.height, m->size_multiple * f->patch),
+                      .width = CEIL_DIV(canvas.size.width, m->size_multiple * f->patch),
+                      .references = canvas.references,
+                      .reference_count = canvas.reference_count};
+    in.patches = g_input(s, "patches", all_rows, (m->channels + f->zero_channels) * area);
     in.modulation = g_input(s, "modulation", 1, m->modulation_cols);
     for (int i = 0; i < count; i++) {
         in.context =
@@ -82,19 +73,28 @@ void model_step_graph(const model *m, graph *g, model_size size, const model_pro
     }
 }
 
-void model_decode_graph(const model *m, graph *g, model_size size)
+static int unpacked_channels(const model *m)
 {
-    const autoencoder *kind = m->family->autoencoder;
-    g_scope s = scope(g, &m->parts[MODEL_AUTOENCODER]);
-    int height = size.height / 8, width = size.width / 8;
-    g_value latent = g_input(s, "latent", (int64_t)height * width, m->channels / (kind->pack * kind->pack));
-    autoencoder_decode(s, kind, latent, height, width);
+    int pack = m->family->autoencoder->pack;
+    return m->channels / (pack * pack);
 }
 
-int64_t model_latent_count(const model *m, model_size size)
+void model_picture_graph(const model *m, graph *g, model_size size)
 {
-    grid at = grid_of(m, size);
-    return (int64_t)m->channels * at.height * at.width;
+    autoencoder_encode(scope(g, &m->parts[MODEL_AUTOENCODER]), m->family->autoencoder, size.height,
+                       size.width, unpacked_channels(m));
+}
+
+void model_decode_graph(const model *m, graph *g, model_size size, bool tiny)
+{
+    const autoencoder *kind = m->family->autoencoder;
+    g_scope s = scope(g, tiny ? &m->tiny : &m->parts[MODEL_AUTOENCODER]);
+    int height = size.height / 8, width = size.width / 8;
+    g_value latent = g_input(s, "latent", (int64_t)height * width, unpacked_channels(m));
+    if (tiny)
+        kind->tiny->decode(s, latent, height, width);
+    else
+        autoencoder_decode(s, kind, latent, height, width);
 }
 
 void model_embed_sigma(const model *m, float sigma, float *embedding, int64_t cols)
@@ -104,55 +104,5 @@ void model_embed_sigma(const model *m, float sigma, float *embedding, int64_t co
         double angle = m->family->time_scale * sigma * pow(10000, -(double)k / (double)half);
         embedding[k] = (float)cos(angle);
         embedding[half + k] = (float)sin(angle);
-    }
-}
-
-/* The loops below finish one row of patches at a time, which keeps the scattered side in cache. A patch
- * has a side of 1 or 2, so a shift and a mask divide by it. */
-
-void model_to_patches(const model *m, model_size size, const float *latent, float *patches, int64_t cols)
-{
-    grid at = grid_of(m, size);
-    int odd = at.patch - 1;
-    for (int64_t y = 0; y < at.height; y++) {
-        for (int64_t c = 0; c < m->channels; c++) {
-            const float *from = latent + (c * at.height + y) * at.width;
-            float *to = patches + (y >> odd) * at.cols * cols + (c * at.patch + (y & odd)) * at.patch;
-            for (int64_t x = 0; x < at.width; x++)
-                to[(x >> odd) * cols + (x & odd)] = from[x];
-        }
-    }
-}
-
-void model_from_patches(const model *m, model_size size, const float *patches, float *latent)
-{
-    grid at = grid_of(m, size);
-    int odd = at.patch - 1;
-    bool by_position = m->family->velocity_by_position;
-    int64_t area = at.patch * at.patch, cols = m->channels * area;
-    int64_t channel_step = by_position ? 1 : area, position_step = by_position ? m->channels : 1;
-    for (int64_t y = 0; y < at.height; y++) {
-        for (int64_t c = 0; c < m->channels; c++) {
-            float *to = latent + (c * at.height + y) * at.width;
-            const float *from = patches + (y >> odd) * at.cols * cols + c * channel_step +
-                                (y & odd) * at.patch * position_step;
-            for (int64_t x = 0; x < at.width; x++)
-                to[x] = from[(x >> odd) * cols + (x & odd) * position_step];
-        }
-    }
-}
-
-void model_to_decoder(const model *m, model_size size, const float *latent, float *input)
-{
-    grid at = grid_of(m, size);
-    int64_t pack = m->family->autoencoder->pack, channels = m->channels / (pack * pack);
-    for (int64_t y = 0; y < at.height; y++) {
-        for (int64_t c = 0; c < m->channels; c++) {
-            const float *from = latent + (c * at.height + y) * at.width;
-            int64_t first_pixel = (y * pack + c / pack % pack) * at.width * pack + c % pack;
-            float *to = input + first_pixel * channels + c / (pack * pack);
-            for (int64_t x = 0; x < at.width; x++)
-                to[x * pack * channels] = from[x] * m->deviation[c] + m->mean[c];
-        }
     }
 }

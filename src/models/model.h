@@ -8,6 +8,8 @@
  *     time     embedding [sigmas, width]      -> modulation [sigmas, width]
  *     step     patches, modulation [1, width], a context for each prompt -> a velocity for each prompt
  *     decode   latent [pixels / 64, channels] -> image [pixels, 3], from -1 to 1
+ *
+ * A sixth, `picture`, is the reverse of `decode`.
  */
 #ifndef GESSO_MODELS_MODEL_H
 #define GESSO_MODELS_MODEL_H
@@ -16,7 +18,7 @@
 #include "graph/source.h"
 #include "text/text.h"
 
-enum { MODEL_MAX_TOKENS = 4096, MODEL_MAX_CHANNELS = 1024 };
+enum { MODEL_MAX_TOKENS = 4096, MODEL_MAX_CHANNELS = 1024, MODEL_MAX_REFERENCES = 16 };
 
 typedef enum model_role { MODEL_DENOISER, MODEL_ENCODER, MODEL_AUTOENCODER, MODEL_ROLES } model_role;
 
@@ -29,14 +31,23 @@ typedef struct model_settings {
     bool shift_follows_size;
 } model_settings;
 
+/* A colour from -1 to 1 is the first row, plus a row for each of the decoder's channels times its value. */
+typedef struct model_colours {
+    const float (*rows)[3];
+    int channels;
+} model_colours;
+
 typedef struct model {
     const struct family *family;
     source parts[MODEL_ROLES];
     source adapter; /* what the prompt graph reads: part of the denoiser, or a file of its own */
+    source tiny;    /* the tiny autoencoder; it may have no file */
 
     const char *name, *title;
     int size_multiple;
-    int channels; /* of the sampler's latent */
+    int reference_pixels; /* the largest area of a reference picture; 0 if the model takes none */
+    int channels;         /* of the sampler's latent */
+    model_colours colours;
     float mean[MODEL_MAX_CHANNELS], deviation[MODEL_MAX_CHANNELS];
     int64_t encoded_cols, context_cols, modulation_cols;
 } model;
@@ -54,6 +65,9 @@ const char *model_adapter_folder(const ckpt *denoiser);
 /* Checks every tensor that the model needs. The files must outlive it; `adapter` may be NULL. */
 gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_ROLES], const ckpt *adapter, model *m,
                         gesso_error *err);
+
+/* Adds a tiny autoencoder, and checks its decoder's tensors. */
+gesso_status model_add_tiny(mem_heap *heap, const ckpt *file, model *m, gesso_error *err);
 
 /* ---- Settings ---- */
 
@@ -96,19 +110,34 @@ typedef struct model_size {
 void model_encode_graph(const model *m, graph *g, const model_prompt *p);
 void model_prompt_graph(const model *m, graph *g, const model_prompt *p);
 void model_time_graph(const model *m, graph *g, int sigmas);
-void model_decode_graph(const model *m, graph *g, model_size size);
+void model_picture_graph(const model *m, graph *g, model_size size);
+
+/* The tiny decoder's image is from 0 to 1. */
+void model_decode_graph(const model *m, graph *g, model_size size, bool tiny);
+
+/* The picture being made, and the references whose patches follow its own. */
+typedef struct model_canvas {
+    model_size size;
+    const model_size *references;
+    int reference_count;
+} model_canvas;
 
 /* A `context` input may have more rows than the prompt graph gives. They must be zeros. */
-void model_step_graph(const model *m, graph *g, model_size size, const model_prompt *prompts, int count);
+void model_step_graph(const model *m, graph *g, model_canvas canvas, const model_prompt *prompts, int count);
 
 /* ---- Between the sampler's latent [channels, height, width] and the graphs' ports ---- */
 
 int64_t model_latent_count(const model *m, model_size size);
+int64_t model_patch_count(const model *m, model_size size);
 void model_embed_sigma(const model *m, float sigma, float *embedding, int64_t cols);
 
 /* Writes only the latent's values: the padding must be zeros already. */
 void model_to_patches(const model *m, model_size size, const float *latent, float *patches, int64_t cols);
 void model_from_patches(const model *m, model_size size, const float *patches, float *latent);
-void model_to_decoder(const model *m, model_size size, const float *latent, float *input);
+void model_to_decoder(const model *m, model_size size, const float *latent, bool tiny, float *input);
+void model_from_encoder(const model *m, model_size size, const float *output, float *latent);
+
+/* A rough picture with an eighth of each side: [pixels / 64, 3], from -1 to 1. */
+void model_to_colours(const model *m, model_size size, const float *latent, float *image);
 
 #endif

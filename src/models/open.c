@@ -108,9 +108,9 @@ static gesso_status check_graphs(model *m, graph *g, model_prompt *p, gesso_erro
     TRY(finish(g, "context", &m->context_cols, err));
     model_time_graph(m, g, 1);
     TRY(finish(g, "modulation", &m->modulation_cols, err));
-    model_decode_graph(m, g, size);
+    model_decode_graph(m, g, size, false);
     TRY(finish(g, NULL, NULL, err));
-    model_step_graph(m, g, size, p, 1);
+    model_step_graph(m, g, (model_canvas){.size = size}, p, 1);
     return finish(g, NULL, NULL, err);
 }
 
@@ -122,6 +122,8 @@ gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_ROLES], co
         return refuse_file(files[MODEL_DENOISER], MODEL_DENOISER, NULL, err);
     *m = (model){.family = f, .name = f->name, .title = f->denoiser.title};
     m->size_multiple = 8 * f->autoencoder->pack;
+    m->reference_pixels = f->reference_pixels;
+    m->colours = f->autoencoder->colours;
     for (model_role role = 0; role < MODEL_ROLES; role++)
         if (!source_detect(files[role], network_of(f, role), &m->parts[role]))
             return refuse_file(files[role], role, f, err);
@@ -136,6 +138,21 @@ gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_ROLES], co
     model_prompt p = {0};
     gesso_status status = check_graphs(m, &g, &p, err);
     model_prompt_clear(&p);
+    graph_clear(&g);
+    return status;
+}
+
+gesso_status model_add_tiny(mem_heap *heap, const ckpt *file, model *m, gesso_error *err)
+{
+    const network *wanted = &m->family->autoencoder->tiny->network;
+    graph g = {.heap = heap};
+    if (source_detect(file, wanted, &m->tiny))
+        model_decode_graph(m, &g, (model_size){m->size_multiple, m->size_multiple}, true);
+    else
+        err_set(&g.error, GESSO_BAD_FILE, "%s: this holds no tiny decoder for this model", ckpt_path(file));
+    gesso_status status = graph_finish(&g, err);
+    if (status == GESSO_BAD_FILE)
+        err_advise(err, "%s takes %s.", m->title, wanted->title);
     graph_clear(&g);
     return status;
 }

@@ -8,6 +8,8 @@ static const source_rule original[] = {
     {".conv2.", ".residual.6."},
     {"conv_shortcut", "shortcut"},
     {"^post_quant_conv", "conv2"},
+    {"^quant_conv", "conv1"},
+    {"down_blocks", "downsamples"},
     {"conv_in", "conv1"},
     {"mid_block.resnets.0", "middle.0"},
     {"mid_block.attentions.0", "middle.1"},
@@ -46,6 +48,15 @@ static g_value attention(g_scope s, g_value x)
     return g_linear(s, "proj", h, .biased = true, .residual = x);
 }
 
+/* The fit that stable-diffusion.cpp publishes for this latent, rounded. */
+static const float colours[][3] = {
+    {-0.270F, -0.235F, -0.457F}, {0.015F, -0.148F, 0.480F},   {0.004F, -0.011F, -0.037F},
+    {0.212F, 0.063F, 0.017F},    {0.233F, 0.406F, 0.220F},    {-0.052F, -0.082F, -0.069F},
+    {0.085F, -0.161F, 0.011F},   {-0.245F, -0.507F, -0.117F}, {-0.151F, 0.018F, 0.007F},
+    {-0.293F, -0.208F, -0.421F}, {-0.188F, 0.051F, 0.178F},   {-0.013F, 0.266F, 0.167F},
+    {0.028F, 0.109F, 0.109F},    {-0.205F, 0.044F, 0.149F},   {0.014F, -0.049F, -0.007F},
+    {0.217F, 0.053F, 0.320F},    {0.155F, 0.083F, 0.065F}};
+
 const autoencoder qwen_image_autoencoder = {
     .network = {"Qwen-Image",
                 {"decoder.norm_out.gamma", "decoder.mid_block.attentions.0.to_qkv.weight"},
@@ -54,6 +65,9 @@ const autoencoder qwen_image_autoencoder = {
     .read_statistics = read_statistics,
     .norm = pixel_norm,
     .attention = attention,
-    .upsampler = "resample.1",
+    .resampler = "resample.1",
     .last_norm = "norm_out",
+    .lists_encoder = true,
+    .tiny = &taew2_1_decoder,
+    .colours = {colours, COUNT(colours) - 1},
 };

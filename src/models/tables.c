@@ -32,29 +32,48 @@ static void copy_axis(float *cosines, const float *from, int64_t pairs, int dims
     memcpy(cosines + pairs, from + pairs, (size_t)dims / 2 * sizeof *from);
 }
 
+/* Returns the end of the grid's rows. */
+static float *turn_grid(float *cosines, rope_axes axes, int64_t dims, rope_grid grid)
+{
+    int64_t pairs = dims / 2;
+    int row_at = axes.picture / 2, column_at = row_at + axes.row / 2;
+    for (int y = 0; y < grid.height; y++) {
+        for (int x = 0; x < grid.width; x++, cosines += dims) {
+            if (x == 0) {
+                turn(cosines, pairs, axes.picture, axes.theta, grid.number);
+                turn(cosines + row_at, pairs, axes.row, axes.theta, y);
+            } else {
+                copy_axis(cosines, cosines - dims, pairs, axes.picture + axes.row);
+            }
+            if (y == 0)
+                turn(cosines + column_at, pairs, axes.column, axes.theta, x);
+            else
+                copy_axis(cosines + column_at, cosines + column_at - grid.width * dims, pairs, axes.column);
+        }
+    }
+    return cosines;
+}
+
+g_value table_of_grids(g_scope s, rope_axes axes, int64_t text_rows, const rope_grid *grids, int count)
+{
+    int64_t dims = axes.picture + axes.row + axes.column + axes.text, pairs = dims / 2, rows = text_rows;
+    for (int i = 0; i < count; i++)
+        rows += (int64_t)grids[i].height * grids[i].width;
+    float *values;
+    g_value table = g_table(s, rows, dims, &values);
+    if (!values)
+        return table;
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = 0; j < pairs; j++)
+            values[i * dims + j] = 1;
+    for (int64_t i = 0; i < text_rows; i++, values += dims)
+        turn(values + pairs - axes.text / 2, pairs, axes.text, axes.theta, i);
+    for (int i = 0; i < count; i++)
+        values = turn_grid(values, axes, dims, grids[i]);
+    return table;
+}
+
 g_value table_of_angles(g_scope s, rope_axes axes, int64_t text_rows, int height, int width)
 {
-    int64_t dims = axes.still + axes.row + axes.column + axes.text, pairs = dims / 2;
-    int row_at = axes.still / 2, column_at = row_at + axes.row / 2, text_at = column_at + axes.column / 2;
-    float *values;
-    g_value table = g_table(s, text_rows + (int64_t)height * width, dims, &values);
-    for (int64_t i = 0; values && i < table.rows; i++) {
-        float *cosines = values + i * dims;
-        for (int64_t j = 0; j < pairs; j++)
-            cosines[j] = 1;
-        if (i < text_rows) {
-            turn(cosines + text_at, pairs, axes.text, axes.theta, i);
-            continue;
-        }
-        int64_t y = (i - text_rows) / width, x = (i - text_rows) % width;
-        if (x == 0)
-            turn(cosines + row_at, pairs, axes.row, axes.theta, y);
-        else
-            copy_axis(cosines + row_at, cosines + row_at - dims, pairs, axes.row);
-        if (y == 0)
-            turn(cosines + column_at, pairs, axes.column, axes.theta, x);
-        else
-            copy_axis(cosines + column_at, cosines + column_at - width * dims, pairs, axes.column);
-    }
-    return table;
+    return table_of_grids(s, axes, text_rows, &(rope_grid){height, width, 0}, 1);
 }

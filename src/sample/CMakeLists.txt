@@ -1,3 +1,3 @@
 gesso_module(gesso_sample
-  SOURCES brownian.c names.c noise.c sampler.c schedule.c solver.c tuned.c
+  SOURCES brownian.c enlarge.c names.c noise.c sampler.c schedule.c solver.c tuned.c
   USES gesso_base)

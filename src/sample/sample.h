@@ -21,6 +21,15 @@ typedef struct smp_schedule {
 /* Writes steps + 1 finite sigmas that never rise, the first at most 1, the last and only the last 0. */
 gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error *err);
 
+/* How many of a schedule's last steps run at a strength from 0 to 1: floor(steps * strength) + 1, or all. */
+int smp_steps_at(int steps, float strength);
+
+/* The length of the schedule of which about `steps` run at this strength. */
+int smp_steps_for(int steps, float strength);
+
+/* Checks steps + 1 sigmas. */
+gesso_status smp_check_sigmas(const float *sigmas, int steps, gesso_error *err);
+
 typedef struct smp_options {
     const char *sampler;
     const float *sigmas; /* as smp_sigmas writes them; copied */
@@ -59,6 +68,13 @@ const float *smp_evaluation_sigmas(const smp *s);
 /* Seeds the generators and draws the first latent. It may be called again, to repeat the run. */
 void smp_start(smp *s);
 const float *smp_latent(const smp *s);
+
+/* The same, with `image` under the noise. Unless `mask` is NULL, each of the model's estimates becomes
+ * mask * estimate + (1 - mask) * image. Both have a value for each of the latent's, and must last the run. */
+void smp_start_from(smp *s, const float *image, const float *mask);
+
+/* Before smp_advance, with the same velocities: the image that they point to. */
+void smp_estimate(const smp *s, const float *conditional, const float *unconditional, float *estimate);
 
 /* Draws any noise that the next smp_advance needs, so that this overlaps the device's work. */
 void smp_prepare(smp *s);

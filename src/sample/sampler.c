@@ -30,13 +30,14 @@ struct smp {
     float *past[SOLVER_MAX_PAST]; /* the latest first */
     int past_count;
 
+    const float *image, *mask;
     int done, steps_done;
     bool prepared;
     noise_source source;
     brownian path;
 };
 
-static gesso_status check_sigmas(const float *sigmas, int steps, gesso_error *err)
+gesso_status smp_check_sigmas(const float *sigmas, int steps, gesso_error *err)
 {
     TRY(solver_check_steps(steps, err));
     if (!sigmas)
@@ -62,7 +63,7 @@ static gesso_status take_options(smp *s, const smp_options *options, gesso_error
     TRY(smp_find_name("rng", smp_rng_name, options->rng, &first, err));
     TRY(smp_find_name("sampler rng", smp_rng_name, options->sampler_rng ? options->sampler_rng : options->rng,
                       &later, err));
-    TRY(check_sigmas(options->sigmas, options->steps, err));
+    TRY(smp_check_sigmas(options->sigmas, options->steps, err));
     if (options->count < 1 || options->count > MAX_VALUES || options->count % NOISE_GROUP != 0)
         return err_fail(err, GESSO_BAD_ARGUMENT, "a latent has a multiple of %d values up to %lld, not %lld",
                         NOISE_GROUP, (long long)MAX_VALUES, (long long)options->count);
@@ -166,13 +167,20 @@ const float *smp_latent(const smp *s)
 
 void smp_start(smp *s)
 {
+    smp_start_from(s, NULL, NULL);
+}
+
+void smp_start_from(smp *s, const float *image, const float *mask)
+{
+    s->image = image;
+    s->mask = mask;
     s->done = s->steps_done = 0;
     s->prepared = false;
     noise_seed(&s->source, s->first_kind, s->seed);
     noise_draw(&s->source, s->latent, s->count);
-    float sigma = s->sigmas[0]; /* below 1, the image in the mix is taken as 0 */
+    float sigma = s->sigmas[0];
     for (int64_t i = 0; i < s->count; i++)
-        s->latent[i] *= sigma;
+        s->latent[i] = sigma * s->latent[i] + (image ? (1 - sigma) * image[i] : 0);
     if (s->later_kind != s->first_kind)
         noise_seed(&s->source, s->later_kind, s->seed);
     if (s->path_buffers)
@@ -210,23 +218,58 @@ static void add(float *restrict sum, double weight, const float *restrict term, 
         sum[i] += (float)weight * term[at + i];
 }
 
+/* The next two each give a block of velocities from `at` on: those given, or `room` with new ones. */
+
+static const float *guide(const smp *s, const float *conditional, const float *unconditional, int64_t at,
+                          int count, float *room)
+{
+    float scale = s->cfg_scale;
+    if (scale == 1)
+        return conditional + at;
+    for (int i = 0; i < count; i++)
+        room[i] = unconditional[at + i] + scale * (conditional[at + i] - unconditional[at + i]);
+    return room;
+}
+
+/* Outside the mask, the velocity is the one that leads to the image. `velocity` may be `room`. */
+static const float *hold(const smp *s, float sigma, const float *velocity, int64_t at, int count, float *room)
+{
+    if (!s->mask)
+        return velocity;
+    for (int i = 0; i < count; i++) {
+        float loose = s->mask[at + i];
+        room[i] = loose * velocity[i] + (1 - loose) * (s->latent[at + i] - s->image[at + i]) / sigma;
+    }
+    return room;
+}
+
+void smp_estimate(const smp *s, const float *conditional, const float *unconditional, float *estimate)
+{
+    float room[BLOCK], sigma = s->sigmas[s->done];
+    for (int64_t at = 0; at < s->count; at += BLOCK) {
+        int count = (int)MIN(BLOCK, s->count - at);
+        const float *velocity = guide(s, conditional, unconditional, at, count, room);
+        mix(estimate + at, (solver_mix){1, -sigma}, s->latent + at, hold(s, sigma, velocity, at, count, room),
+            count);
+    }
+}
+
 static void apply(smp *s, const solver_move *move, const float *conditional, const float *unconditional,
                   float *keep)
 {
-    float guided[BLOCK], kept[BLOCK], scale = s->cfg_scale;
+    float guided[BLOCK], held[BLOCK], kept[BLOCK], sigma = s->sigmas[move - s->moves];
     for (int64_t at = 0; at < s->count; at += BLOCK) {
         int count = (int)MIN(BLOCK, s->count - at);
         float *latent = s->latent + at;
-        const float *velocity = conditional + at;
-        if (scale != 1) {
-            for (int i = 0; i < count; i++)
-                guided[i] = unconditional[at + i] + scale * (velocity[i] - unconditional[at + i]);
-            velocity = guided;
-        }
+        const float *velocity = guide(s, conditional, unconditional, at, count, guided), *negative = NULL;
+        velocity = hold(s, sigma, velocity, at, count, guided);
+        if (move->unconditional != 0)
+            negative = hold(s, sigma, unconditional + at, at, count, held);
         if (keep)
             mix(kept, move->keep, latent, velocity, count);
         mix(latent, move->now, latent, velocity, count);
-        add(latent, move->unconditional, unconditional, at, count);
+        if (negative)
+            add(latent, move->unconditional, negative, 0, count);
         for (int age = 0; age < s->past_count; age++)
             add(latent, move->past[age], s->past[age], at, count);
         add(latent, move->noise, s->noise, at, count);

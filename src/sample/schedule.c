@@ -238,3 +238,16 @@ gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error
     sigmas[schedule->steps] = 0;
     return GESSO_OK;
 }
+
+/* The float nearest to 0.7 is below it, and that nearest to 0.1 above. This outweighs such an error. */
+#define NUDGE (1 + (double)FLT_EPSILON)
+
+int smp_steps_at(int steps, float strength)
+{
+    return MIN((int)(steps * (double)strength * NUDGE) + 1, steps);
+}
+
+int smp_steps_for(int steps, float strength)
+{
+    return (int)fmin(steps / (double)fmaxf(strength, FLT_MIN) * NUDGE, SOLVER_MAX_STEPS);
+}

@@ -1,0 +1,302 @@
+/* Cuts and scales the request's pictures for the model, and pastes what was repainted back. */
+#include "engine/engine.h"
+
+#include <math.h>
+
+static model_size size_of(const gesso_image *image)
+{
+    return (model_size){image->width, image->height};
+}
+
+static pixels_box whole(model_size size)
+{
+    return (pixels_box){0, 0, size.width, size.height};
+}
+
+static pixels_box centred(model_size outer, int width, int height)
+{
+    return (pixels_box){(outer.width - width) / 2, (outer.height - height) / 2, width, height};
+}
+
+/* round(length * numerator / denominator), and at least 1. */
+static int64_t in_proportion(int64_t length, int64_t numerator, int64_t denominator)
+{
+    return MAX((2 * length * numerator + denominator) / (2 * denominator), 1);
+}
+
+/* The largest box of this shape about the centre. */
+static pixels_box shaped_within(model_size outer, model_size shape)
+{
+    return centred(outer, (int)MIN(in_proportion(outer.height, shape.width, shape.height), outer.width),
+                   (int)MIN(in_proportion(outer.width, shape.height, shape.width), outer.height));
+}
+
+/* A new picture in the arena. */
+static gesso_status scale_box(mem_arena *arena, const gesso_image *image, pixels_box box,
+                              pixels_filter filter, model_size size, gesso_image *result, gesso_error *err)
+{
+    gesso_image part = {box.width, box.height, image->channels, image->pixels};
+    bool cuts = box.width < image->width || box.height < image->height;
+    uint8_t *out = mem_arena_alloc(arena, job_area(size), (size_t)image->channels);
+    uint8_t *cropped =
+        cuts ? mem_alloc(arena->heap, job_area(size_of(&part)), (size_t)image->channels) : NULL;
+    void *scratch = mem_alloc(arena->heap, pixels_resize_scratch_bytes(&part, size.width, size.height), 1);
+    bool ready = out && scratch && (cropped || !cuts);
+    if (ready && cuts) {
+        pixels_crop(image, box, cropped);
+        part.pixels = cropped;
+    }
+    if (ready)
+        pixels_resize(&part, filter, size.width, size.height, out, scratch);
+    mem_free(cropped);
+    mem_free(scratch);
+    *result = (gesso_image){size.width, size.height, image->channels, out};
+    return ready ? GESSO_OK : err_no_memory(err);
+}
+
+bool canvas_is_blank(const uint8_t *pixels, model_size size)
+{
+    return memcmp(pixels, pixels + 3, (job_area(size) - 1) * 3) == 0;
+}
+
+/* ---- References ---- */
+
+/* Down to the largest area if need be, then cut about the centre to whole patches. */
+static gesso_status take_reference(gesso_job *job, mem_arena *passing, int index, gesso_error *err)
+{
+    const model *m = &job->engine->model;
+    const gesso_image *given = &job->request.references[index];
+    double most = job->request.reference_pixels ? job->request.reference_pixels : m->reference_pixels;
+    double scale = fmin(sqrt(most / (double)job_area(size_of(given))), 1);
+    model_size scaled = {(int)(given->width * scale), (int)(given->height * scale)};
+    model_size size = {scaled.width - scaled.width % m->size_multiple,
+                       scaled.height - scaled.height % m->size_multiple};
+    if (MIN(size.width, size.height) == 0 || MAX(size.width, size.height) > JOB_MAX_SIDE)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "reference %d %s %dx%d, but each side must be from %d to %d",
+                        index + 1, scale < 1 ? "is scaled down to" : "is", scaled.width, scaled.height,
+                        m->size_multiple, JOB_MAX_SIDE);
+    gesso_image image = *given;
+    if (scale < 1)
+        TRY(scale_box(passing, given, whole(size_of(given)), PIXELS_LANCZOS, scaled, &image, err));
+    uint8_t *pixels = mem_arena_alloc(&job->memory, job_area(size), 3);
+    if (!pixels)
+        return err_no_memory(err);
+    pixels_crop(&image, centred(scaled, size.width, size.height), pixels);
+    job->canvas.references[index] = pixels;
+    job->canvas.reference_sizes[index] = size;
+    return GESSO_OK;
+}
+
+/* ---- Inpainting ---- */
+
+/* The mask in grey (ITU-R 601), cut to `shape`, scaled to the result's size and blurred. Bilinear scaling has
+ * no ringing, so black stays black. */
+static gesso_status take_mask(gesso_job *job, mem_arena *passing, model_size shape, gesso_error *err)
+{
+    const gesso_image *given = job->request.mask;
+    job_canvas *c = &job->canvas;
+    size_t area = job_area(size_of(given));
+    uint8_t *levels = mem_arena_alloc(passing, area, 1);
+    uint8_t *blurred = mem_arena_alloc(&job->memory, job_area(size_of(&c->base)), 1);
+    if (!levels || !blurred)
+        return err_no_memory(err);
+    for (size_t i = 0; i < area; i++) {
+        const uint8_t *rgb = given->pixels + 3 * i;
+        levels[i] = (uint8_t)((299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) / 1000);
+    }
+    gesso_image grey = {given->width, given->height, 1, levels};
+    TRY(scale_box(passing, &grey, shaped_within(size_of(given), shape), PIXELS_BILINEAR, size_of(&c->base),
+                  &c->mask, err));
+    void *scratch = mem_arena_alloc(passing, pixels_blur_scratch_bytes(&c->mask), 1);
+    if (!scratch)
+        return err_no_memory(err);
+    pixels_blur(&c->mask, job->request.mask_blur, blurred, scratch);
+    c->mask.pixels = blurred;
+    return GESSO_OK;
+}
+
+/* The box around all that is not black, with padding; false if there is nothing. */
+static bool find_masked(const gesso_image *mask, int padding, pixels_box *box)
+{
+    int left = mask->width, top = mask->height, right = 0, bottom = 0;
+    const uint8_t *level = mask->pixels;
+    for (int y = 0; y < mask->height; y++) {
+        for (int x = 0; x < mask->width; x++) {
+            if (*level++ == 0)
+                continue;
+            left = MIN(left, x);
+            top = MIN(top, y);
+            right = MAX(right, x + 1);
+            bottom = y + 1;
+        }
+    }
+    *box = (pixels_box){.x = MAX(left - padding, 0), .y = MAX(top - padding, 0)};
+    box->width = MIN(right + padding, mask->width) - box->x;
+    box->height = MIN(bottom + padding, mask->height) - box->y;
+    return right > 0;
+}
+
+/* Lengthens a run about its middle, within 0 to `limit`. False if the limit leaves it short. */
+static bool lengthen(int *first, int *length, int64_t wanted, int limit)
+{
+    int now = (int)MIN(MAX(wanted, *length), limit);
+    *first = MAX(MIN(*first - (now - *length) / 2, limit - now), 0);
+    *length = now;
+    return wanted <= limit;
+}
+
+/* The region grows to the pass's shape. If the picture is too small for that, it fills only part of the pass.
+ */
+static void choose_region(job_canvas *c, pixels_box box, model_size size, pixels_box *inner)
+{
+    int64_t width = (int64_t)box.height * size.width / size.height,
+            height = (int64_t)box.width * size.height / size.width;
+    bool wide_enough = lengthen(&box.x, &box.width, width, c->base.width);
+    if (!lengthen(&box.y, &box.height, height, c->base.height) || !wide_enough)
+        *inner = shaped_within(size, (model_size){box.width, box.height});
+    c->region = box;
+}
+
+/* The region of a picture as a pass sees it: scaled to `inner`, whose edges repeat outwards. */
+static gesso_status view(gesso_job *job, mem_arena *passing, const gesso_image *image, pixels_box inner,
+                         model_size size, uint8_t *out, gesso_error *err)
+{
+    gesso_image scaled;
+    TRY(scale_box(passing, image, job->canvas.region, image->channels == 1 ? PIXELS_BILINEAR : PIXELS_LANCZOS,
+                  (model_size){inner.width, inner.height}, &scaled, err));
+    for (int y = 0; y < size.height; y++) {
+        int64_t row = MAX(MIN(y - inner.y, inner.height - 1), 0);
+        for (int x = 0; x < size.width; x++) {
+            int64_t at = row * inner.width + MAX(MIN(x - inner.x, inner.width - 1), 0);
+            for (int k = 0; k < image->channels; k++)
+                *out++ = scaled.pixels[at * image->channels + k];
+        }
+    }
+    return GESSO_OK;
+}
+
+/* A cell of the latent is as free as the whitest of its pixels. */
+static gesso_status mask_pass(gesso_job *job, mem_arena *passing, job_pass *p, pixels_box inner,
+                              gesso_error *err)
+{
+    const model *m = &job->engine->model;
+    size_t cell = (size_t)m->size_multiple, width = (size_t)p->size.width,
+           cells = job_area(p->size) / (cell * cell);
+    p->mask = mem_arena_alloc(&job->memory, (size_t)m->channels * cells, sizeof *p->mask);
+    if (!p->mask)
+        return err_no_memory(err);
+    TRY(view(job, passing, &job->canvas.mask, inner, p->size, p->pixels, err));
+    for (size_t y = 0; y < (size_t)p->size.height; y++) {
+        float *row = p->mask + y / cell * (width / cell);
+        for (size_t x = 0; x < width; x++)
+            row[x / cell] = MAX(row[x / cell], (float)p->pixels[y * width + x] / 255);
+    }
+    for (size_t channel = 1; channel < (size_t)m->channels; channel++)
+        memcpy(p->mask + channel * cells, p->mask, cells * sizeof *p->mask);
+    return GESSO_OK;
+}
+
+static gesso_status take_paste_buffers(gesso_job *job, gesso_error *err)
+{
+    job_canvas *c = &job->canvas;
+    gesso_image inner = {c->inner.width, c->inner.height, 3, NULL};
+    c->cropped = mem_arena_alloc(&job->memory, job_area(size_of(&inner)), 3);
+    c->scaled = mem_arena_alloc(&job->memory, job_area((model_size){c->region.width, c->region.height}), 3);
+    c->scratch = mem_arena_alloc(&job->memory,
+                                 pixels_resize_scratch_bytes(&inner, c->region.width, c->region.height), 1);
+    job->pixels = mem_arena_alloc(&job->memory, job_area(size_of(&c->base)), 3);
+    job->image = (gesso_image){c->base.width, c->base.height, 3, NULL};
+    return c->cropped && c->scaled && c->scratch && job->pixels ? GESSO_OK : err_no_memory(err);
+}
+
+static gesso_status view_init(gesso_job *job, mem_arena *passing, pixels_box inner, model_size size,
+                              gesso_error *err)
+{
+    uint8_t *pixels = mem_arena_alloc(&job->memory, job_area(size), 3);
+    job->canvas.init = (gesso_image){size.width, size.height, 3, pixels};
+    return pixels ? view(job, passing, &job->canvas.base, inner, size, pixels, err) : err_no_memory(err);
+}
+
+static gesso_status prepare_inpainting(gesso_job *job, mem_arena *passing, gesso_error *err)
+{
+    const gesso_request *r = &job->request;
+    job_canvas *c = &job->canvas;
+    model_size given = size_of(r->init_image), first = job->passes[job->first_pass].size, last = job->size;
+    model_size shape = r->only_masked ? given : first, result = r->only_masked ? given : last;
+    TRY(scale_box(&job->memory, r->init_image, shaped_within(given, shape), PIXELS_LANCZOS, result, &c->base,
+                  err));
+    TRY(take_mask(job, passing, shape, err));
+
+    pixels_box masked, inner = whole(first);
+    c->region = whole(result);
+    if (!find_masked(&c->mask, r->mask_padding, &masked)) {
+        masked = c->region;
+        if (r->on_warning)
+            r->on_warning("the mask is all black, so nothing is repainted. White marks what to repaint.",
+                          r->user);
+    }
+    if (r->only_masked) {
+        choose_region(c, masked, first, &inner);
+        TRY(view_init(job, passing, inner, first, err));
+    }
+    c->inner = centred(last, (int)in_proportion(inner.width, last.width, first.width),
+                       (int)in_proportion(inner.height, last.height, first.height));
+    if (job->first_pass == PASS_DRAFT)
+        TRY(mask_pass(job, passing, &job->passes[PASS_DRAFT], inner, err));
+    TRY(mask_pass(job, passing, &job->passes[PASS_FINAL], c->inner, err));
+    return take_paste_buffers(job, err);
+}
+
+void canvas_paste(gesso_job *job)
+{
+    const job_canvas *c = &job->canvas;
+    if (!c->mask.pixels)
+        return;
+    pixels_crop(&(gesso_image){job->size.width, job->size.height, 3, job->passes[PASS_FINAL].pixels},
+                c->inner, c->cropped);
+    pixels_resize(&(gesso_image){c->inner.width, c->inner.height, 3, c->cropped}, PIXELS_LANCZOS,
+                  c->region.width, c->region.height, c->scaled, c->scratch);
+    memcpy(job->pixels, c->base.pixels, job_area(size_of(&c->base)) * 3);
+    const uint8_t *painted = c->scaled;
+    for (int64_t y = c->region.y; y < c->region.y + c->region.height; y++) {
+        int64_t first = y * c->base.width + c->region.x;
+        for (int64_t at = first; at < first + c->region.width; at++) {
+            int share = c->mask.pixels[at];
+            for (uint8_t *to = job->pixels + 3 * at; to < job->pixels + 3 * at + 3; to++)
+                *to = (uint8_t)((share * *painted++ + (255 - share) * *to + 127) / 255);
+        }
+    }
+}
+
+/* ---- The whole ---- */
+
+static gesso_status prepare(gesso_job *job, mem_arena *passing, gesso_error *err)
+{
+    const gesso_request *r = &job->request;
+    job_canvas *c = &job->canvas;
+    model_size first = job->passes[job->first_pass].size;
+    job->pixels = job->passes[PASS_FINAL].pixels;
+    job->image = (gesso_image){job->size.width, job->size.height, 3, NULL};
+    for (int i = 0; i < r->reference_count; i++)
+        TRY(take_reference(job, passing, i, err));
+
+    /* At full strength the picture is left out, though a scheduler may start a little below pure noise.
+     * Sigmas that were given say themselves how much of it remains. */
+    if (!r->init_image || !(r->strength < 1 || r->mask || (r->sigmas && r->sigmas[0] < 1)))
+        return GESSO_OK;
+    if (!r->only_masked)
+        TRY(scale_box(&job->memory, r->init_image, shaped_within(size_of(r->init_image), first),
+                      PIXELS_LANCZOS, first, &c->init, err));
+    if (r->mask)
+        TRY(prepare_inpainting(job, passing, err));
+    c->init_is_blank = canvas_is_blank(c->init.pixels, first);
+    return GESSO_OK;
+}
+
+gesso_status canvas_create(gesso_job *job, gesso_error *err)
+{
+    mem_arena passing = {.heap = job->memory.heap};
+    gesso_status status = prepare(job, &passing, err);
+    mem_arena_clear(&passing);
+    return status;
+}

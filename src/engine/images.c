@@ -1,0 +1,80 @@
+/* Between pixels and latents: the autoencoders, and previews. */
+#include "engine/engine.h"
+
+gesso_status job_from_pixels(gesso_job *job, int program, model_size size, const uint8_t *pixels,
+                             float *latent, gesso_error *err)
+{
+    const model *m = &job->engine->model;
+    float *values = job_port(job, program, "image", 0).values;
+    for (size_t i = 0, count = job_area(size) * 3; i < count; i++)
+        values[i] = (float)pixels[i] / 127.5F - 1;
+    TRY(job_execute(job, program, model_role_name(MODEL_AUTOENCODER), m->parts[MODEL_AUTOENCODER].file, err));
+    model_from_encoder(m, size, job_port(job, program, "latent", 0).values, latent);
+    return GESSO_OK;
+}
+
+/* Rounds and clamps values that run from `black` to 1. NaN becomes black. */
+static void quantise(const float *restrict values, float black, uint8_t *restrict pixels, size_t count)
+{
+    float scale = 255 / (1 - black), offset = 0.5F - black * scale;
+    for (size_t i = 0; i < count; i++) {
+        float level = values[i] * scale + offset;
+        level = MAX(level, 0);
+        pixels[i] = (uint8_t)(int)MIN(level, 255);
+    }
+}
+
+static gesso_status decode(gesso_job *job, int program, bool tiny, const job_pass *p, const float *latent,
+                           gesso_error *err)
+{
+    const model *m = &job->engine->model;
+    model_to_decoder(m, p->size, latent, tiny, job_port(job, program, "latent", 0).values);
+    TRY(job_execute(job, program, model_role_name(MODEL_AUTOENCODER),
+                    tiny ? m->tiny.file : m->parts[MODEL_AUTOENCODER].file, err));
+    quantise(job_port(job, program, "image", 0).values, tiny ? 0 : -1, p->pixels, job_area(p->size) * 3);
+    return GESSO_OK;
+}
+
+gesso_status job_to_pixels(gesso_job *job, int pass, gesso_error *err)
+{
+    const job_pass *p = &job->passes[pass];
+    return decode(job, PROGRAM_DECODE + pass, job->engine->decodes_tiny, p, smp_latent(p->sampler), err);
+}
+
+gesso_status job_decode(gesso_job *job, gesso_error *err)
+{
+    const uint8_t *pixels = job->passes[PASS_FINAL].pixels;
+    TRY(job_to_pixels(job, PASS_FINAL, err));
+    if (!job->canvas.init_is_blank && canvas_is_blank(pixels, job->size))
+        return err_fail(err, GESSO_BAD_RESULT,
+                        "the picture is blank: every pixel is (%d, %d, %d). The weights may be damaged, or a "
+                        "setting may be too extreme.",
+                        pixels[0], pixels[1], pixels[2]);
+    canvas_paste(job);
+    return GESSO_OK;
+}
+
+gesso_status job_preview(gesso_job *job, int pass, const float *latent, gesso_error *err)
+{
+    const job_pass *p = &job->passes[pass];
+    const gesso_request *r = &job->request;
+    gesso_image image = {p->size.width, p->size.height, 3, p->pixels};
+    if (r->preview == GESSO_PREVIEW_LINEAR) {
+        model_to_colours(&job->engine->model, p->size, latent, job->preview_colours);
+        quantise(job->preview_colours, -1, p->pixels, job_area(p->size) / 64 * 3);
+        image.width /= 8;
+        image.height /= 8;
+    } else {
+        /* A preview that overflows is left out, and changes no bit of the picture. */
+        int program = job_preview_program(job, pass);
+        gesso_error own;
+        gesso_status status = decode(job, program, r->preview == GESSO_PREVIEW_TINY, p, latent, &own);
+        job->programs[program].headroom = 1;
+        if (status == GESSO_BAD_RESULT)
+            return GESSO_OK;
+        if (status != GESSO_OK)
+            return err_fail(err, status, "%s", own.message);
+    }
+    r->on_preview(&image, job->figures.steps_done, r->user);
+    return GESSO_OK;
+}

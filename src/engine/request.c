@@ -1,0 +1,137 @@
+/* Checks a request, and copies its text. */
+#include "engine/engine.h"
+
+enum {
+    MAX_STEPS = 10000,
+    MAX_PROMPT_BYTES = 1 << 20,
+    MAX_PICTURE_SIDE = 1 << 16,
+    MAX_PICTURE_PIXELS = 1 << 28,
+    MAX_MASK_BLUR = 1024,
+    MAX_HIRES_SCALE = 16,
+};
+
+/* NaN is outside every range. */
+static gesso_status check_range(const char *what, double value, double least, double most, gesso_error *err)
+{
+    if (value >= least && value <= most)
+        return GESSO_OK;
+    return err_fail(err, GESSO_BAD_ARGUMENT, "%s is %g, but it must be from %.10g to %.10g", what, value,
+                    least, most);
+}
+
+static gesso_status check_numbers(const gesso_request *r, gesso_error *err)
+{
+    if (r->width < 1 || r->width > JOB_MAX_SIDE || r->height < 1 || r->height > JOB_MAX_SIDE)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the size is %dx%d, but each side must be from 1 to %d",
+                        r->width, r->height, JOB_MAX_SIDE);
+    if (r->steps < 1 || r->steps > MAX_STEPS)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "there are %d steps, but there must be from 1 to %d",
+                        r->steps, MAX_STEPS);
+    return GESSO_OK;
+}
+
+static gesso_status check_picture(const char *what, const gesso_image *image, gesso_error *err)
+{
+    if (!image || !image->pixels)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "%s has no pixels", what);
+    if (image->channels != 3)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "%s has %d channels, but it must have 3", what,
+                        image->channels);
+    if (MIN(image->width, image->height) < 1 || MAX(image->width, image->height) > MAX_PICTURE_SIDE ||
+        (int64_t)image->width * image->height > MAX_PICTURE_PIXELS)
+        return err_fail(err, GESSO_BAD_ARGUMENT,
+                        "%s is %dx%d, but each side must be from 1 to %d, and the area at most %d", what,
+                        image->width, image->height, MAX_PICTURE_SIDE, MAX_PICTURE_PIXELS);
+    return GESSO_OK;
+}
+
+static gesso_status check_init(const gesso_request *r, gesso_error *err)
+{
+    TRY(check_range("the strength", r->strength, 0, 1, err));
+    TRY(check_range("the mask's blur", r->mask_blur, 0, MAX_MASK_BLUR, err));
+    TRY(check_range("the mask's padding", r->mask_padding, 0, MAX_PICTURE_SIDE, err));
+    if (r->mask && !r->init_image)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "a mask needs an init picture to repaint");
+    if (r->only_masked && !r->mask)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "repainting only the masked area needs a mask");
+    if (r->init_image)
+        TRY(check_picture("the init picture", r->init_image, err));
+    return r->mask ? check_picture("the mask", r->mask, err) : GESSO_OK;
+}
+
+static gesso_status check_references(const model *m, const gesso_request *r, gesso_error *err)
+{
+    TRY(check_range("the number of references", r->reference_count, 0, MODEL_MAX_REFERENCES, err));
+    if (r->reference_pixels != 0)
+        TRY(check_range("the largest area of a reference", r->reference_pixels, 256, INT32_MAX, err));
+    if (r->reference_count > 0 && m->reference_pixels == 0)
+        return err_fail(err, GESSO_UNSUPPORTED,
+                        "%s takes no reference pictures. Edit with FLUX.2-klein, or use image to image.",
+                        m->title);
+    for (int i = 0; i < r->reference_count; i++)
+        TRY(check_picture("a reference", r->references ? &r->references[i] : NULL, err));
+    return GESSO_OK;
+}
+
+static gesso_status check_hires(const gesso_request *r, gesso_error *err)
+{
+    TRY(check_range("the hires scale", r->hires_scale, 0, MAX_HIRES_SCALE, err));
+    TRY(check_range("the hires width", r->hires_width, 0, JOB_MAX_SIDE, err));
+    TRY(check_range("the hires height", r->hires_height, 0, JOB_MAX_SIDE, err));
+    TRY(check_range("the number of hires steps", r->hires_steps, 0, MAX_STEPS, err));
+    TRY(check_range("the number of hires sigmas", r->hires_sigma_count, 0, MAX_STEPS + 1, err));
+    return check_range("the hires strength", r->hires_strength, 0, 1, err);
+}
+
+static gesso_status check_preview(const model *m, const gesso_request *r, gesso_error *err)
+{
+    TRY(check_range("the kind of preview", r->preview, GESSO_PREVIEW_NONE, GESSO_PREVIEW_FULL, err));
+    if (r->preview == GESSO_PREVIEW_TINY && !m->tiny.file)
+        return err_fail(err, GESSO_BAD_ARGUMENT,
+                        "these previews need a tiny autoencoder. Name its file with --taesd.");
+    return r->preview ? check_range("the preview interval", r->preview_interval, 1, INT32_MAX, err)
+                      : GESSO_OK;
+}
+
+static gesso_status copy_text(gesso_job *job, const char **text, const char *what, gesso_error *err)
+{
+    if (!*text)
+        return GESSO_OK;
+    size_t bytes = strlen(*text);
+    if (bytes > MAX_PROMPT_BYTES)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the %s has %zu bytes; the limit is 1 MiB", what, bytes);
+    *text = mem_arena_strndup(&job->memory, *text, bytes);
+    return *text ? GESSO_OK : err_no_memory(err);
+}
+
+/* NULL text takes the model's default. */
+gesso_status job_take_request(gesso_job *job, const gesso_request *request, gesso_error *err)
+{
+    const model *m = &job->engine->model;
+    gesso_request *r = &job->request, usual = {.size = sizeof usual};
+    gesso_request_defaults(job->engine, GESSO_DEFAULTS_OFFICIAL, &usual);
+    *r = *request;
+    r->prompt = r->prompt ? r->prompt : usual.prompt;
+    r->negative_prompt = r->negative_prompt ? r->negative_prompt : usual.negative_prompt;
+    r->sampler = r->sampler ? r->sampler : usual.sampler;
+    r->scheduler = r->scheduler ? r->scheduler : usual.scheduler;
+    r->rng = r->rng ? r->rng : usual.rng;
+    r->hires_upscaler = r->hires_upscaler ? r->hires_upscaler : usual.hires_upscaler;
+    r->sigmas = r->sigma_count > 0 ? r->sigmas : NULL;
+    r->hires_sigmas = r->hires_sigma_count > 0 ? r->hires_sigmas : NULL;
+    if (r->sigmas)
+        r->steps = r->sigma_count - (r->sigmas[r->sigma_count - 1] == 0);
+
+    TRY(check_numbers(r, err));
+    TRY(check_init(r, err));
+    TRY(check_references(m, r, err));
+    TRY(check_hires(r, err));
+    TRY(check_preview(m, r, err));
+    r->preview = r->on_preview ? r->preview : GESSO_PREVIEW_NONE;
+
+    TRY(copy_text(job, &r->prompt, "prompt", err));
+    TRY(copy_text(job, &r->negative_prompt, "negative prompt", err));
+    TRY(copy_text(job, &r->sampler, "sampler's name", err));
+    TRY(copy_text(job, &r->hires_upscaler, "upscaler's name", err));
+    return copy_text(job, &r->scheduler, "scheduler's name", err);
+}

@@ -1,0 +1,115 @@
+/* The encoder and decoder that both autoencoders share, in diffusers' names. Every layer has a bias. */
+#include "models/family.h"
+
+typedef struct picture {
+    g_value x; /* [height * width, channels] */
+    int height, width;
+} picture;
+
+/* The stream is large, so it is bf16 where that is the compute type. f16 lacks the range. */
+static bool has_f32_stream(g_scope s)
+{
+    return g_compute(s) != DT_BF16;
+}
+
+static g_value conv(g_scope s, const char *layer, const picture *p, g_args a)
+{
+    a.height = p->height;
+    a.width = p->width;
+    return g_add_conv(s, layer, a);
+}
+
+static void residual_block(g_scope s, const autoencoder *kind, picture *p)
+{
+    g_value h = kind->norm(s, "norm1", (g_args){.x = p->x, .act = ACT_SILU});
+    h = conv(s, "conv1", p, (g_args){.x = h});
+    h = kind->norm(s, "norm2", (g_args){.x = h, .act = ACT_SILU, .into = h});
+    if (h.cols != p->x.cols)
+        p->x = g_linear(s, "conv_shortcut", p->x, .biased = true, .f32 = has_f32_stream(s));
+    conv(s, "conv2", p, (g_args){.x = h, .residual = p->x});
+}
+
+static void upsample(g_scope s, const autoencoder *kind, picture *p)
+{
+    p->x = conv(s, kind->resampler, p, (g_args){.x = p->x, .upsample = true, .f32 = has_f32_stream(s)});
+    p->height *= 2;
+    p->width *= 2;
+}
+
+static void downsample(g_scope s, const autoencoder *kind, picture *p)
+{
+    p->x = conv(s, kind->resampler, p, (g_args){.x = p->x, .downsample = true, .f32 = has_f32_stream(s)});
+    p->height /= 2;
+    p->width /= 2;
+}
+
+typedef void layer_function(g_scope s, const autoencoder *kind, picture *p);
+
+/* `way` is "up" or "down". */
+static void levels(g_scope s, const autoencoder *kind, picture *p, const char *way, layer_function *resample)
+{
+    for (int level = 0; level < 4; level++) {
+        g_scope l = g_in(s, "%s_blocks.%d", way, level);
+        for (int i = 0, count = g_blocks(l, "resnets"); i < count; i++)
+            residual_block(g_in(l, "resnets.%d", i), kind, p);
+        if (level < 3)
+            resample(g_in(l, "%ssamplers.0", way), kind, p);
+    }
+}
+
+/* Wan's files number the blocks of all four levels, and the three layers between them, as one list. */
+static void listed_levels(g_scope s, const autoencoder *kind, picture *p, const char *list,
+                          layer_function *resample)
+{
+    int count = g_blocks(s, list), period = (count + 1) / 4;
+    if ((count + 1) % 4 != 0)
+        g_fail(s, "the %d layers of '%s%s' do not make four equal levels", count, s.path, list);
+    for (int i = 0; i < count && g_ok(s); i++)
+        (i % period == period - 1 ? resample : residual_block)(g_in(s, "%s.%d", list, i), kind, p);
+}
+
+static void middle(g_scope s, const autoencoder *kind, picture *p)
+{
+    residual_block(g_in(s, "mid_block.resnets.0"), kind, p);
+    kind->attention(g_in(s, "mid_block.attentions.0"), p->x);
+    residual_block(g_in(s, "mid_block.resnets.1"), kind, p);
+}
+
+void autoencoder_decode(g_scope s, const autoencoder *kind, g_value latent, int height, int width)
+{
+    picture p = {g_linear(s, "post_quant_conv", latent, .biased = true), height, width};
+    s = g_in(s, "decoder");
+    p.x = conv(s, "conv_in", &p, (g_args){.x = p.x, .f32 = has_f32_stream(s)});
+    middle(s, kind, &p);
+    if (g_has(s, "upsamples.0.conv1.weight") || g_has(s, "upsamples.0.conv2.weight"))
+        listed_levels(s, kind, &p, "upsamples", upsample);
+    else
+        levels(s, kind, &p, "up", upsample);
+
+    g_value h = kind->norm(s, kind->last_norm, (g_args){.x = p.x, .act = ACT_SILU});
+    conv(s, "conv_out", &p, (g_args){.x = h, .into = g_output(s, "image", h.rows, 3)});
+}
+
+void autoencoder_encode(g_scope s, const autoencoder *kind, int height, int width, int channels)
+{
+    g_scope e = g_in(s, "encoder");
+    if (!g_has(e, "conv_in.weight") && !g_has(e, "conv_out.weight"))
+        g_fail(s,
+               "this autoencoder has no encoder, so it cannot take a picture. Use the whole %s autoencoder.",
+               kind->network.title);
+    picture p = {g_input(s, "image", (int64_t)height * width, 3), height, width};
+    p.x = conv(e, "conv_in", &p, (g_args){.x = p.x, .f32 = has_f32_stream(s)});
+    if (kind->lists_encoder)
+        listed_levels(e, kind, &p, "down_blocks", downsample);
+    else
+        levels(e, kind, &p, "down", downsample);
+    middle(e, kind, &p);
+
+    /* The mean comes first, then as many channels of variance. */
+    g_value h = conv(e, "conv_out", &p,
+                     (g_args){.x = kind->norm(e, kind->last_norm, (g_args){.x = p.x, .act = ACT_SILU})});
+    if (h.cols != 2 * channels)
+        g_misfit(s, h.origin, NULL);
+    g_linear(s, "quant_conv", h, .biased = true, .outs = channels,
+             .into = g_output(s, "latent", h.rows, channels));
+}

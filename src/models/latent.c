@@ -1,0 +1,122 @@
+/* Between the sampler's latent and the layouts of the graphs' ports. */
+#include "models/family.h"
+
+#include <math.h>
+
+/* The sampler's latent, and its grid of patches. An odd side is padded with zeros. */
+typedef struct grid {
+    int height, width;
+    int patch, rows, cols;
+} grid;
+
+static grid grid_of(const model *m, model_size size)
+{
+    int height = size.height / m->size_multiple, width = size.width / m->size_multiple;
+    int patch = m->family->patch;
+    return (grid){height, width, patch, CEIL_DIV(height, patch), CEIL_DIV(width, patch)};
+}
+
+int64_t model_latent_count(const model *m, model_size size)
+{
+    grid at = grid_of(m, size);
+    return (int64_t)m->channels * at.height * at.width;
+}
+
+int64_t model_patch_count(const model *m, model_size size)
+{
+    grid at = grid_of(m, size);
+    return (int64_t)at.rows * at.cols;
+}
+
+/* The loops below finish one row of patches at a time, which keeps the scattered side in cache. A patch
+ * has a side of 1 or 2, so a shift and a mask divide by it. */
+
+void model_to_patches(const model *m, model_size size, const float *latent, float *patches, int64_t cols)
+{
+    grid at = grid_of(m, size);
+    int odd = at.patch - 1;
+    for (int64_t y = 0; y < at.height; y++) {
+        for (int64_t c = 0; c < m->channels; c++) {
+            const float *from = latent + (c * at.height + y) * at.width;
+            float *to = patches + (y >> odd) * at.cols * cols + (c * at.patch + (y & odd)) * at.patch;
+            for (int64_t x = 0; x < at.width; x++)
+                to[(x >> odd) * cols + (x & odd)] = from[x];
+        }
+    }
+}
+
+void model_from_patches(const model *m, model_size size, const float *patches, float *latent)
+{
+    grid at = grid_of(m, size);
+    int odd = at.patch - 1;
+    bool by_position = m->family->velocity_by_position;
+    int64_t area = at.patch * at.patch, cols = m->channels * area;
+    int64_t channel_step = by_position ? 1 : area, position_step = by_position ? m->channels : 1;
+    for (int64_t y = 0; y < at.height; y++) {
+        for (int64_t c = 0; c < m->channels; c++) {
+            float *to = latent + (c * at.height + y) * at.width;
+            const float *from = patches + (y >> odd) * at.cols * cols + c * channel_step +
+                                (y & odd) * at.patch * position_step;
+            for (int64_t x = 0; x < at.width; x++)
+                to[x] = from[(x >> odd) * cols + (x & odd) * position_step];
+        }
+    }
+}
+
+/* Where one row of one channel of the sampler's latent lies in the autoencoder's. */
+typedef struct unpacked {
+    int64_t first_pixel, pixel_step, channel, channels;
+} unpacked;
+
+static unpacked unpack(const model *m, grid at, int64_t c, int64_t y)
+{
+    int64_t pack = m->family->autoencoder->pack;
+    return (unpacked){(y * pack + c / pack % pack) * at.width * pack + c % pack, pack, c / (pack * pack),
+                      m->channels / (pack * pack)};
+}
+
+void model_to_decoder(const model *m, model_size size, const float *latent, bool tiny, float *input)
+{
+    grid at = grid_of(m, size);
+    for (int64_t y = 0; y < at.height; y++) {
+        for (int64_t c = 0; c < m->channels; c++) {
+            unpacked u = unpack(m, at, c, y);
+            const float *from = latent + (c * at.height + y) * at.width;
+            float *to = input + u.first_pixel * u.channels + u.channel;
+            for (int64_t x = 0; x < at.width; x++) /* a tiny decoder's first layer is this soft clamp */
+                to[x * u.pixel_step * u.channels] =
+                    tiny ? 3 * tanhf(from[x] / 3) : from[x] * m->deviation[c] + m->mean[c];
+        }
+    }
+}
+
+void model_from_encoder(const model *m, model_size size, const float *output, float *latent)
+{
+    grid at = grid_of(m, size);
+    for (int64_t y = 0; y < at.height; y++) {
+        for (int64_t c = 0; c < m->channels; c++) {
+            unpacked u = unpack(m, at, c, y);
+            const float *from = output + u.first_pixel * u.channels + u.channel;
+            float *to = latent + (c * at.height + y) * at.width;
+            for (int64_t x = 0; x < at.width; x++)
+                to[x] = (from[x * u.pixel_step * u.channels] - m->mean[c]) / m->deviation[c];
+        }
+    }
+}
+
+void model_to_colours(const model *m, model_size size, const float *latent, float *image)
+{
+    grid at = grid_of(m, size);
+    for (int64_t i = 0; i < (int64_t)size.width * size.height / 64; i++)
+        memcpy(image + 3 * i, m->colours.rows[0], sizeof m->colours.rows[0]);
+    for (int64_t y = 0; y < at.height; y++) {
+        for (int64_t c = 0; c < m->channels; c++) {
+            unpacked u = unpack(m, at, c, y);
+            const float *from = latent + (c * at.height + y) * at.width;
+            float *to = image + 3 * u.first_pixel;
+            for (int64_t x = 0; x < at.width && u.channel < m->colours.channels; x++)
+                for (int k = 0; k < 3; k++)
+                    to[3 * x * u.pixel_step + k] += from[x] * m->colours.rows[1 + u.channel][k];
+        }
+    }
+}
