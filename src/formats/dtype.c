@@ -306,6 +306,14 @@ const char *dt_name(dtype type)
     return types[type].name;
 }
 
+dtype dt_named(const char *name)
+{
+    dtype type = DT_F32;
+    while (type < DT_OTHER && strcmp(name, dt_name(type)) != 0)
+        type++;
+    return type;
+}
+
 int dt_block_values(dtype type)
 {
     return types[type].values;

@@ -30,8 +30,9 @@ typedef enum dtype {
     DT_OTHER, /* may be in a file, but cannot be decoded */
 } dtype;
 
-const char *dt_name(dtype type); /* "f32", "bf16", "f8_e4m3", "i8", "q8_0", "q4_K", "iq4_xs", ... */
-int dt_block_values(dtype type); /* 1, 32 or 256 */
+const char *dt_name(dtype type);  /* "f32", "bf16", "f8_e4m3", "i8", "q8_0", "q4_K", "iq4_xs", ... */
+dtype dt_named(const char *name); /* DT_OTHER if there is none */
+int dt_block_values(dtype type);  /* 1, 32 or 256 */
 int dt_block_bytes(dtype type);
 
 /* In these three, `count` values are whole blocks. Stored data may have any alignment. */
