@@ -1,4 +1,4 @@
-set(uses gesso_models gesso_run gesso_sample gesso_cpu gesso_cuda gesso_ref dep::jansson dep::utf8proc)
+set(uses gesso_lora gesso_models gesso_run gesso_sample gesso_cpu gesso_cuda gesso_ref dep::jansson dep::utf8proc)
 gesso_module(gesso_engine
   SOURCES adapters.c bench.c canvas.c devices.c engine.c explain.c graphs.c hires.c images.c job.c json.c parts.c planning.c profile.c
           reports.c request.c stages.c

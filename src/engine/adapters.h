@@ -8,8 +8,10 @@
 /* A member of the engine, which starts as zeros. */
 typedef struct adapter_cache {
     gesso_engine *engine;
-    struct adapter_set *sets; /* those that jobs use, and the latest one */
-    run_user *users;          /* every job that exists */
+    struct lora_layers *layers;
+    struct adapter_set *sets; /* those that jobs use, and the latest request's */
+    uint64_t latest;
+    run_user *users; /* every job that exists */
 } adapter_cache;
 
 /* A member of the job, which starts as zeros and does not move. */

@@ -3,7 +3,7 @@
 #define GESSO_GRAPH_GRAPH_H
 
 #include "backends/op.h"
-#include "formats/checkpoint.h"
+#include "graph/patch.h"
 
 /* How a weight's bytes come from its tensor. */
 typedef enum graph_form {
@@ -60,6 +60,22 @@ typedef struct graph {
     size_t buffer_count, buffer_capacity, op_count, op_capacity, weight_count;
     const ckpt_tensor *head_origin; /* the tensor that gave the latest head width, for messages */
     gesso_error error;
+
+    /* These two may be set before the first op. */
+    graph_patches patches;
+    struct graph_watcher {
+        void (*on_use)(void *user, const graph_use *use);
+        void *user;
+    } watcher;
+
+    /* The latest products that patches made of an input, which the next layers may need too. */
+    struct graph_memo {
+        const ckpt_tensor *factor;
+        int input, result;
+        int64_t input_first;
+        size_t op; /* the next after it */
+    } memos[8];
+    size_t memo_count;
 } graph;
 
 /* Reports the first failure, if there was one. */

@@ -8,6 +8,25 @@
 const ckpt_tensor *g_layer_tensor(g_scope s, const char *layer, const char *member);
 
 /* As g_vector, in the given form. */
-g_value g_vector_of(g_scope s, const ckpt_tensor *t, graph_form form, g_value like);
+g_value g_vector_of(g_scope s, const char *layer, const char *member, graph_form form, g_value like);
+
+/* Tells the graph's watcher that the tensor is applied, to `x` if it is a matrix. Returns its patch or NULL.
+ */
+const graph_patch *g_use(g_scope s, const char *layer, const char *member, const ckpt_tensor *t, g_value x);
+
+/* ---- ops.c ---- */
+
+/* Where g_args says that a result goes. Checks the epilogue's shapes. */
+g_value g_place_result(g_scope s, const g_args *a, int64_t rows, int64_t cols, const ckpt_tensor *origin);
+
+/* g_cols of an epilogue's operand, which may be absent or a single value. */
+g_value g_columns(g_scope s, g_value v, int64_t first, int64_t count);
+
+/* g_linear with `a.outs` rows of a weight, each times a value of the vector `gains` unless that is absent. */
+g_value g_product(g_scope s, graph_weight w, g_value gains, g_args a);
+
+/* ---- patch.c ---- */
+
+g_value g_patched_product(g_scope s, const graph_patch *p, graph_weight w, g_args a);
 
 #endif

@@ -26,7 +26,7 @@ static bool is_writable(g_scope s, g_value v)
            (s.g->buffers[v.buffer].role == ROLE_WORK || s.g->buffers[v.buffer].role == ROLE_OUTPUT);
 }
 
-static g_value place_result(g_scope s, const g_args *a, int64_t rows, int64_t cols, const ckpt_tensor *origin)
+g_value g_place_result(g_scope s, const g_args *a, int64_t rows, int64_t cols, const ckpt_tensor *origin)
 {
     g_value like = {.rows = rows, .cols = cols, .origin = origin}, out;
     shaped(s, a->into, rows, like);
@@ -62,7 +62,7 @@ static g_value emit(g_scope s, graph_op *o, const g_args *a, g_value out)
 g_value g_add_map(g_scope s, g_args a)
 {
     graph_op o = {.op.kind = OP_MAP};
-    return emit(s, &o, &a, place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
+    return emit(s, &o, &a, g_place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
 }
 
 static g_value in_compute_type(g_scope s, g_value x)
@@ -111,7 +111,7 @@ static g_value rotate(g_scope s, g_value x, int64_t group)
     return out;
 }
 
-static g_value columns(g_scope s, g_value v, int64_t first, int64_t count)
+g_value g_columns(g_scope s, g_value v, int64_t first, int64_t count)
 {
     return v.rows > 0 && v.cols > 1 ? g_cols(s, v, first, count) : v;
 }
@@ -127,6 +127,37 @@ static int64_t rows_in_piece(int64_t piece_bytes, int64_t rows, int64_t row_byte
     return ROUND_UP(CEIL_DIV(rows, CEIL_DIV(rows, most / unit * unit)), unit);
 }
 
+g_value g_product(g_scope s, graph_weight w, g_value gains, g_args a)
+{
+    const ckpt_tensor *t = w.tensor;
+    if (w.form == FORM_STORED && t->rotation_group)
+        a.x = rotate(s, a.x, t->rotation_group);
+    g_value out = g_place_result(s, &a, a.x.rows, a.outs, t);
+
+    int64_t piece_rows = rows_in_piece(s.g->options.piece_bytes, a.outs, dt_bytes(w.type, w.cols));
+    for (int64_t first = 0; first < a.outs; first += piece_rows) {
+        w.first_row = a.first_out + first;
+        w.rows = MIN(piece_rows, a.outs - first);
+        graph_op o = {.op.kind = OP_LINEAR};
+        set(&o, &o.op.weight, g_weight(s, w));
+        g_value scales = g_columns(s, gains, first, w.rows);
+        if (w.form == FORM_STORED && t->scale) {
+            g_value own =
+                g_weight(s, (graph_weight){t, w.first_row, 1, w.rows, FORM_SCALES, DT_F32, 0, true});
+            scales = scales.rows > 0 ? g_map(s, own, .gate = scales, .f32 = true) : own;
+        }
+        if (scales.rows > 0)
+            set(&o, &o.op.weight_scale, scales);
+        g_args piece = a;
+        piece.bias = g_columns(s, a.bias, first, w.rows);
+        piece.gate = g_columns(s, a.gate, first, w.rows);
+        piece.times = g_columns(s, a.times, first, w.rows);
+        piece.residual = g_columns(s, a.residual, first, w.rows);
+        emit(s, &o, &piece, g_columns(s, out, first, w.rows));
+    }
+    return g_ok(s) ? out : (g_value){0};
+}
+
 g_value g_add_linear(g_scope s, const char *layer, g_args a)
 {
     const ckpt_tensor *t = g_layer_tensor(s, layer, "weight");
@@ -139,32 +170,13 @@ g_value g_add_linear(g_scope s, const char *layer, g_args a)
     }
     if (a.biased) {
         g_value like = {.rows = 1, .cols = rows, .origin = t};
-        a.bias =
-            g_cols(s, g_vector_of(s, g_layer_tensor(s, layer, "bias"), FORM_VALUES, like), a.first_out, outs);
+        a.bias = g_cols(s, g_vector_of(s, layer, "bias", FORM_VALUES, like), a.first_out, outs);
     }
+    const graph_patch *patch = g_use(s, layer, "weight", t, a.x);
     graph_weight w = matrix_weight(&s.g->options, t, in);
     a.x = in_compute_type(s, a.x);
-    if (w.form == FORM_STORED && t->rotation_group)
-        a.x = rotate(s, a.x, t->rotation_group);
-    g_value out = place_result(s, &a, a.x.rows, outs, t);
-
-    int64_t piece_rows = rows_in_piece(s.g->options.piece_bytes, outs, dt_bytes(w.type, in));
-    for (int64_t first = 0; first < outs; first += piece_rows) {
-        w.first_row = a.first_out + first;
-        w.rows = MIN(piece_rows, outs - first);
-        graph_op o = {.op.kind = OP_LINEAR};
-        set(&o, &o.op.weight, g_weight(s, w));
-        if (w.form == FORM_STORED && t->scale)
-            set(&o, &o.op.weight_scale,
-                g_weight(s, (graph_weight){t, w.first_row, 1, w.rows, FORM_SCALES, DT_F32, 0, true}));
-        g_args piece = a;
-        piece.bias = columns(s, a.bias, first, w.rows);
-        piece.gate = columns(s, a.gate, first, w.rows);
-        piece.times = columns(s, a.times, first, w.rows);
-        piece.residual = columns(s, a.residual, first, w.rows);
-        emit(s, &o, &piece, columns(s, out, first, w.rows));
-    }
-    return g_ok(s) ? out : (g_value){0};
+    a.outs = outs;
+    return patch ? g_patched_product(s, patch, w, a) : g_product(s, w, (g_value){0}, a);
 }
 
 /* A kernel is [out, in, 3, 3] or [out, in, frames, 3, 3], the outer two perhaps merged. 0 if it is neither.
@@ -198,15 +210,15 @@ g_value g_add_conv(g_scope s, const char *layer, g_args a)
         g_weight(s, (graph_weight){t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames, false}));
     g_value like = {.rows = 1, .cols = outs, .origin = t};
     if (bias)
-        a.bias = g_vector_of(s, bias, FORM_VALUES, like);
+        a.bias = g_vector_of(s, layer, "bias", FORM_VALUES, like);
     a.x = in_compute_type(s, a.x);
     int64_t pixels = (int64_t)op_conv_height(&conv) * op_conv_width(&conv);
-    return emit(s, &o, &a, place_result(s, &a, pixels, outs, t));
+    return emit(s, &o, &a, g_place_result(s, &a, pixels, outs, t));
 }
 
 static g_value norm_weight(g_scope s, const char *name, g_norm_kind kind, g_value like)
 {
-    return g_vector_of(s, name ? g_tensor(s, name) : NULL, kind.plus_one ? FORM_PLUS_ONE : FORM_VALUES, like);
+    return name ? g_vector_of(s, name, "", kind.plus_one ? FORM_PLUS_ONE : FORM_VALUES, like) : (g_value){0};
 }
 
 g_value g_add_norm(g_scope s, const char *weight, g_args a)
@@ -215,7 +227,7 @@ g_value g_add_norm(g_scope s, const char *weight, g_args a)
     set(&o, &o.op.weight, norm_weight(s, weight, a.norm, a.x));
     set(&o, &o.op.scale, shaped(s, a.scale, 1, a.x));
     set(&o, &o.op.shift, shaped(s, a.shift, 1, a.x));
-    return emit(s, &o, &a, place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
+    return emit(s, &o, &a, g_place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
 }
 
 g_value g_add_group_norm(g_scope s, const char *layer, int groups, g_args a)
@@ -225,9 +237,9 @@ g_value g_add_group_norm(g_scope s, const char *layer, int groups, g_args a)
     graph_op sums = {.op = {.kind = OP_GROUP_STATS, .groups = groups}};
     graph_op o = {.op = {.kind = OP_GROUP_APPLY, .groups = groups, .eps = a.norm.eps}};
     set(&o, &o.op.stats, emit(s, &sums, &(g_args){.x = a.x}, g_buffer(s, DT_F32, groups, 2)));
-    set(&o, &o.op.weight, g_vector_of(s, g_layer_tensor(s, layer, "weight"), FORM_VALUES, a.x));
-    a.bias = g_vector_of(s, g_layer_tensor(s, layer, "bias"), FORM_VALUES, a.x);
-    return emit(s, &o, &a, place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
+    set(&o, &o.op.weight, g_vector_of(s, layer, "weight", FORM_VALUES, a.x));
+    a.bias = g_vector_of(s, layer, "bias", FORM_VALUES, a.x);
+    return emit(s, &o, &a, g_place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
 }
 
 g_value g_add_rope(g_scope s, const char *weight, g_args a)
@@ -258,5 +270,5 @@ g_value g_add_attention(g_scope s, g_args a)
                          .score_scale = (float)(1 / sqrt(a.head_dim))}};
     set(&o, &o.op.keys, a.keys);
     set(&o, &o.op.values, shaped(s, a.values, a.keys.rows, a.keys));
-    return emit(s, &o, &a, place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
+    return emit(s, &o, &a, g_place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));
 }

@@ -62,6 +62,17 @@ int64_t source_count(const source *src, const char *list)
     return count;
 }
 
+source_description source_describe(const ckpt_tensor *t)
+{
+    source_description d;
+    int length = snprintf(d.text, sizeof d.text, "'%.*s' of shape [", SOURCE_NAME_BYTES, t->name);
+    for (int i = 0; i < t->rank; i++)
+        length += snprintf(d.text + length, sizeof d.text - (size_t)length, "%s%lld", i ? ", " : "",
+                           (long long)t->shape[i]);
+    snprintf(d.text + length, sizeof d.text - (size_t)length, "]");
+    return d;
+}
+
 /* Looks for a name that ends with the marker, and takes what comes before it as the prefix. */
 static bool find_prefix(source *src, const char *marker)
 {

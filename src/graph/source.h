@@ -35,4 +35,11 @@ const ckpt_tensor *source_find(const source *src, const char *name);
 /* One more than the largest N in names that begin with "<list>.N.", or 0. */
 int64_t source_count(const source *src, const char *list);
 
+/* For messages: 'name' of shape [3, 4] */
+typedef struct source_description {
+    char text[SOURCE_NAME_BYTES + 24 * CKPT_MAX_RANK + 32];
+} source_description;
+
+source_description source_describe(const ckpt_tensor *t);
+
 #endif

@@ -39,27 +39,12 @@ void g_fail(g_scope s, const char *format, ...)
     err_set(&s.g->error, GESSO_BAD_FILE, "%s: %s", ckpt_path(s.src->file), text);
 }
 
-typedef struct description {
-    char text[SOURCE_NAME_BYTES + 24 * CKPT_MAX_RANK + 32];
-} description;
-
-static description describe(const ckpt_tensor *t)
-{
-    description d;
-    int length = snprintf(d.text, sizeof d.text, "'%.*s' of shape [", SOURCE_NAME_BYTES, t->name);
-    for (int i = 0; i < t->rank; i++)
-        length += snprintf(d.text + length, sizeof d.text - (size_t)length, "%s%lld", i ? ", " : "",
-                           (long long)t->shape[i]);
-    snprintf(d.text + length, sizeof d.text - (size_t)length, "]");
-    return d;
-}
-
 void g_misfit(g_scope s, const ckpt_tensor *a, const ckpt_tensor *b)
 {
     if (a && b && a != b)
-        g_fail(s, "tensor %s does not fit tensor %s", describe(a).text, describe(b).text);
+        g_fail(s, "tensor %s does not fit tensor %s", source_describe(a).text, source_describe(b).text);
     else if (a || b)
-        g_fail(s, "tensor %s does not fit the model", describe(a ? a : b).text);
+        g_fail(s, "tensor %s does not fit the model", source_describe(a ? a : b).text);
     else
         g_fail(s, "the shapes of the tensors under '%s' do not fit together", s.path);
 }
@@ -163,18 +148,34 @@ g_value g_weight(g_scope s, graph_weight w)
     return add(s, (graph_buffer){.role = ROLE_WEIGHT, .rows = w.rows, .cols = w.cols, .weight = w}, w.type);
 }
 
-g_value g_vector_of(g_scope s, const ckpt_tensor *t, graph_form form, g_value like)
+const graph_patch *g_use(g_scope s, const char *layer, const char *member, const ckpt_tensor *t, g_value x)
 {
+    if (s.g->watcher.on_use && g_ok(s)) {
+        full_name name = join(&s, layer, member);
+        s.g->watcher.on_use(s.g->watcher.user, &(graph_use){s.src, name.text, t, x.cols, x.buffer, x.first});
+    }
+    for (size_t i = 0; i < s.g->patches.count; i++)
+        if (s.g->patches.items[i].tensor == t)
+            return &s.g->patches.items[i];
+    return NULL;
+}
+
+g_value g_vector_of(g_scope s, const char *layer, const char *member, graph_form form, g_value like)
+{
+    const ckpt_tensor *t = g_layer_tensor(s, layer, member);
     if (!t)
         return (g_value){0};
     if (like.rows > 0 && t->count != like.cols)
         g_misfit(s, t, like.origin);
+    const graph_patch *patch = g_use(s, layer, member, t, (g_value){0});
+    if (patch)
+        t = patch->replacement;
     return g_weight(s, (graph_weight){t, 0, 1, width_of(s, t, t->count), form, DT_F32, 0, true});
 }
 
 g_value g_vector(g_scope s, const char *name, g_value like)
 {
-    return g_vector_of(s, g_tensor(s, name), FORM_VALUES, like);
+    return g_vector_of(s, name, "", FORM_VALUES, like);
 }
 
 g_value g_input(g_scope s, const char *name, int64_t rows, int64_t cols)

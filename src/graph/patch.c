@@ -1,0 +1,138 @@
+/* A patched layer as a sum of products, added to the activations. Forming the changed weight instead would
+ * round a small change away, and would move the whole weight through memory twice in every step. */
+#include "graph/internal.h"
+
+static g_value part_of(g_scope s, const ckpt_tensor *vector, int64_t first, int64_t count)
+{
+    graph_weight w = {vector, 0, 1, vector->count, FORM_VALUES, DT_F32, 0, true};
+    return g_cols(s, g_weight(s, w), first, count);
+}
+
+/* With all of the tensor's rows, unless `a` chooses some. */
+static g_value product(g_scope s, const ckpt_tensor *t, g_args a)
+{
+    a.outs = a.outs ? a.outs : t->shape[0];
+    return g_product(s, (graph_weight){.tensor = t, .cols = t->shape[1], .type = t->type}, (g_value){0}, a);
+}
+
+/* ---- Products that several layers share ---- */
+
+/* What `factor` made of x, if that is still at hand and no op has written to x since. */
+static g_value recall(g_scope s, const ckpt_tensor *factor, g_value x)
+{
+    const graph *g = s.g;
+    for (const struct graph_memo *m = g->memos; m < g->memos + COUNT(g->memos); m++) {
+        if (m->factor != factor || m->input != x.buffer || m->input_first != x.first ||
+            g->buffers[m->result].rows != x.rows)
+            continue;
+        size_t at = m->op;
+        while (at < g->op_count && g->ops[at].buffers[0] != x.buffer)
+            at++;
+        int64_t cols = g->buffers[m->result].cols;
+        if (at == g->op_count)
+            return (g_value){m->result, x.type, 0, x.rows, cols, cols, factor};
+    }
+    return (g_value){0};
+}
+
+static g_value remember(g_scope s, const ckpt_tensor *factor, g_value x, g_value result)
+{
+    graph *g = s.g;
+    if (g_ok(s))
+        g->memos[g->memo_count++ % COUNT(g->memos)] =
+            (struct graph_memo){factor, x.buffer, result.buffer, x.first, g->op_count};
+    return result;
+}
+
+static g_value lowered(g_scope s, const ckpt_tensor *down, g_value x)
+{
+    g_value known = recall(s, down, x);
+    return known.rows > 0 ? known : remember(s, down, x, product(s, down, (g_args){.x = x}));
+}
+
+/* `inner` maps each of a row's b blocks by itself, and `outer` then mixes the blocks. No op transposes, so
+ * they are mixed a run of columns at a time, by a matrix that is mostly zeros but small. */
+static g_value kronecker(g_scope s, const graph_kron *k, g_value x)
+{
+    g_value known = recall(s, k->inner, x);
+    if (known.rows > 0)
+        return known;
+    int64_t c = k->inner->shape[0], a = k->mixer->shape[0] / k->run, b = k->mixer->shape[1] / k->run;
+    g_value blocks = g_buffer(s, x.type, x.rows, b * c), whole = x.stride == x.cols ? x : g_map(s, x);
+    product(s, k->inner,
+            (g_args){.x = g_reshape(s, whole, k->inner->shape[1]), .into = g_reshape(s, blocks, c)});
+    if (k->run == c)
+        return remember(s, k->inner, x, product(s, k->mixer, (g_args){.x = blocks}));
+
+    g_value out = g_buffer(s, x.type, x.rows, a * c);
+    for (int64_t first = 0; first < c; first += k->run) {
+        g_value runs = g_buffer(s, x.type, x.rows, b * k->run);
+        g_map(s, g_cols(s, g_reshape(s, blocks, c), first, k->run), .into = g_reshape(s, runs, k->run));
+        g_value mixed = product(s, k->mixer, (g_args){.x = runs});
+        g_map(s, g_reshape(s, mixed, k->run), .into = g_cols(s, g_reshape(s, out, c), first, k->run));
+    }
+    return remember(s, k->inner, x, out);
+}
+
+/* ---- The sum ---- */
+
+static void add_kron(g_scope s, const graph_kron *k, const g_args *sum)
+{
+    int64_t first = MAX(k->first_row, sum->first_out);
+    int64_t count = MIN(k->first_row + k->rows, sum->first_out + sum->outs) - first;
+    if (count < 1)
+        return;
+    g_value change = g_cols(s, kronecker(s, k, sum->x), k->own_first + first - k->first_row, count);
+    if (k->gains)
+        change = g_map(s, change, .gate = part_of(s, k->gains, first - k->first_row, count));
+    g_map(s, change, .gate = g_columns(s, sum->gate, first - sum->first_out, count),
+          .residual = g_cols(s, sum->into, first - sum->first_out, count));
+}
+
+/* The bias and the residual go with the first term, and later ones add to what it wrote. */
+static void next_term(g_args *sum)
+{
+    sum->bias = (g_value){0};
+    sum->residual = sum->into;
+}
+
+/* The large product comes after the small one. Its arithmetic then hides the reading of the sum so far. */
+static void add_terms(g_scope s, const graph_patch *p, graph_weight w, g_args sum)
+{
+    if (p->up) {
+        g_args raise = sum;
+        raise.x = g_cols(s, lowered(s, p->down, sum.x), p->down_first, p->up->shape[1]);
+        product(s, p->up, raise);
+        next_term(&sum);
+    }
+    if (p->dense) {
+        product(s, p->dense, sum);
+        next_term(&sum);
+    }
+    g_product(s, w, p->gains ? part_of(s, p->gains, sum.first_out, sum.outs) : (g_value){0}, sum);
+    for (const graph_kron *k = p->krons; k; k = k->next)
+        add_kron(s, k, &sum);
+}
+
+g_value g_patched_product(g_scope s, const graph_patch *p, graph_weight w, g_args a)
+{
+    if (p->bias)
+        a.bias = g_map(s, part_of(s, p->bias, a.first_out, a.outs), .bias = a.bias, .f32 = true);
+    a.into = g_place_result(s, &a, a.x.rows, a.outs, w.tensor);
+
+    /* A gate and a residual distribute over the terms, but each term then passes over an f32 stream. In bf16
+     * it is cheaper to sum them first; f16 could overflow. */
+    bool has_residual = a.residual.rows > 0, narrow = g_compute(s) == DT_BF16;
+    if (a.act == ACT_NONE && a.times.rows == 0 && !(narrow && has_residual)) {
+        add_terms(s, p, w, a);
+        return g_ok(s) ? a.into : (g_value){0};
+    }
+    g_value sum = a.into;
+    if (has_residual || a.times.rows > 0)
+        sum = g_buffer(s, narrow ? DT_BF16 : a.into.type, a.x.rows, a.outs);
+    add_terms(s, p, w,
+              (g_args){.x = a.x, .into = sum, .bias = a.bias, .first_out = a.first_out, .outs = a.outs});
+    sum.origin = w.tensor;
+    return g_map(s, sum, .into = a.into, .act = a.act, .times = a.times, .gate = a.gate,
+                 .residual = a.residual);
+}

@@ -1,0 +1,45 @@
+/* Changes to a model's tensors, which the builder applies beside them: the tensors stay as they are. */
+#ifndef GESSO_GRAPH_PATCH_H
+#define GESSO_GRAPH_PATCH_H
+
+#include "graph/source.h"
+
+/* Rows of the Kronecker product of outer [a, b] and inner [c, d]. */
+typedef struct graph_kron {
+    const ckpt_tensor *inner;
+    const ckpt_tensor *mixer; /* the Kronecker product of `outer` and the identity of side `run` */
+    int64_t run;              /* divides c */
+    int64_t own_first, first_row, rows;
+    const ckpt_tensor *gains; /* a factor for each of the rows, or NULL */
+    const struct graph_kron *next;
+} graph_kron;
+
+/* A vector becomes `replacement`. A matrix W acts as gains * W + up x down + dense + krons, and its layer's
+ * bias grows by `bias`. Each part may be NULL. */
+typedef struct graph_patch {
+    const ckpt_tensor *tensor;
+    const ckpt_tensor *replacement;
+    const ckpt_tensor *gains, *bias; /* a value for each row */
+
+    /* `up` meets the rows of `down` from `down_first` on. Layers that read one input may share a `down`. */
+    const ckpt_tensor *up, *down;
+    int64_t down_first;
+    const ckpt_tensor *dense;
+    const graph_kron *krons;
+} graph_patch;
+
+typedef struct graph_patches {
+    graph_patch *items;
+    size_t count;
+} graph_patches;
+
+/* A tensor that a model applies, and so one that can be patched. */
+typedef struct graph_use {
+    const source *src;
+    const char *name; /* the model's own */
+    const ckpt_tensor *tensor;
+    int64_t cols;                      /* of a matrix; 0 for a vector */
+    int64_t input_buffer, input_first; /* a matrix's input starts here */
+} graph_use;
+
+#endif

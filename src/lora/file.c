@@ -1,0 +1,301 @@
+/* Sorts an adapter's tensors into modules, matches those to the model, and says what is left over. */
+#define _POSIX_C_SOURCE 200809L
+#include "lora/internal.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+enum { NAMED_STRAYS = 4, NAME_SHOWN_BYTES = 120 };
+
+/* A tensor's name is <module>.<word>, then perhaps PEFT's name for the adapter, and .weight. */
+static const struct word {
+    const char *text;
+    lora_part part;
+    const char *refused_kind;
+} words[] = {
+    {"lora_B", PART_UP, NULL},
+    {"lora_A", PART_DOWN, NULL},
+    {"lora_up", PART_UP, NULL},
+    {"lora_down", PART_DOWN, NULL},
+    {"lora.up", PART_UP, NULL},
+    {"lora.down", PART_DOWN, NULL},
+    {"lora_linear_layer.up", PART_UP, NULL},
+    {"lora_linear_layer.down", PART_DOWN, NULL},
+    {"hada_w1_a", PART_HADA1_A, NULL},
+    {"hada_w1_b", PART_HADA1_B, NULL},
+    {"hada_w2_a", PART_HADA2_A, NULL},
+    {"hada_w2_b", PART_HADA2_B, NULL},
+    {"lokr_w1", PART_KRON1, NULL},
+    {"lokr_w1_a", PART_KRON1_A, NULL},
+    {"lokr_w1_b", PART_KRON1_B, NULL},
+    {"lokr_w2", PART_KRON2, NULL},
+    {"lokr_w2_a", PART_KRON2_A, NULL},
+    {"lokr_w2_b", PART_KRON2_B, NULL},
+    {"diff", PART_DIFF, NULL},
+    {"diff_b", PART_DIFF_BIAS, NULL},
+    {"w_norm", PART_DIFF, NULL},
+    {"b_norm", PART_DIFF_BIAS, NULL},
+    {"dora_scale", PART_MAGNITUDE, NULL},
+    {"lora_magnitude_vector", PART_MAGNITUDE, NULL},
+    {"magnitude", PART_MAGNITUDE, NULL},
+    {"alpha", PART_ALPHA, NULL},
+    {"lora_mid", .refused_kind = "a Tucker decomposition"},
+    {"hada_t1", .refused_kind = "a Tucker decomposition"},
+    {"lokr_t2", .refused_kind = "a Tucker decomposition"},
+    {"oft_blocks", .refused_kind = "OFT"},
+    {"oft_R", .refused_kind = "OFT"},
+    {"oft_r", .refused_kind = "OFT"},
+    {"boft_R", .refused_kind = "BOFT"},
+    {"a1", .refused_kind = "GLoRA"},
+    {"ia3_l", .refused_kind = "IA3"},
+    {"on_input", .refused_kind = "IA3"},
+    {"lora_E", .refused_kind = "AdaLoRA"},
+    {"lambda_layer", .refused_kind = "T-LoRA"},
+    {"vera_lambda_b", .refused_kind = "VeRA"},
+    {"hra_u", .refused_kind = "HRA"},
+    {"reshape_weight", .refused_kind = "a LoRA that widens the model"},
+    {"set_weight", .refused_kind = "a replacement of weights"},
+};
+
+typedef struct entry {
+    const ckpt_tensor *tensor;
+    const char *module; /* empty if the name has none of the words */
+    const struct word *word;
+} entry;
+
+/* What the model has no use for, and how far the adapter reaches into each stack. */
+typedef struct tally {
+    const char *strays[NAMED_STRAYS];
+    size_t stray_count, foreign_modules;
+    bool has_modules;
+    int depths[LORA_MAX_STACKS];
+    bool reached[LORA_MAX_STACKS][256];
+} tally;
+
+static gesso_status parse_name(mem_arena *arena, const ckpt_tensor *t, entry *e, gesso_error *err)
+{
+    *e = (entry){.tensor = t, .module = ""};
+    for (const char *dot = strchr(t->name, '.'); dot; dot = strchr(dot + 1, '.')) {
+        for (const struct word *w = words; w < words + COUNT(words); w++) {
+            size_t length = strlen(w->text);
+            if (!util_starts_with(dot + 1, w->text) || (dot[1 + length] != '.' && dot[1 + length] != 0))
+                continue;
+            e->word = w;
+            e->module = mem_arena_strndup(arena, t->name, (size_t)(dot - t->name));
+            return e->module ? GESSO_OK : err_no_memory(err);
+        }
+    }
+    return GESSO_OK;
+}
+
+static int compare_entries(const void *left, const void *right)
+{
+    const entry *a = left, *b = right;
+    int order = strcmp(a->module, b->module);
+    return order ? order : strcmp(a->tensor->name, b->tensor->name);
+}
+
+static gesso_status fill_module(lora_module *m, const entry *entries, size_t count, gesso_error *err)
+{
+    for (const entry *e = entries; e < entries + count; e++)
+        if (e->word->refused_kind)
+            return err_fail(err, GESSO_UNSUPPORTED,
+                            "%s: tensor '%s' belongs to %s, which Gesso cannot apply. It applies LoRA, DoRA, "
+                            "LoHa, LoKr and plain differences.",
+                            e->tensor->path, e->tensor->name, e->word->refused_kind);
+    for (const entry *e = entries; e < entries + count; e++) {
+        const ckpt_tensor *t = e->tensor;
+        lora_part part =
+            e->word->part == PART_UP && util_ends_with(t->name, ".bias") ? PART_UP_BIAS : e->word->part;
+        if (m->parts[part])
+            return ckpt_bad(err, t->path, "tensors '%s' and '%s' are the same part of one layer",
+                            m->parts[part]->name, t->name);
+        m->parts[part] = t;
+    }
+    return GESSO_OK;
+}
+
+static void count_module(const lora_layers *l, lora_match match, const entry *entries, size_t count, tally *t)
+{
+    t->has_modules |= entries->word != NULL;
+    if (match.stack >= 0) {
+        t->depths[match.stack] = MAX(t->depths[match.stack], match.block + 1);
+        if (match.block < (int)COUNT(t->reached[0]))
+            t->reached[match.stack][match.block] = true;
+    }
+    /* Layers that the encoder has, but that this model never runs, are no loss. */
+    bool idle = match.stack >= 0 && l->stacks[match.stack].role == MODEL_ENCODER &&
+                match.block < l->stacks[match.stack].depth;
+    if (match.count > 0 || idle)
+        return;
+    t->foreign_modules += match.stack < 0;
+    for (size_t i = 0; i < count; i++, t->stray_count++)
+        if (t->stray_count < NAMED_STRAYS)
+            t->strays[t->stray_count] = entries[i].tensor->name;
+}
+
+static gesso_status match_modules(lora_file *f, const lora_layers *l, tally *t, gesso_error *err)
+{
+    size_t count = ckpt_count(f->file);
+    entry *entries = mem_arena_alloc(&f->arena, count + 1, sizeof *entries);
+    f->modules = mem_arena_alloc(&f->arena, count + 1, sizeof *f->modules);
+    if (!entries || !f->modules)
+        return err_no_memory(err);
+    for (size_t i = 0; i < count; i++)
+        TRY(parse_name(&f->arena, ckpt_at(f->file, i), &entries[i], err));
+    qsort(entries, count, sizeof *entries, compare_entries);
+
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && strcmp(entries[end].module, entries[first].module) == 0)
+            end++;
+        lora_module m = {.name = entries[first].module, .match = lora_find(l, entries[first].module)};
+        count_module(l, m.match, &entries[first], end - first, t);
+        if (m.match.count == 0)
+            continue;
+        TRY(fill_module(&m, &entries[first], end - first, err));
+        TRY(lora_check_shapes(l, &m, err));
+        f->for_prompts |= l->targets[m.match.aliases->target].for_prompts;
+        f->modules[f->module_count++] = m;
+    }
+    return GESSO_OK;
+}
+
+/* Models share a few names by chance, so a few matches prove nothing. */
+static gesso_status check_model(const lora_file *f, const lora_layers *l, const tally *t, gesso_error *err)
+{
+    const char *path = ckpt_path(f->file);
+    if (ckpt_count(f->file) == 0)
+        return ckpt_bad(err, path, "this is not an adapter: it has no tensors");
+    if (!t->has_modules)
+        return ckpt_bad(err, path, "this is not a kind of adapter that Gesso knows: its first tensor is '%s'",
+                        ckpt_at(f->file, 0)->name);
+    if (f->module_count > 0 && f->module_count * 10 >= t->foreign_modules)
+        return GESSO_OK;
+    if (t->stray_count == 0)
+        return ckpt_bad(err, path,
+                        "this adapter changes only layers of the text encoder that %s does not use",
+                        l->model->title);
+    return ckpt_bad(err, path,
+                    "this adapter was made for another model: %s has no layer for %zu of its %zu tensors, "
+                    "such as '%s'",
+                    l->model->title, t->stray_count, ckpt_count(f->file), t->strays[0]);
+}
+
+static void warn_of_depth(const lora_file *f, const lora_layers *l, const tally *t, lora_warner warner)
+{
+    for (int i = 0; i < l->stack_count; i++) {
+        const lora_stack *stack = &l->stacks[i];
+        int unbroken = 0;
+        while (unbroken < (int)COUNT(t->reached[i]) && t->reached[i][unbroken])
+            unbroken++;
+        bool deeper = t->depths[i] > stack->depth;
+        bool shallower = stack->role != MODEL_ENCODER && unbroken > 0 && unbroken == t->depths[i] &&
+                         unbroken < stack->depth;
+        gesso_error text;
+        err_set(&text, GESSO_OK,
+                "%s: %s made for another depth of the model: it reaches %d of '%s', and this %s has %d",
+                ckpt_path(f->file), deeper ? "this adapter was" : "this adapter may have been", t->depths[i],
+                stack->name, model_role_name(stack->role), stack->depth);
+        if (deeper || shallower)
+            warner.warn(text.message, warner.user);
+    }
+}
+
+static void warn_of_strays(const lora_file *f, const tally *t, lora_warner warner)
+{
+    char names[NAMED_STRAYS * (NAME_SHOWN_BYTES + 4) + 32] = "";
+    for (size_t i = 0; i < MIN(t->stray_count, NAMED_STRAYS); i++)
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s'%.*s'", i ? ", " : "",
+                 NAME_SHOWN_BYTES, t->strays[i]);
+    if (t->stray_count > NAMED_STRAYS)
+        snprintf(names + strlen(names), sizeof names - strlen(names), " and %zu more",
+                 t->stray_count - NAMED_STRAYS);
+    gesso_error text;
+    err_set(&text, GESSO_OK, "%s: %zu of %zu tensors %s no layer of the model and %s not applied: %s",
+            ckpt_path(f->file), t->stray_count, ckpt_count(f->file), t->stray_count > 1 ? "match" : "matches",
+            t->stray_count > 1 ? "are" : "is", names);
+    if (t->stray_count > 0)
+        warner.warn(text.message, warner.user);
+}
+
+/* ---- Identity ---- */
+
+/* FNV-1a */
+static uint64_t mix(uint64_t hash, const void *data, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i++)
+        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001B3U;
+    return hash;
+}
+
+/* A trainer saves again under the same name and at the same size, so the times are what tell. */
+static gesso_status stamp(lora_file *f, gesso_error *err)
+{
+    f->stamp = mix(0xCBF29CE484222325U, &f->strength, sizeof f->strength);
+    for (const ckpt_file *part = f->file->files; part; part = part->next) {
+        struct stat s;
+        if (stat(part->path, &s) != 0)
+            return ckpt_bad(err, part->path, "the file has gone while it was being read");
+        int64_t facts[] = {(int64_t)s.st_dev, (int64_t)s.st_ino, s.st_size,        s.st_mtim.tv_sec,
+                           s.st_mtim.tv_nsec, s.st_ctim.tv_sec,  s.st_ctim.tv_nsec};
+        f->stamp = mix(f->stamp, facts, sizeof facts);
+    }
+    for (size_t i = 0; i < f->module_count; i++)
+        f->stamp = mix(f->stamp, &f->modules[i].scale, sizeof f->modules[i].scale);
+    return GESSO_OK;
+}
+
+uint64_t lora_identity(lora_file *const *files, size_t count, bool for_prompts)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < count; i++)
+        if (files[i]->strength != 0 && (files[i]->for_prompts || !for_prompts))
+            hash = mix(hash, &files[i]->stamp, sizeof files[i]->stamp) | 1U;
+    return hash;
+}
+
+/* ---- The whole ---- */
+
+static gesso_status read_file(lora_file *f, const lora_layers *l, const char *path, lora_warner warner,
+                              gesso_error *err)
+{
+    if (!isfinite(f->strength))
+        return err_fail(err, GESSO_BAD_ARGUMENT, "%s: the adapter's strength is not a finite number", path);
+    tally t = {0};
+    TRY(ckpt_open(f->arena.heap, path, false, &f->file, err));
+    TRY(match_modules(f, l, &t, err));
+    TRY(check_model(f, l, &t, err));
+    TRY(lora_read_scales(f, err));
+    if (warner.warn) {
+        warn_of_depth(f, l, &t, warner);
+        warn_of_strays(f, &t, warner);
+    }
+    return stamp(f, err);
+}
+
+gesso_status lora_file_open(mem_heap *heap, const lora_layers *layers, gesso_lora lora, lora_warner warner,
+                            lora_file **result, gesso_error *err)
+{
+    *result = NULL;
+    lora_file *f = mem_alloc(heap, 1, sizeof *f);
+    if (!f)
+        return err_no_memory(err);
+    *f = (lora_file){.arena.heap = heap, .strength = lora.strength};
+    gesso_status status = read_file(f, layers, lora.path, warner, err);
+    if (status == GESSO_OK)
+        *result = f;
+    else
+        lora_file_close(f);
+    return status;
+}
+
+void lora_file_close(lora_file *f)
+{
+    if (!f)
+        return;
+    ckpt_close(f->file);
+    mem_arena_clear(&f->arena);
+    mem_free(f);
+}

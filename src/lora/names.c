@@ -1,0 +1,233 @@
+/* The names that adapters give to layers. kohya's have _ for each dot and cannot be parsed back, so all
+ * names are compared in that form. */
+#include "lora/internal.h"
+#include "models/family.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Layers that some code has whole and other code in parts, by the ends of the models' own names. The first
+ * three parts of a weight that is stored whole are square. */
+static const struct fusion {
+    const char *whole[2], *parts[4];
+} fusions[] = {
+    {{".img_attn.qkv"}, {".img_attn.q", ".img_attn.k", ".img_attn.v"}},
+    {{".txt_attn.qkv", ".attn.to_added_qkv"}, {".txt_attn.q", ".txt_attn.k", ".txt_attn.v"}},
+    {{".linear1"}, {".attn.to_q", ".attn.to_k", ".attn.to_v", ".proj_mlp"}},
+    {{".linear2", ".proj_out"}, {0}},
+    {{".attn.to_qkv", ".attn.wqkv"}, {".attn.wq", ".attn.wk", ".attn.wv"}},
+    {{".self_attn.to_qkv", ".self_attn.qkv_proj"},
+     {".self_attn.q_proj", ".self_attn.k_proj", ".self_attn.v_proj"}},
+};
+
+/* Its two spellings hold its halves in opposite orders. */
+static const char swapped_layer[] = "final_layer.adaLN_modulation.1.weight";
+
+/* What trainers put before a name, in any number. */
+static const char *const wrappers[] = {
+    "lora_unet_",      "lora_te_",         "lora_te1_",    "lora_",  "lycoris_",
+    "base_model_",     "diffusion_model_", "transformer_", "unet_",  "net_",
+    "language_model_", "text_encoder_",    "te_",          "model_",
+};
+
+const char *lora_prefix(const lora_layers *layers, const lora_target *t)
+{
+    return t->src == &layers->model->adapter && layers->model->family->adapter ? "llm_adapter." : "";
+}
+
+/* Also drops a final .weight or .scale, which some writers keep before their own endings. */
+static void flatten(char *name)
+{
+    for (char *at = name; (at = strchr(at, '.'));)
+        *at = '_';
+    if (util_ends_with(name, "_weight") || util_ends_with(name, "_scale"))
+        *strrchr(name, '_') = 0;
+}
+
+/* ---- Listing ---- */
+
+typedef struct lister {
+    lora_layers *layers;
+    bool failed;
+} lister;
+
+static void add_key(lister *list, const char *prefix, const char *name, lora_alias alias)
+{
+    lora_layers *l = list->layers;
+    char key[2 * SOURCE_NAME_BYTES];
+    snprintf(key, sizeof key, "%s%s%s", prefix, *prefix && !util_ends_with(prefix, ".") ? "." : "", name);
+    flatten(key);
+    alias.key = mem_arena_strndup(&l->arena, key, strlen(key));
+    lora_alias *aliases =
+        mem_grow(l->arena.heap, l->aliases, &l->alias_capacity, l->alias_count + 1, sizeof alias);
+    l->aliases = aliases ? aliases : l->aliases;
+    if (aliases && alias.key)
+        aliases[l->alias_count++] = alias;
+    else
+        list->failed = true;
+}
+
+/* In both of the network's spellings. */
+static void add_name(lister *list, const char *name, lora_alias alias)
+{
+    const family *f = list->layers->model->family;
+    const lora_target *t = &list->layers->targets[alias.target];
+    if (*lora_prefix(list->layers, t)) {
+        add_key(list, lora_prefix(list->layers, t), name, alias);
+        add_key(list, f->adapter_folder, name, alias);
+        return;
+    }
+    const source_rule *spellings[] = {NULL,
+                                      (t->role == MODEL_ENCODER ? &qwen3_network : &f->denoiser)->spelling};
+    for (size_t i = 0; i < COUNT(spellings); i++) {
+        char spelled[SOURCE_NAME_BYTES];
+        source_spell(&(source){.spelling = spellings[i]}, name, spelled);
+        int64_t half = t->rows / 2;
+        if (strcmp(name, swapped_layer) == 0 && spellings[i] != t->src->spelling) {
+            add_key(list, "", spelled, (lora_alias){NULL, alias.target, t->rows, 0, half, half});
+            add_key(list, "", spelled, (lora_alias){NULL, alias.target, t->rows, half, 0, half});
+        } else {
+            add_key(list, "", spelled, alias);
+        }
+    }
+}
+
+/* The name of the target's sibling, if its own is <block><ending>.weight. */
+static bool sibling(const lora_target *t, const char *ending, const char *other, char name[SOURCE_NAME_BYTES])
+{
+    snprintf(name, SOURCE_NAME_BYTES, "%s.weight", ending);
+    if (!other || t->is_vector || !util_ends_with(t->name, name))
+        return false;
+    snprintf(name, SOURCE_NAME_BYTES, "%.*s%s.weight", (int)(strlen(t->name) - strlen(name)), t->name, other);
+    return true;
+}
+
+static void add_parts(lister *list, size_t target, const struct fusion *f)
+{
+    const lora_target *t = &list->layers->targets[target];
+    char name[SOURCE_NAME_BYTES];
+    if (sibling(t, f->whole[0], f->whole[1], name))
+        add_name(list, name, (lora_alias){NULL, target, t->rows, 0, 0, t->rows});
+    for (int64_t i = 0; i < (int64_t)COUNT(f->parts) && t->rows >= 3 * t->cols; i++) {
+        int64_t rows = i < 3 ? t->cols : t->rows - 3 * t->cols;
+        if (rows > 0 && sibling(t, f->whole[0], f->parts[i], name))
+            add_name(list, name, (lora_alias){NULL, target, rows, 0, i * t->cols, rows});
+    }
+}
+
+static void add_whole(lister *list, size_t first, const struct fusion *f)
+{
+    const lora_layers *l = list->layers;
+    const lora_target *t = &l->targets[first];
+    char name[SOURCE_NAME_BYTES];
+    lora_alias parts[COUNT(f->parts)];
+    size_t count = 0;
+    int64_t rows = 0;
+    for (; count < COUNT(parts) && f->parts[0] && sibling(t, f->parts[0], f->parts[count], name); count++) {
+        size_t i = first;
+        while (i < l->target_count && (l->targets[i].src != t->src || strcmp(l->targets[i].name, name) != 0))
+            i++;
+        if (i == l->target_count || l->targets[i].cols != t->cols)
+            return;
+        parts[count] = (lora_alias){NULL, i, 0, rows, 0, l->targets[i].rows};
+        rows += l->targets[i].rows;
+    }
+    for (size_t i = 0; i < count; i++) {
+        parts[i].own_rows = rows;
+        for (size_t n = 0; n < COUNT(f->whole); n++)
+            if (sibling(t, f->parts[0], f->whole[n], name))
+                add_name(list, name, parts[i]);
+    }
+}
+
+static int compare_aliases(const void *left, const void *right)
+{
+    const lora_alias *a = left, *b = right;
+    int order = strcmp(a->key, b->key);
+    if (order == 0)
+        order = (a->target > b->target) - (a->target < b->target);
+    return order ? order : (a->own_first > b->own_first) - (a->own_first < b->own_first);
+}
+
+gesso_status lora_add_aliases(lora_layers *l, gesso_error *err)
+{
+    lister list = {.layers = l};
+    for (size_t i = 0; i < l->target_count; i++) {
+        const lora_target *t = &l->targets[i];
+        add_name(&list, t->name, (lora_alias){NULL, i, t->rows, 0, 0, t->rows});
+        for (size_t n = 0; n < COUNT(fusions); n++) {
+            add_parts(&list, i, &fusions[n]);
+            add_whole(&list, i, &fusions[n]);
+        }
+    }
+    if (list.failed)
+        return err_no_memory(err);
+
+    /* Spellings often agree, and a layer must not be changed twice. */
+    qsort(l->aliases, l->alias_count, sizeof *l->aliases, compare_aliases);
+    size_t kept = 0;
+    for (size_t i = 0; i < l->alias_count; i++)
+        if (kept == 0 || compare_aliases(&l->aliases[kept - 1], &l->aliases[i]) != 0)
+            l->aliases[kept++] = l->aliases[i];
+    l->alias_count = kept;
+    return GESSO_OK;
+}
+
+/* ---- Finding ---- */
+
+static int compare_key(const void *key, const void *alias)
+{
+    return strcmp(key, ((const lora_alias *)alias)->key);
+}
+
+/* The key without its first wrapper, or NULL. */
+static const char *unwrap(const char *key)
+{
+    if (util_starts_with(key, "text_encoders_")) /* ComfyUI's, which the encoder's name follows */
+        return strstr(key, "transformer_");
+    for (size_t i = 0; i < COUNT(wrappers); i++)
+        if (util_starts_with(key, wrappers[i]))
+            return key + strlen(wrappers[i]);
+    return NULL;
+}
+
+static lora_match find_key(const lora_layers *l, const char *key)
+{
+    lora_match match = {.stack = -1, .block = -1};
+    for (; key && !match.aliases; key = unwrap(key))
+        match.aliases = bsearch(key, l->aliases, l->alias_count, sizeof *l->aliases, compare_key);
+    if (!match.aliases)
+        return match;
+    key = match.aliases->key;
+    while (match.aliases > l->aliases && compare_key(key, match.aliases - 1) == 0)
+        match.aliases--;
+    while (match.aliases + match.count < l->aliases + l->alias_count &&
+           compare_key(key, match.aliases + match.count) == 0)
+        match.count++;
+    match.stack = l->targets[match.aliases->target].stack;
+    match.block = l->targets[match.aliases->target].block;
+    return match;
+}
+
+lora_match lora_find(const lora_layers *layers, const char *name)
+{
+    char key[CKPT_MAX_NAME_BYTES + 1];
+    snprintf(key, sizeof key, "%s", name);
+    flatten(key);
+    lora_match match = find_key(layers, key);
+
+    /* Perhaps block 0 has such a layer. */
+    static const char *const words[] = {"blocks_", "layers_", "blk_"};
+    for (size_t i = 0; i < COUNT(words) && match.count == 0; i++) {
+        char *number = strstr(key, words[i]), *end;
+        if (!number || !isdigit((unsigned char)*(number += strlen(words[i]))))
+            continue;
+        long block = strtol(number, &end, 10);
+        *number = '0';
+        memmove(number + 1, end, strlen(end) + 1);
+        int stack = find_key(layers, key).stack;
+        return (lora_match){.stack = stack, .block = stack < 0 ? -1 : (int)MIN(block, INT32_MAX - 1)};
+    }
+    return match;
+}
