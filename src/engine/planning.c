@@ -169,19 +169,20 @@ gesso_status job_reserve(gesso_job *job, size_t device, const bool cached[2], ge
         for (int b = 0; b < job->branches; b++)
             job->programs[PROGRAM_ENCODE + b].unneeded = job->programs[PROGRAM_PROMPT + b].unneeded =
                 cached[b];
+        gesso_error why; /* a refusal that is overcome must not reach `err` */
         gesso_status status =
-            adapters_reserve(&job->adapters, d, job_programs(job), &job->layouts[device], err);
+            adapters_reserve(&job->adapters, d, job_programs(job), &job->layouts[device], &why);
         if (status != GESSO_NO_MEMORY)
-            return status;
+            return status == GESSO_OK ? status : err_fail(err, status, "%s", why.message);
 
         /* The reading of free memory was wrong, or another program has been quicker. */
         int64_t floor_bytes = job->layouts[device].floor_bytes,
                 cut = floor_bytes - d->be->info.overhead_bytes;
         if (!fits(job, device, floor_bytes - cut / 4 - 1) && !fits(job, device, floor_bytes - cut / 16 - 1)) {
             job->planned = false;
-            err_prefix(err, "cannot reserve the %lld MiB that %dx%d needs on %s",
-                       (long long)CEIL_DIV(floor_bytes, MIB), job->size.width, job->size.height,
-                       d->be->info.name);
+            err_set(err, status, "cannot reserve the %lld MiB that %dx%d needs on %s: %s",
+                    (long long)CEIL_DIV(floor_bytes, MIB), job->size.width, job->size.height,
+                    d->be->info.name, why.message);
             err_advise(err, "Use a smaller size, or close other programs that use this memory.");
             return status;
         }

@@ -143,6 +143,9 @@ gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, 
     limits.spill_bytes = run_on_host(d) ? 0 : run_host_capacity(d) - l->ports_bytes - l->slots_bytes;
     if (largest > d->block_bytes || limits.work_bytes <= 0 || limits.spill_bytes < 0)
         return too_little(too_small, err);
+    if (!run_on_host(d) && d->be->info.gpu_class != BE_DISCRETE) /* work and spill share the host's memory */
+        limits.spill_bytes =
+            MIN(limits.spill_bytes, MAX(os_available_bytes() - MAX(usable - d->held_bytes, 0), 0));
 
     l->ports_bytes = 0;
     for (size_t i = 0; i < programs.count; i++) {

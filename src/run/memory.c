@@ -308,9 +308,10 @@ static gesso_status load(run_device *d, run_list programs, const run_watch *watc
 
 gesso_status run_load(run_device *d, run_list programs, const run_watch *watch, gesso_error *err)
 {
-    gesso_status status = load(d, programs, watch, err);
+    gesso_error why; /* a refusal that is overcome must not reach `err` */
+    gesso_status status = load(d, programs, watch, &why);
     d->in_doubt |= status == GESSO_DEVICE_ERROR;
-    return status;
+    return status == GESSO_OK ? status : err_fail(err, status, "%s", why.message);
 }
 
 int64_t run_relieve(run_device *d)
