@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 /* Some systems refuse to move 2 GiB or more in one call. */
@@ -47,6 +48,12 @@ file_kind file_kind_of(const char *path)
     if (S_ISDIR(info.st_mode))
         return FILE_FOLDER;
     return S_ISREG(info.st_mode) ? FILE_REGULAR : FILE_SPECIAL;
+}
+
+bool file_is_same(const char *a, const char *b)
+{
+    struct stat x, y;
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
 const char *file_base_name(const char *path)
@@ -192,73 +199,108 @@ const uint8_t *file_map(file_reader *f)
     return f->mapping;
 }
 
-/* ---- Writing; the helpers give 0 or an errno ---- */
+/* ---- Writing ---- */
 
-static int write_all(int descriptor, const char *data, int64_t bytes)
+_Static_assert(FILE_MAX_PATH_BYTES >= PATH_MAX, "realpath fills the target");
+
+/* The temporary name does not contain the final one, which may already be as long as names can be. */
+static int open_temporary(file_writer *w)
+{
+    for (int attempt = 0;; attempt++) {
+        snprintf(w->temporary, sizeof w->temporary, "%.*s.gesso-%ld-%d.tmp",
+                 (int)(file_base_name(w->target) - w->target), w->target, (long)getpid(), attempt);
+        int descriptor = open(w->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (descriptor >= 0)
+            return descriptor;
+        if (errno != EEXIST || attempt == 9999) {
+            w->temporary[0] = '\0';
+            return -1;
+        }
+    }
+}
+
+/* Some file systems report no size at all. */
+static gesso_status check_room(const file_writer *w, int64_t bytes, gesso_error *err)
+{
+    struct statvfs disk;
+    if (fstatvfs(w->descriptor, &disk) != 0 || disk.f_blocks == 0 || disk.f_frsize == 0 ||
+        disk.f_bfree >= (uint64_t)bytes / disk.f_frsize)
+        return GESSO_OK;
+    return err_fail(err, GESSO_IO_ERROR,
+                    "cannot write %.1500s: it needs %lld MiB, and the disk has %lld MiB free", w->path,
+                    (long long)CEIL_DIV(bytes, MIB), (long long)(disk.f_bavail * disk.f_frsize) / MIB);
+}
+
+gesso_status file_start(file_writer *w, const char *path, int64_t total_bytes, gesso_error *err)
+{
+    *w = (file_writer){.path = path, .descriptor = -1};
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (!exists && errno == ENOENT) { /* so the path is not too long */
+        snprintf(w->target, sizeof w->target, "%s", path);
+        w->descriptor = open_temporary(w);
+    } else if (exists && S_ISREG(old.st_mode)) {
+        w->descriptor = realpath(path, w->target) ? open_temporary(w) : -1;
+    } else if (exists && S_ISCHR(old.st_mode)) {
+        w->descriptor = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    } else if (exists) {
+        return refuse_kind(old.st_mode, "write", path, err);
+    }
+    w->is_open = w->descriptor >= 0;
+    if (!w->is_open)
+        return fail_with(errno, "write", path, err);
+    if (!w->temporary[0])
+        return GESSO_OK;
+    if (exists)
+        fchmod(w->descriptor, old.st_mode & 0777); /* fails only where the file system has no modes */
+    return check_room(w, total_bytes, err);
+}
+
+gesso_status file_write(file_writer *w, const void *data, int64_t bytes, gesso_error *err)
 {
     struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);
     for (int64_t done = 0; done < bytes;) {
-        if ((rlim_t)done >= limit.rlim_cur) /* writing here would end the process with SIGXFSZ */
-            return EFBIG;
-        ssize_t put = write(descriptor, data + done, (size_t)MIN(bytes - done, MOST_AT_ONCE_BYTES));
-        if (put == 0)
-            return ENOSPC;
-        if (put < 0 && errno != EINTR)
-            return errno;
+        if ((rlim_t)w->bytes >= limit.rlim_cur) /* writing here would end the process with SIGXFSZ */
+            return fail_with(EFBIG, "write", w->path, err);
+        ssize_t put =
+            write(w->descriptor, (const char *)data + done, (size_t)MIN(bytes - done, MOST_AT_ONCE_BYTES));
+        if (put == 0 || (put < 0 && errno != EINTR))
+            return fail_with(put == 0 ? ENOSPC : errno, "write", w->path, err);
         done += MAX(put, 0);
+        w->bytes += MAX(put, 0);
     }
-    return 0;
+    return GESSO_OK;
 }
 
-static int write_device(const char *path, const void *data, int64_t bytes)
+gesso_status file_finish(file_writer *w, gesso_error *err)
 {
-    int descriptor = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    if (descriptor < 0)
-        return errno;
-    int code = write_all(descriptor, data, bytes);
-    close(descriptor);
-    return code;
+    if (w->temporary[0] && fsync(w->descriptor) != 0 && errno != EINVAL)
+        return fail_with(errno, "write", w->path, err);
+    w->is_open = false;
+    if (close(w->descriptor) != 0 || (w->temporary[0] && rename(w->temporary, w->target) != 0))
+        return fail_with(errno, "write", w->path, err);
+    w->temporary[0] = '\0';
+    return GESSO_OK;
 }
 
-/* The temporary name does not contain the final one, which may already be as long as names can be. */
-static int write_and_rename(const char *path, const struct stat *old, const void *data, int64_t bytes)
+void file_abandon(file_writer *w)
 {
-    char temporary[PATH_MAX + 64];
-    int descriptor = -1;
-    for (int attempt = 0; descriptor < 0; attempt++) {
-        snprintf(temporary, sizeof temporary, "%.*s.gesso-%ld-%d.tmp", (int)(file_base_name(path) - path),
-                 path, (long)getpid(), attempt);
-        descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (descriptor < 0 && (errno != EEXIST || attempt == 9999))
-            return errno;
-    }
-    if (old)
-        fchmod(descriptor, old->st_mode & 0777); /* fails only where the file system has no modes */
-    int code = write_all(descriptor, data, bytes);
-    if (!code && fsync(descriptor) != 0 && errno != EINVAL)
-        code = errno;
-    if (close(descriptor) != 0 && !code)
-        code = errno;
-    if (!code && rename(temporary, path) != 0)
-        code = errno;
-    if (code)
-        unlink(temporary);
-    return code;
+    if (w->is_open)
+        close(w->descriptor);
+    if (w->temporary[0])
+        unlink(w->temporary);
+    *w = (file_writer){0};
 }
 
 gesso_status file_replace(const char *path, const void *data, int64_t bytes, gesso_error *err)
 {
-    struct stat old;
-    char target[PATH_MAX];
-    int code;
-    if (stat(path, &old) != 0)
-        code = errno == ENOENT ? write_and_rename(path, NULL, data, bytes) : errno;
-    else if (S_ISREG(old.st_mode))
-        code = realpath(path, target) ? write_and_rename(target, &old, data, bytes) : errno;
-    else if (S_ISCHR(old.st_mode))
-        code = write_device(path, data, bytes);
-    else
-        return refuse_kind(old.st_mode, "write", path, err);
-    return code ? fail_with(code, "write", path, err) : GESSO_OK;
+    file_writer w;
+    gesso_status status = file_start(&w, path, bytes, err);
+    if (status == GESSO_OK)
+        status = file_write(&w, data, bytes, err);
+    if (status == GESSO_OK)
+        status = file_finish(&w, err);
+    file_abandon(&w);
+    return status;
 }

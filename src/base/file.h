@@ -14,6 +14,9 @@ typedef enum file_kind {
 
 file_kind file_kind_of(const char *path);
 
+/* Whether both exist and are one file. */
+bool file_is_same(const char *a, const char *b);
+
 /* The part after the last separator. */
 const char *file_base_name(const char *path);
 
@@ -48,5 +51,21 @@ const uint8_t *file_map(file_reader *f);
  * symbolic links to it. A character device, such as /dev/null, is written to; other special files are
  * refused. */
 gesso_status file_replace(const char *path, const void *data, int64_t bytes, gesso_error *err);
+
+/* The same in pieces. Start with zeros, and end with file_abandon, which undoes what was not finished. */
+enum { FILE_MAX_PATH_BYTES = 4096 };
+typedef struct file_writer {
+    int64_t bytes; /* written so far */
+    const char *path;
+    int descriptor;
+    bool is_open;
+    char target[FILE_MAX_PATH_BYTES], temporary[FILE_MAX_PATH_BYTES + 64]; /* empty for a device */
+} file_writer;
+
+/* Fails at once if the disk has no room for `total_bytes`. `path` must outlive the writer. */
+gesso_status file_start(file_writer *w, const char *path, int64_t total_bytes, gesso_error *err);
+gesso_status file_write(file_writer *w, const void *data, int64_t bytes, gesso_error *err);
+gesso_status file_finish(file_writer *w, gesso_error *err);
+void file_abandon(file_writer *w);
 
 #endif

@@ -37,11 +37,14 @@ static gesso_status parse_file(ckpt *c, ckpt_file *f, ckpt_contents contents, ge
 {
     if (contents == CKPT_INDEX)
         return ckpt_bad(err, f->path, "this is JSON text, not weights. Download it again.");
-    const char *format = contents == CKPT_GGUF ? "gguf" : "safetensors";
+    bool is_torch = contents == CKPT_ZIP || contents == CKPT_PICKLE;
+    const char *format = is_torch ? "pytorch" : contents == CKPT_GGUF ? "gguf" : "safetensors";
     if (c->format && strcmp(c->format, format) != 0)
         return ckpt_bad(err, f->path, "this shard is %s, but the ones before it are %s", format, c->format);
     c->format = format;
     c->file_count++;
+    if (is_torch)
+        return ckpt_parse_torch(c, f, contents == CKPT_ZIP, err);
 
     size_t first = c->count;
     TRY(contents == CKPT_GGUF ? ckpt_parse_gguf(c, f, err) : ckpt_parse_safetensors(c, f, err));
@@ -233,7 +236,7 @@ static gesso_status load_folder(ckpt *c, gesso_error *err)
 
     TRY(load_set(c, chosen, err));
     for (size_t i = 0; i < count; i++)
-        if (kind_of_name(paths[i]) >= NAME_WEIGHTS && !has_file(c, paths[i]))
+        if (kind_of_name(paths[i]) >= MIN(best, NAME_WEIGHTS) && !has_file(c, paths[i]))
             return ckpt_bad(err, c->path,
                             "this folder holds more than one checkpoint, such as %s and %s. Name the file "
                             "to use.",
@@ -274,7 +277,7 @@ static gesso_status complete(ckpt *c, gesso_error *err)
     }
     for (size_t i = 0; i < c->count; i++) {
         ckpt_tensor *t = &c->tensors[i];
-        t->mapped = t->file->data ? t->file->data + t->offset_bytes : NULL;
+        t->mapped = t->file->data && !t->is_strided ? t->file->data + t->offset_bytes : NULL;
     }
     return GESSO_OK;
 }

@@ -1,5 +1,5 @@
-/* A checkpoint: the tensors of a safetensors or GGUF file, or of a set of shards. Opening reads headers
- * only, and proves that every tensor lies inside its file. Every error names the file. */
+/* A checkpoint: the tensors of a safetensors, GGUF or PyTorch file, or of a set of shards. Opening reads
+ * headers only, and proves that every tensor lies inside its file. Every error names the file. */
 #ifndef GESSO_FORMATS_CHECKPOINT_H
 #define GESSO_FORMATS_CHECKPOINT_H
 
@@ -23,7 +23,7 @@ typedef struct ckpt_tensor {
     int64_t shape[CKPT_MAX_RANK];
     int64_t count, bytes;
 
-    const uint8_t *mapped; /* the stored bytes, at any alignment; NULL if the file is not mapped */
+    const uint8_t *mapped; /* the stored bytes, at any alignment; NULL if unmapped or strided */
 
     /* The true values are the stored ones times `scale` (one value, or one for each row), with each run of
      * `rotation_group` columns then passed through ckpt_rotate. NULL and 0 where they do not apply. */
@@ -36,6 +36,8 @@ typedef struct ckpt_tensor {
 
     const struct ckpt_file *file;
     int64_t offset_bytes;
+    bool is_strided; /* a PyTorch view whose values are not in order; the readers gather them */
+    int64_t strides[CKPT_MAX_RANK]; /* then, in values */
 } ckpt_tensor;
 
 /* `path` is a file (recognised by its contents), a *.safetensors.index.json, any one of a set of numbered
@@ -48,7 +50,7 @@ gesso_status ckpt_open_memory(mem_heap *heap, const char *name, const uint8_t *d
 void ckpt_close(ckpt *c);
 
 const char *ckpt_path(const ckpt *c);   /* as given */
-const char *ckpt_format(const ckpt *c); /* "safetensors" or "gguf" */
+const char *ckpt_format(const ckpt *c); /* "safetensors", "gguf" or "pytorch" */
 
 /* Tensors, sorted by name. They live as long as the checkpoint. */
 size_t ckpt_count(const ckpt *c);

@@ -2,14 +2,13 @@
  * https://github.com/ggml-org/ggml/blob/master/docs/gguf.md */
 #include <stdio.h>
 #include <stdlib.h>
-#include <utf8proc.h>
 
 #include "formats/reader.h"
+#include "formats/utf8.h"
 
 enum { MAX_HEADER_BYTES = 256 << 20, MAX_KEYS = 1 << 20, MAX_KEY_BYTES = 65535, MAX_NESTING = 8 };
 enum { VALUE_STRING = 8, VALUE_ARRAY = 9 };
-
-#define SHAPE_KEY "comfy.gguf.orig_shape."
+enum { FIRST_INTEGER = 25, LAST_INTEGER = 27 }; /* of the tensor types */
 
 /* By their number in the file. For strings and arrays, the bytes of an empty one. */
 static const struct {
@@ -43,6 +42,18 @@ static const tensor_type other_types[] = {
     [34] = {"tq1_0", 256, 54},  [35] = {"tq2_0", 256, 66},   [39] = {"mxfp4", 32, 17},
     [40] = {"nvfp4", 64, 36},   [41] = {"q1_0", 128, 18},
 };
+
+int ckpt_gguf_number(const char *type_name)
+{
+    for (size_t i = 0; i < COUNT(readable_types); i++)
+        if (strcmp(type_name, dt_name(readable_types[i].type)) == 0)
+            return (int)readable_types[i].number;
+    for (int i = FIRST_INTEGER; i <= LAST_INTEGER; i++) /* safetensors has them in capitals */
+        if ((type_name[0] == 'i' || type_name[0] == 'I') &&
+            strcmp(type_name + 1, other_types[i].name + 1) == 0)
+            return i;
+    return -1;
+}
 
 /* The shape that a tensor had before ComfyUI-GGUF's converter changed it. */
 typedef struct true_shape {
@@ -156,7 +167,7 @@ static gesso_status take_true_shape(parser *p)
     if (rank > CKPT_MAX_RANK)
         return ckpt_bad(p->err, p->f->path, "metadata %.200s has %" PRIu64 " dimensions, and the limit is %d",
                         p->text, rank, CKPT_MAX_RANK);
-    const char *name = p->text + strlen(SHAPE_KEY);
+    const char *name = p->text + strlen(CKPT_GGUF_SHAPE_KEY);
     true_shape shape = {.name = mem_arena_strndup(&p->c->arena, name, strlen(name)), .rank = (int64_t)rank};
     if (!shape.name)
         return err_no_memory(p->err);
@@ -182,7 +193,7 @@ static gesso_status take_metadata(parser *p)
         return take_size(p, type, &p->alignment);
     if (strcmp(p->text, "split.count") == 0)
         return take_size(p, type, &p->f->declared_shards);
-    if (!util_starts_with(p->text, SHAPE_KEY))
+    if (!util_starts_with(p->text, CKPT_GGUF_SHAPE_KEY))
         return skip_values(p, type, 1, 0);
     if (type != VALUE_ARRAY)
         return ckpt_bad(p->err, p->f->path, "metadata %.200s is not an array", p->text);
@@ -190,19 +201,6 @@ static gesso_status take_metadata(parser *p)
 }
 
 /* ---- Tensors ---- */
-
-static bool is_text(const char *text, size_t length)
-{
-    for (size_t at = 0; at < length;) {
-        utf8proc_int32_t code;
-        utf8proc_ssize_t bytes =
-            utf8proc_iterate((const uint8_t *)text + at, (utf8proc_ssize_t)(length - at), &code);
-        if (bytes < 0 || code == 0)
-            return false;
-        at += (size_t)bytes;
-    }
-    return true;
-}
 
 static gesso_status set_type(parser *p, ckpt_tensor *t, uint32_t number)
 {
@@ -241,7 +239,8 @@ static gesso_status restore_shape(const parser *p, ckpt_tensor *t)
     TRY(ckpt_set_shape(t, shape->rank, shape->sizes, p->err));
     if (t->count != stored_count)
         return ckpt_bad(p->err, t->path,
-                        "tensor %s has %" PRId64 " values, but its shape in " SHAPE_KEY "%s has %" PRId64,
+                        "tensor %s has %" PRId64 " values, but its shape in " CKPT_GGUF_SHAPE_KEY
+                        "%s has %" PRId64,
                         t->name, stored_count, t->name, t->count);
     return GESSO_OK;
 }
@@ -251,7 +250,7 @@ static gesso_status take_tensor(parser *p)
     size_t length;
     ckpt_tensor *t;
     TRY(take_text(p, "a tensor's name", &length));
-    if (!is_text(p->text, length))
+    if (!utf8_is_text(p->text, length))
         return ckpt_bad(p->err, p->f->path, "the tensor's name before byte %" PRId64 " is not text",
                         p->position);
     TRY(ckpt_add_tensor(p->c, p->f, p->text, &t, p->err));

@@ -2,17 +2,37 @@
 
 #include "base/file.h"
 
-void image_append(image_buffer *buffer, const void *data, size_t bytes)
+gesso_status image_check_size(int64_t width, int64_t height, gesso_status status, gesso_error *err)
 {
-    if (buffer->failed || bytes == 0)
-        return;
-    uint8_t *larger = mem_grow(buffer->heap, buffer->data, &buffer->capacity, buffer->bytes + bytes, 1);
-    buffer->failed = !larger;
-    if (larger) {
-        buffer->data = larger;
-        memcpy(larger + buffer->bytes, data, bytes);
-        buffer->bytes += bytes;
+    if (MIN(width, height) >= 1 && MAX(width, height) <= IMAGE_MAX_SIDE && width * height <= IMAGE_MAX_PIXELS)
+        return GESSO_OK;
+    return err_fail(err, status,
+                    "a picture of %lldx%lld is past the limits: 1 to %d pixels a side, and %d megapixels",
+                    (long long)width, (long long)height, IMAGE_MAX_SIDE, IMAGE_MAX_PIXELS / 1000000);
+}
+
+gesso_status image_check(const gesso_image *image, gesso_error *err)
+{
+    if (!image || !image->pixels)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the picture has no pixels");
+    if (image->channels != 3)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the picture has %d channels, not 3", image->channels);
+    return image_check_size(image->width, image->height, GESSO_BAD_ARGUMENT, err);
+}
+
+gesso_image *image_create(mem_heap *heap, int width, int height, uint8_t **pixels)
+{
+    gesso_image *image = mem_alloc(heap, 1, sizeof *image + (size_t)width * (size_t)height * 3);
+    if (image) {
+        *pixels = (uint8_t *)(image + 1);
+        *image = (gesso_image){width, height, 3, *pixels};
     }
+    return image;
+}
+
+void gesso_image_free(gesso_image *image)
+{
+    mem_free(image);
 }
 
 static image_encoder *find_encoder(const char *path)
@@ -34,19 +54,13 @@ static image_encoder *find_encoder(const char *path)
     return NULL;
 }
 
-static gesso_status encode(const gesso_image *image, const char *path, const char *text, image_buffer *out,
+static gesso_status encode(const gesso_image *image, const char *path, const char *text, byte_buffer *out,
                            gesso_error *err)
 {
     image_encoder *encoder = find_encoder(path);
     if (!encoder)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the name must end in .png, .jpg, .jpeg, .jpe or .webp");
-    if (!image || !image->pixels)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the picture has no pixels");
-    if (image->channels != 3)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the picture has %d channels, not 3", image->channels);
-    if (MIN(image->width, image->height) < 1 || MAX(image->width, image->height) > IMAGE_MAX_SIDE)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the picture is %dx%d, and each side must be 1 to %d",
-                        image->width, image->height, IMAGE_MAX_SIDE);
+    TRY(image_check(image, err));
     if (text && strlen(text) > IMAGE_MAX_TEXT_BYTES)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the text is longer than the limit of %d MiB",
                         IMAGE_MAX_TEXT_BYTES >> 20);
@@ -61,7 +75,7 @@ gesso_status image_save(mem_heap *heap, const gesso_image *image, const char *pa
 {
     if (!path)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the picture's path is NULL");
-    image_buffer out = {.heap = heap};
+    byte_buffer out = {.heap = heap};
     gesso_status status = encode(image, path, parameters, &out, err);
     if (status == GESSO_OK)
         status = file_replace(path, out.data, (int64_t)out.bytes, err);

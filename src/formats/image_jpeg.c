@@ -12,7 +12,7 @@ typedef struct writer {
     struct jpeg_error_mgr errors;
     struct jpeg_destination_mgr destination;
     jmp_buf escape;
-    image_buffer *out, exif;
+    byte_buffer *out, exif;
     JOCTET chunk[16384];
 } writer;
 
@@ -36,7 +36,7 @@ static void on_start(j_compress_ptr jpeg)
 static boolean on_full(j_compress_ptr jpeg)
 {
     writer *w = jpeg->client_data;
-    image_append(w->out, w->chunk, sizeof w->chunk);
+    buffer_append(w->out, w->chunk, sizeof w->chunk);
     on_start(jpeg);
     return TRUE;
 }
@@ -44,7 +44,7 @@ static boolean on_full(j_compress_ptr jpeg)
 static void on_end(j_compress_ptr jpeg)
 {
     writer *w = jpeg->client_data;
-    image_append(w->out, w->chunk, sizeof w->chunk - w->destination.free_in_buffer);
+    buffer_append(w->out, w->chunk, sizeof w->chunk - w->destination.free_in_buffer);
 }
 
 /* A long text goes on in further comments, and is cut between characters. */
@@ -98,8 +98,7 @@ static gesso_status try_writing(writer *w, const gesso_image *image, const char 
     return GESSO_OK;
 }
 
-gesso_status image_encode_jpeg(const gesso_image *image, const char *text, image_buffer *out,
-                               gesso_error *err)
+gesso_status image_encode_jpeg(const gesso_image *image, const char *text, byte_buffer *out, gesso_error *err)
 {
     writer w = {
         .destination = {.init_destination = on_start,

@@ -14,7 +14,7 @@ typedef struct jpeg_reader {
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
-    image_buffer comment;
+    byte_buffer comment;
 } jpeg_reader;
 
 static void on_error(j_common_ptr jpeg)
@@ -50,10 +50,10 @@ static gesso_status read_markers(jpeg_reader *j, image_reader *r, gesso_error *e
                 exif = m;
         } else if (m->data_length >= sizeof keyword && memcmp(m->data, keyword, sizeof keyword) == 0) {
             j->comment.bytes = 0;
-            image_append(&j->comment, m->data + sizeof keyword, m->data_length - sizeof keyword);
+            buffer_append(&j->comment, m->data + sizeof keyword, m->data_length - sizeof keyword);
             continued = false;
         } else if (continued) {
-            image_append(&j->comment, m->data, m->data_length);
+            buffer_append(&j->comment, m->data, m->data_length);
             continued = m->data_length >= IMAGE_MAX_SEGMENT_BYTES - 3;
         }
     }

@@ -2,6 +2,7 @@
 #include <zlib.h>
 
 #include "formats/image.h"
+#include "formats/utf8.h"
 
 static void on_error(png_structp png, png_const_charp message)
 {
@@ -17,7 +18,7 @@ static void on_warning(png_structp png, png_const_charp message)
 
 static png_voidp on_allocate(png_structp png, png_alloc_size_t bytes)
 {
-    image_buffer *out = png_get_mem_ptr(png);
+    byte_buffer *out = png_get_mem_ptr(png);
     void *memory = mem_alloc(out->heap, bytes, 1);
     out->failed |= !memory;
     return memory;
@@ -31,7 +32,7 @@ static void on_free(png_structp png, png_voidp memory)
 
 static void on_write(png_structp png, png_bytep data, size_t bytes)
 {
-    image_append(png_get_io_ptr(png), data, bytes);
+    buffer_append(png_get_io_ptr(png), data, bytes);
 }
 
 static void on_flush(png_structp png)
@@ -44,7 +45,7 @@ static bool is_utf8_beyond_ascii(const char *text)
     bool beyond = false;
     for (const char *at = text; *at; at++)
         beyond |= (uint8_t)*at > 127;
-    return beyond && image_is_utf8(text, strlen(text));
+    return beyond && utf8_is_text(text, strlen(text));
 }
 
 /* Front ends for diffusion models expect raw UTF-8 in tEXt, which the standard defines as Latin-1. Readers
@@ -77,7 +78,7 @@ static gesso_status write_png(png_structp png, png_infop info, const gesso_image
     return GESSO_OK;
 }
 
-gesso_status image_encode_png(const gesso_image *image, const char *text, image_buffer *out, gesso_error *err)
+gesso_status image_encode_png(const gesso_image *image, const char *text, byte_buffer *out, gesso_error *err)
 {
     png_structp png = png_create_write_struct_2(PNG_LIBPNG_VER_STRING, err, on_error, on_warning, out,
                                                 on_allocate, on_free);

@@ -1,33 +1,12 @@
 #include "formats/image_read.h"
 
-#include <inttypes.h>
-
 #include "base/file.h"
 
 enum { MAX_FILE_BYTES = 1 << 30, SIGNATURE_BYTES = 16 };
 
-gesso_image *image_create(mem_heap *heap, int width, int height, uint8_t **pixels)
-{
-    gesso_image *image = mem_alloc(heap, 1, sizeof *image + (size_t)width * (size_t)height * 3);
-    if (image) {
-        *pixels = (uint8_t *)(image + 1);
-        *image = (gesso_image){width, height, 3, *pixels};
-    }
-    return image;
-}
-
-void gesso_image_free(gesso_image *image)
-{
-    mem_free(image);
-}
-
 gesso_status image_reserve(image_reader *r, int64_t width, int64_t height, int channels, gesso_error *err)
 {
-    if (MAX(width, height) > IMAGE_MAX_READ_SIDE || width * height > IMAGE_MAX_READ_PIXELS)
-        return err_fail(err, GESSO_UNSUPPORTED,
-                        "the picture is %" PRId64 "x%" PRId64 ", and the limit is %d megapixels and %d on a "
-                        "side. Scale it down first.",
-                        width, height, IMAGE_MAX_READ_PIXELS / 1000000, IMAGE_MAX_READ_SIDE);
+    TRY(image_check_size(width, height, GESSO_UNSUPPORTED, err));
     r->width = (int)width;
     r->height = (int)height;
     r->channels = channels;
@@ -122,7 +101,7 @@ gesso_status image_decode(mem_heap *heap, const void *data, size_t bytes, gesso_
     image_reader r = {.heap = heap, .data = data, .bytes = bytes, .text = {.heap = heap}};
     gesso_status status = decoder(&r, err);
     if (r.text.bytes > 0)
-        image_append(&r.text, "", 1);
+        buffer_append(&r.text, "", 1);
     if (status == GESSO_OK && !r.text.failed)
         *image = finish(&r);
     if (status == GESSO_OK && !*image)

@@ -11,10 +11,10 @@ typedef struct image_reader {
     size_t bytes;
 
     int width, height;
-    int channels;      /* 3, or 4 with alpha that is not premultiplied */
-    uint8_t *pixels;   /* as stored, before turning */
-    int orientation;   /* EXIF's 1 to 8, or 0 */
-    image_buffer text; /* UTF-8, with no terminator */
+    int channels;     /* 3, or 4 with alpha that is not premultiplied */
+    uint8_t *pixels;  /* as stored, before turning */
+    int orientation;  /* EXIF's 1 to 8, or 0 */
+    byte_buffer text; /* UTF-8, with no terminator */
 } image_reader;
 
 typedef gesso_status image_decoder(image_reader *r, gesso_error *err);

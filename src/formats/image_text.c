@@ -2,24 +2,24 @@
 #include <libexif/exif-data.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <utf8proc.h>
 
 #undef MIN /* libexif leaks them */
 #undef MAX
 #include "formats/image_read.h"
+#include "formats/utf8.h"
 
 enum { REPLACEMENT = 0xFFFD, CHARSET_BYTES = 8 };
 
-static void append_text(image_buffer *buffer, const char *text)
+static void append_text(byte_buffer *out, const char *text)
 {
-    image_append(buffer, text, strlen(text));
+    buffer_append(out, text, strlen(text));
 }
 
-static void append_character(image_buffer *buffer, int32_t code)
+static void append_character(byte_buffer *out, int32_t code)
 {
     uint8_t bytes[4];
     code = code != 0 && utf8proc_codepoint_valid(code) ? code : REPLACEMENT;
-    image_append(buffer, bytes, (size_t)utf8proc_encode_char(code, bytes));
+    buffer_append(out, bytes, (size_t)utf8proc_encode_char(code, bytes));
 }
 
 /* Broken UTF-8 gives U+FFFD for each byte. */
@@ -31,26 +31,13 @@ static int32_t next_character(const char **text)
     return bytes > 0 ? code : REPLACEMENT;
 }
 
-bool image_is_utf8(const void *text, size_t bytes)
-{
-    for (size_t at = 0; at < bytes;) {
-        utf8proc_int32_t code;
-        utf8proc_ssize_t taken =
-            utf8proc_iterate((const uint8_t *)text + at, (utf8proc_ssize_t)(bytes - at), &code);
-        if (taken < 0)
-            return false;
-        at += (size_t)taken;
-    }
-    return true;
-}
-
 void image_set_text(image_reader *r, const void *text, size_t bytes)
 {
     const uint8_t *start = text, *end = bytes > 0 ? memchr(text, 0, bytes) : NULL;
     bytes = end ? (size_t)(end - start) : bytes;
     r->text.bytes = 0;
-    if (image_is_utf8(text, bytes))
-        image_append(&r->text, text, bytes);
+    if (utf8_is_text(text, bytes))
+        buffer_append(&r->text, text, bytes);
     else
         for (size_t i = 0; i < bytes; i++)
             append_character(&r->text, start[i]);
@@ -72,7 +59,7 @@ static ExifByteOrder order_of(const uint8_t *units, size_t count, ExifByteOrder 
     return lean > 0 ? EXIF_BYTE_ORDER_MOTOROLA : EXIF_BYTE_ORDER_INTEL;
 }
 
-static void append_utf16(image_buffer *buffer, const uint8_t *units, size_t count, ExifByteOrder order)
+static void append_utf16(byte_buffer *out, const uint8_t *units, size_t count, ExifByteOrder order)
 {
     for (size_t i = 0; i < count; i++) {
         int32_t code = exif_get_short(units + 2 * i, order);
@@ -84,7 +71,7 @@ static void append_utf16(image_buffer *buffer, const uint8_t *units, size_t coun
             i++;
         }
         if (i > 0 || code != 0xFEFF)
-            append_character(buffer, code);
+            append_character(out, code);
     }
 }
 
@@ -122,10 +109,10 @@ static void read_tags(image_reader *r, ExifData *tags)
 
 gesso_status image_read_exif(image_reader *r, const uint8_t *exif, size_t bytes, gesso_error *err)
 {
-    image_buffer block = {.heap = r->heap}; /* libexif needs the heading, which only JPEG is sure to have */
+    byte_buffer block = {.heap = r->heap}; /* libexif needs the heading, which only JPEG is sure to have */
     if (bytes < IMAGE_EXIF_HEADING_BYTES || memcmp(exif, IMAGE_EXIF_HEADING, IMAGE_EXIF_HEADING_BYTES) != 0)
-        image_append(&block, IMAGE_EXIF_HEADING, IMAGE_EXIF_HEADING_BYTES);
-    image_append(&block, exif, MIN(bytes, IMAGE_MAX_SEGMENT_BYTES));
+        buffer_append(&block, IMAGE_EXIF_HEADING, IMAGE_EXIF_HEADING_BYTES);
+    buffer_append(&block, exif, MIN(bytes, IMAGE_MAX_SEGMENT_BYTES));
     ExifData *tags = block.failed ? NULL : exif_data_new();
     gesso_status status = tags ? GESSO_OK : err_no_memory(err);
     if (tags) {
@@ -138,34 +125,33 @@ gesso_status image_read_exif(image_reader *r, const uint8_t *exif, size_t bytes,
     return status;
 }
 
-static void append_big_endian(image_buffer *buffer, uint32_t value, size_t bytes)
+static void append_big_endian(byte_buffer *out, uint32_t value, size_t bytes)
 {
     uint8_t stored[4];
     exif_set_long(stored, EXIF_BYTE_ORDER_MOTOROLA, value);
-    image_append(buffer, stored + 4 - bytes, bytes);
+    buffer_append(out, stored + 4 - bytes, bytes);
 }
 
 /* A directory of one entry, with none after it: 18 bytes. */
-static void append_directory(image_buffer *buffer, ExifTag tag, ExifFormat format, size_t count,
-                             uint32_t value)
+static void append_directory(byte_buffer *out, ExifTag tag, ExifFormat format, size_t count, uint32_t value)
 {
-    append_big_endian(buffer, 1, 2);
-    append_big_endian(buffer, tag, 2);
-    append_big_endian(buffer, format, 2);
-    append_big_endian(buffer, (uint32_t)count, 4);
-    append_big_endian(buffer, value, 4);
-    append_big_endian(buffer, 0, 4);
+    append_big_endian(out, 1, 2);
+    append_big_endian(out, tag, 2);
+    append_big_endian(out, format, 2);
+    append_big_endian(out, (uint32_t)count, 4);
+    append_big_endian(out, value, 4);
+    append_big_endian(out, 0, 4);
 }
 
-void image_write_exif(image_buffer *out, const char *text)
+void image_write_exif(byte_buffer *out, const char *text)
 {
     size_t bytes = CHARSET_BYTES;
     for (const char *at = text; *at;)
         bytes += next_character(&at) > 0xFFFF ? 4 : 2;
-    image_append(out, IMAGE_EXIF_HEADING "MM\0*\0\0\0\x08", IMAGE_EXIF_HEADING_BYTES + 8);
+    buffer_append(out, IMAGE_EXIF_HEADING "MM\0*\0\0\0\x08", IMAGE_EXIF_HEADING_BYTES + 8);
     append_directory(out, EXIF_TAG_EXIF_IFD_POINTER, EXIF_FORMAT_LONG, 1, 8 + 18);
     append_directory(out, EXIF_TAG_USER_COMMENT, EXIF_FORMAT_UNDEFINED, bytes, 8 + 2 * 18);
-    image_append(out, "UNICODE", CHARSET_BYTES);
+    buffer_append(out, "UNICODE", CHARSET_BYTES);
     while (*text) {
         uint32_t code = (uint32_t)next_character(&text);
         if (code > 0xFFFF)
@@ -179,7 +165,7 @@ void image_write_exif(image_buffer *out, const char *text)
 #define XMP_COMMENT "<exif:UserComment><rdf:Alt><rdf:li xml:lang=\"x-default\">"
 
 /* What XML 1.0 cannot hold, which is most control characters and broken UTF-8, becomes U+FFFD. */
-void image_write_xmp(image_buffer *out, const char *text)
+void image_write_xmp(byte_buffer *out, const char *text)
 {
     append_text(out,
                 "<x:xmpmeta xmlns:x=\"adobe:ns:meta/\">"
@@ -223,9 +209,9 @@ static int32_t next_xml_character(const char **text)
 void image_read_xmp(image_reader *r, const uint8_t *xmp, size_t bytes)
 {
     static const char *const openings[] = {XMP_COMMENT, "<sdcpp:parameters>"};
-    image_buffer packet = {.heap = r->heap};
-    image_append(&packet, xmp, bytes);
-    image_append(&packet, "", 1);
+    byte_buffer packet = {.heap = r->heap};
+    buffer_append(&packet, xmp, bytes);
+    buffer_append(&packet, "", 1);
     r->text.failed |= packet.failed;
     for (size_t i = 0; i < COUNT(openings) && !packet.failed; i++) {
         const char *at = strstr((const char *)packet.data, openings[i]);

@@ -8,13 +8,17 @@
 
 static int on_write(const uint8_t *data, size_t bytes, const WebPPicture *picture)
 {
-    image_buffer *out = picture->custom_ptr;
-    image_append(out, data, bytes);
+    byte_buffer *out = picture->custom_ptr;
+    buffer_append(out, data, bytes);
     return !out->failed;
 }
 
-static gesso_status encode_pixels(const gesso_image *image, image_buffer *out, gesso_error *err)
+static gesso_status encode_pixels(const gesso_image *image, byte_buffer *out, gesso_error *err)
 {
+    if (MAX(image->width, image->height) > WEBP_MAX_DIMENSION)
+        return err_fail(err, GESSO_BAD_ARGUMENT,
+                        "the picture is %dx%d, and WebP's limit is %d a side. Save it as PNG.", image->width,
+                        image->height, WEBP_MAX_DIMENSION);
     WebPConfig config;
     WebPPicture picture;
     if (!WebPConfigPreset(&config, WEBP_PRESET_DEFAULT, IMAGE_QUALITY) || !WebPPictureInit(&picture))
@@ -35,7 +39,7 @@ static gesso_status encode_pixels(const gesso_image *image, image_buffer *out, g
 }
 
 /* Rewrites the file in `out` with two more chunks. */
-static gesso_status add_chunks(image_buffer *out, WebPData exif, WebPData xmp, gesso_error *err)
+static gesso_status add_chunks(byte_buffer *out, WebPData exif, WebPData xmp, gesso_error *err)
 {
     WebPData plain = {out->data, out->bytes}, whole = {0};
     WebPMux *mux = WebPMuxCreate(&plain, 0);
@@ -46,7 +50,7 @@ static gesso_status add_chunks(image_buffer *out, WebPData exif, WebPData xmp, g
         code = WebPMuxAssemble(mux, &whole);
     WebPMuxDelete(mux);
     out->bytes = 0;
-    image_append(out, whole.bytes, whole.size);
+    buffer_append(out, whole.bytes, whole.size);
     WebPDataClear(&whole);
     if (code == WEBP_MUX_MEMORY_ERROR)
         return err_no_memory(err);
@@ -55,13 +59,12 @@ static gesso_status add_chunks(image_buffer *out, WebPData exif, WebPData xmp, g
     return GESSO_OK;
 }
 
-gesso_status image_encode_webp(const gesso_image *image, const char *text, image_buffer *out,
-                               gesso_error *err)
+gesso_status image_encode_webp(const gesso_image *image, const char *text, byte_buffer *out, gesso_error *err)
 {
     TRY(encode_pixels(image, out, err));
     if (!text)
         return GESSO_OK;
-    image_buffer blocks = {.heap = out->heap};
+    byte_buffer blocks = {.heap = out->heap};
     image_write_exif(&blocks, text);
     size_t exif_bytes = blocks.bytes;
     image_write_xmp(&blocks, text);

@@ -73,14 +73,25 @@ gesso_status ckpt_refuse_kind(ckpt *c, ckpt_tensor *t, const char *kind, gesso_e
 
 /* ---- One file each ---- */
 
-typedef enum ckpt_contents { CKPT_SAFETENSORS, CKPT_GGUF, CKPT_INDEX } ckpt_contents;
+typedef enum ckpt_contents { CKPT_SAFETENSORS, CKPT_GGUF, CKPT_ZIP, CKPT_PICKLE, CKPT_INDEX } ckpt_contents;
 
-/* Tells the three apart by their first bytes, and says what anything else appears to be. */
+/* Tells them apart by their first bytes, and says what anything else appears to be. */
 gesso_status ckpt_recognise(const ckpt_file *f, ckpt_contents *contents, gesso_error *err);
 
 /* Each appends a file's tensors, with offsets from its start. The caller checks where they lie. */
 gesso_status ckpt_parse_safetensors(ckpt *c, ckpt_file *f, gesso_error *err);
 gesso_status ckpt_parse_gguf(ckpt *c, ckpt_file *f, gesso_error *err);
+
+/* The same, but it makes that check itself, as its tensors may share their bytes. */
+gesso_status ckpt_parse_torch(ckpt *c, ckpt_file *f, bool is_zip, gesso_error *err);
+
+#define CKPT_GGUF_SHAPE_KEY "comfy.gguf.orig_shape." /* then a tensor's name */
+
+/* GGUF's number for a `type_name` that Gesso decodes or that is an integer; else -1. */
+int ckpt_gguf_number(const char *type_name);
+
+/* Whether the tensor is a scale of the weight beside it, or says how that is stored. */
+bool ckpt_is_quantisation(const ckpt *c, const ckpt_tensor *t);
 
 /* Gives the sorted tensors their scales, rotations and refusals. */
 gesso_status ckpt_link_scales(ckpt *c, gesso_error *err);

@@ -1,21 +1,12 @@
 /* What a file is, by its first bytes. */
 #include "formats/reader.h"
 
-#define PICKLE                                                                                           \
-    "PyTorch pickle checkpoint, which can run code when loaded. If you trust it, convert it in Python: " \
-    "safetensors.torch.save_file(torch.load(PATH, weights_only=True), \"model.safetensors\")"
-
 static const struct {
     const char *start, *cause;
 } mistakes[] = {
     {"version https://git-lfs", "this is a Git LFS pointer, not the weights. Run `git lfs pull`, or download "
                                 "the file itself."},
     {"<", "this is an HTML page, not weights. Download the file itself, logging in if the site asks for it."},
-    {"PK\3\4", "this is a zip archive. Unpack it, unless it is a " PICKLE},
-    {"\x80\2", "this is a " PICKLE},
-    {"\x80\3", "this is a " PICKLE},
-    {"\x80\4", "this is a " PICKLE},
-    {"\x80\5", "this is a " PICKLE},
 };
 
 static const char *skip_blanks(const char *text)
@@ -43,6 +34,11 @@ gesso_status ckpt_recognise(const ckpt_file *f, ckpt_contents *contents, gesso_e
     if (f->bytes <= 8)
         return ckpt_need_bytes(f, 10, true, err); /* the length and "{}" */
 
+    *contents = head[0] == 'P' ? CKPT_ZIP : CKPT_PICKLE;
+    if (util_starts_with(head, "PK\3\4") || (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5))
+        return GESSO_OK;
+
+    *contents = CKPT_SAFETENSORS;
     const char *text = skip_blanks(util_starts_with(head, "\xEF\xBB\xBF") ? head + 3 : head);
     if (*text == '{') {
         *contents = CKPT_INDEX;
@@ -56,5 +52,5 @@ gesso_status ckpt_recognise(const ckpt_file *f, ckpt_contents *contents, gesso_e
     if (memcmp(head, zeros, sizeof zeros) == 0)
         return ckpt_bad(err, f->path,
                         "the file starts with zeros, as an unfinished download does. Download it again.");
-    return ckpt_bad(err, f->path, "this is not a safetensors or GGUF file");
+    return ckpt_bad(err, f->path, "this is not a safetensors or GGUF file, nor one of PyTorch's");
 }

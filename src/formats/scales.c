@@ -132,7 +132,7 @@ static gesso_status link_layer(ckpt *c, ckpt_tensor *t, gesso_error *err)
     json_t *description = NULL;
     gesso_error cause;
     gesso_status status = GESSO_BAD_FILE;
-    if (note->bytes <= MAX_DESCRIPTION_BYTES)
+    if (note->bytes <= MAX_DESCRIPTION_BYTES && !note->is_strided)
         status =
             ckpt_read_json(c, note->file, note->name, note->offset_bytes, note->bytes, &description, &cause);
     if (status == GESSO_BAD_FILE)
@@ -142,6 +142,19 @@ static gesso_status link_layer(ckpt *c, ckpt_tensor *t, gesso_error *err)
     status = link_weight(c, t, description, err);
     json_decref(description);
     return status;
+}
+
+bool ckpt_is_quantisation(const ckpt *c, const ckpt_tensor *t)
+{
+    static const char *const parts[] = {"weight_scale", "scale_weight", "input_scale", "scale_input",
+                                        "comfy_quant"};
+    const char *dot = strrchr(t->name, '.'), *part = dot ? dot + 1 : t->name;
+    char weight[CKPT_MAX_NAME_BYTES + 32];
+    snprintf(weight, sizeof weight, "%.*sweight", (int)(part - t->name), t->name);
+    for (size_t i = 0; i < COUNT(parts); i++)
+        if (strcmp(part, parts[i]) == 0)
+            return ckpt_find(c, weight) != NULL;
+    return strcmp(part, "scaled_fp8") == 0; /* the older scheme's mark */
 }
 
 gesso_status ckpt_link_scales(ckpt *c, gesso_error *err)

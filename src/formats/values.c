@@ -13,10 +13,29 @@ static gesso_status check_range(const ckpt_tensor *t, const char *unit, int64_t 
                     t->name, total, unit, count, first);
 }
 
+/* Reads a run at a time: the rest of a row if its values are next to each other, or else of one value. */
+static gesso_status gather(const ckpt_tensor *t, int64_t offset_bytes, int64_t bytes, uint8_t *stored,
+                           gesso_error *err)
+{
+    int64_t value_bytes = t->bytes / t->count;
+    int64_t run_bytes = value_bytes * (t->strides[t->rank - 1] == 1 ? t->shape[t->rank - 1] : 1);
+    for (int64_t done = 0, now; done < bytes; done += now) {
+        int64_t at = offset_bytes + done, index = at / value_bytes, place = 0;
+        for (int i = t->rank - 1; i >= 0; index /= t->shape[i--])
+            place += index % t->shape[i] * t->strides[i];
+        now = MIN(run_bytes - at % run_bytes, bytes - done);
+        TRY(ckpt_file_read(t->file, t->offset_bytes + place * value_bytes + at % value_bytes, now,
+                           stored + done, err));
+    }
+    return GESSO_OK;
+}
+
 gesso_status ckpt_read(const ckpt_tensor *t, int64_t offset_bytes, int64_t bytes, void *stored,
                        gesso_error *err)
 {
     TRY(check_range(t, "bytes", offset_bytes, bytes, t->bytes, err));
+    if (t->is_strided)
+        return gather(t, offset_bytes, bytes, stored, err);
     return ckpt_file_read(t->file, t->offset_bytes + offset_bytes, bytes, stored, err);
 }
 

@@ -48,7 +48,7 @@ def with_entry(**fields):
 def zipped_pickle():
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as contents:
-        contents.writestr("archive/data.pkl", pickle.dumps({}, 2))
+        contents.writestr("archive/data.pkl", pickle.dumps({"model": io.BytesIO}, 2))
     return archive.getvalue()
 
 

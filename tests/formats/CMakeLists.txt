@@ -1,4 +1,4 @@
-foreach(name checkpoint dtype file gguf image safetensors)
+foreach(name checkpoint convert dtype file gguf image safetensors torch)
   gesso_test(formats_${name} SOURCES ${name}.c support.c USES gesso_formats)
 endforeach()
 

@@ -88,8 +88,8 @@ static void test_broken_sets_are_explained(void **state)
     (void)state;
     assert_int_equal(mkdir("void", 0700), 0);
     assert_refused("void", GESSO_BAD_FILE, "holds no .safetensors or .gguf");
-    save("void/model.ckpt", json_blob("\x80\2 and the rest"));
-    assert_refused("void", GESSO_BAD_FILE, "pickle");
+    save("void/model.ckpt", json_blob("\x80\2X and the rest"));
+    assert_refused("void", GESSO_BAD_FILE, "model.ckpt: the pickle is cut short");
 
     save_shards();
     save_index();
@@ -120,8 +120,8 @@ static void test_other_files_are_named(void **state)
         {"\n<!DOCTYPE html><html>", "HTML page"},
         {"\xEF\xBB\xBF<html><head>", "HTML page"},
         {"version https://git-lfs.github.com/spec/v1\noid sha256:", "git lfs pull"},
-        {"PK\3\4 archive/data.pkl", "safetensors.torch.save_file"},
-        {"\x80\2\x8A\nl\xFC\x9C and the rest", "pickle"},
+        {"PK\3\4 archive/data.pkl", "cut short or damaged"},
+        {"\x80\2\x8A\nl\xFC\x9C and t", "pickle is cut short"},
         {"{'error':'Invalid username or password.'}", "JSON text without a weight_map"},
         {"Entry not found", "not a safetensors or GGUF file"},
     };

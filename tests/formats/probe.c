@@ -5,6 +5,7 @@
  *     resize PICTURE CHANNELS FILTER WIDTH HEIGHT   with 1 channel, the picture is taken as thrice as wide
  *     blur PICTURE CHANNELS DEVIATION
  *     crop PICTURE CHANNELS X Y WIDTH HEIGHT
+ *     convert INPUT OUTPUT TYPE RULES THREADS
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,10 +76,23 @@ static gesso_status use_picture(const char *verb, char **arguments, gesso_error 
     return status;
 }
 
+static gesso_status convert(char **arguments, gesso_error *err)
+{
+    gesso_convert_options options = {.size = sizeof options,
+                                     .input = arguments[0],
+                                     .output = arguments[1],
+                                     .weight_type = arguments[2],
+                                     .type_rules = arguments[3],
+                                     .threads = number(arguments[4])};
+    return gesso_convert(&options, err);
+}
+
 int main(int count, char **arguments)
 {
     gesso_error err = {GESSO_BAD_ARGUMENT, "too few arguments"};
-    if (count > 2 && use_picture(arguments[1], arguments + 2, &err) == GESSO_OK)
+    bool converts = count == 7 && strcmp(arguments[1], "convert") == 0;
+    if (count > 2 && (converts ? convert(arguments + 2, &err)
+                               : use_picture(arguments[1], arguments + 2, &err)) == GESSO_OK)
         return 0;
     fputs(err.message, stderr);
     return 100 + (int)err.status;

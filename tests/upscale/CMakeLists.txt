@@ -1,0 +1,1 @@
+gesso_test(upscaler SOURCES upscaler.c ../formats/support.c USES gesso_engine)
