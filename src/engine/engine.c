@@ -96,8 +96,11 @@ static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, con
     TRY(parts_open(&e->heap, o, &e->parts, err));
     TRY(model_open(&e->heap, e->parts.files, e->parts.adapter, &e->model, err));
     TRY(choose_variant(e, o, err));
+    if (e->parts.colours.rows)
+        e->model.colours = e->parts.colours;
     if (e->parts.tiny)
         TRY(model_add_tiny(&e->heap, e->parts.tiny, &e->model, err));
+    e->maps_files = !o->no_mmap;
     e->decodes_tiny = e->parts.tiny && !o->tiny_previews_only;
 
     TRY(setup_pool(&e->heap, o, &e->pool, err));
@@ -148,6 +151,7 @@ void gesso_engine_close(gesso_engine *engine)
     for (size_t i = 0; i < engine->device_count; i++)
         run_device_close(&engine->devices[i]);
     pool_destroy(engine->pool);
+    hires_close(engine);
     parts_close(&engine->parts);
     mem_free(engine);
 }

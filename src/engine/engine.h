@@ -4,6 +4,7 @@
 
 #include "engine/adapters.h"
 #include "formats/pixels.h"
+#include "models/esrgan.h"
 #include "models/model.h"
 #include "run/run.h"
 #include "sample/sample.h"
@@ -18,6 +19,7 @@ typedef struct engine_parts {
     ckpt *owned[MODEL_ROLES + 3];
     size_t owned_count;
     const model_settings *settings; /* of a built-in model, or NULL */
+    model_colours colours;          /* of a built-in autoencoder, or without rows */
 } engine_parts;
 
 /* Close the result, after a failure too. */
@@ -80,6 +82,8 @@ struct gesso_engine {
 
     engine_context contexts[ENGINE_CACHED_PROMPTS]; /* the latest first */
     adapter_cache adapters;
+    struct hires_file *upscalers; /* open until the engine closes, as the devices know their tensors */
+    bool maps_files;
 };
 
 /* gesso_engine_open on other back ends, with an allocation that is to fail if `fail_at` is not 0. */
@@ -134,6 +138,9 @@ typedef struct job_canvas {
 /* How the draft reaches the final pass's size. */
 typedef struct job_hires {
     const struct hires_method *method;
+    const esrgan *model; /* or NULL */
+    gesso_image larger;  /* what the method's filter resizes: the draft, or the model's result */
+    uint8_t *model_pixels;
     bool through_pixels;
     void *scratch;
 } job_hires;
@@ -219,6 +226,7 @@ bool canvas_is_blank(const uint8_t *pixels, model_size size);
 
 const char *hires_upscaler_name(int index);
 gesso_status hires_create(gesso_job *job, gesso_error *err);
+void hires_close(gesso_engine *engine);
 
 /* From the draft's latent to the final pass's `image`. */
 gesso_status hires_enlarge(gesso_job *job, gesso_error *err);

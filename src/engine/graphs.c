@@ -54,6 +54,12 @@ static void build_pass(gesso_job *job, int pass, model_size size)
 
     if (pass == job->first_pass && job->canvas.init.pixels)
         model_picture_graph(m, start_autoencoder(job, PROGRAM_INIT), size);
+    if (pass == PASS_DRAFT && job->hires.model) {
+        graph *g = start_autoencoder(job, PROGRAM_UPSCALE);
+        if (g->options.compute == DT_BF16 && job->programs[PROGRAM_UPSCALE].device->be->info.has_f16)
+            g->options.compute = DT_F16; /* as an upscaler of its own does */
+        esrgan_graph(job->hires.model, g, size.width, size.height);
+    }
     if (pass != job->first_pass && job->hires.through_pixels)
         model_picture_graph(m, start_autoencoder(job, PROGRAM_UPSCALED), size);
 }

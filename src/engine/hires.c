@@ -1,6 +1,10 @@
 /* Brings the draft to the size of the final pass. */
+#include "base/file.h"
 #include "engine/engine.h"
+#include "formats/image.h"
 #include "sample/enlarge.h"
+
+#include <stdio.h>
 
 typedef struct hires_method {
     const char *name;
@@ -20,6 +24,14 @@ static const hires_method methods[] = {
     {"Nearest", true, .filter = PIXELS_NEAREST},
 };
 
+static const hires_method after_model = {"", true, .filter = PIXELS_LANCZOS};
+
+typedef struct hires_file {
+    ckpt *file;
+    esrgan model;
+    struct hires_file *next;
+} hires_file;
+
 const char *hires_upscaler_name(int index)
 {
     return index < (int)COUNT(methods) ? methods[index].name : NULL;
@@ -30,24 +42,89 @@ static enlarge_shape shape_of(const model *m, model_size size)
     return (enlarge_shape){m->channels, size.height / m->size_multiple, size.width / m->size_multiple};
 }
 
+static gesso_status refuse_name(const char *name, gesso_error *err)
+{
+    char known[256] = "";
+    for (size_t i = 0; i < COUNT(methods); i++)
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s, ", methods[i].name);
+    return err_fail(err, GESSO_BAD_ARGUMENT,
+                    "unknown upscaler '%s'. Choose from %sor an ESRGAN model's file.", name, known);
+}
+
+static gesso_status find_model(gesso_engine *e, const char *path, const esrgan **result, gesso_error *err)
+{
+    for (const hires_file *known = e->upscalers; known; known = known->next) {
+        *result = &known->model;
+        if (strcmp(ckpt_path(known->file), path) == 0)
+            return GESSO_OK;
+    }
+    if (file_kind_of(path) == FILE_MISSING)
+        return refuse_name(path, err);
+    hires_file opened = {.next = e->upscalers}, *kept = NULL;
+    TRY(ckpt_open(&e->heap, path, e->maps_files, &opened.file, err));
+    gesso_status status = esrgan_open(&e->heap, opened.file, &opened.model, err);
+    if (status == GESSO_OK)
+        kept = mem_alloc(&e->heap, 1, sizeof *kept);
+    if (!kept) {
+        ckpt_close(opened.file);
+        return status == GESSO_OK ? err_no_memory(err) : status;
+    }
+    *kept = opened;
+    e->upscalers = kept;
+    *result = &kept->model;
+    return GESSO_OK;
+}
+
+void hires_close(gesso_engine *engine)
+{
+    while (engine->upscalers) {
+        hires_file *first = engine->upscalers;
+        engine->upscalers = first->next;
+        ckpt_close(first->file);
+        mem_free(first);
+    }
+}
+
+static gesso_status use_model(gesso_job *job, gesso_error *err)
+{
+    job_hires *h = &job->hires;
+    TRY(find_model(job->engine, job->request.hires_upscaler, &h->model, err));
+    h->method = &after_model;
+    model_size size = {h->larger.width * h->model->factor, h->larger.height * h->model->factor};
+    TRY(image_check_size(size.width, size.height, GESSO_BAD_ARGUMENT, err));
+    h->model_pixels = mem_arena_alloc(&job->memory, job_area(size), 3);
+    h->larger = (gesso_image){size.width, size.height, 3, h->model_pixels};
+    return h->model_pixels ? GESSO_OK : err_no_memory(err);
+}
+
 gesso_status hires_create(gesso_job *job, gesso_error *err)
 {
-    const model *m = &job->engine->model;
+    const job_pass *draft = &job->passes[PASS_DRAFT];
     job_hires *h = &job->hires;
-    model_size draft = job->passes[PASS_DRAFT].size;
+    h->larger = (gesso_image){draft->size.width, draft->size.height, 3, draft->pixels};
     for (size_t i = 0; i < COUNT(methods); i++)
         if (strcmp(job->request.hires_upscaler, methods[i].name) == 0)
             h->method = &methods[i];
     if (!h->method)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "unknown upscaler '%s'", job->request.hires_upscaler);
+        TRY(use_model(job, err));
     h->through_pixels = h->method->through_pixels;
-    gesso_image from = {draft.width, draft.height, 3, NULL};
-    size_t bytes =
-        h->through_pixels
-            ? pixels_resize_scratch_bytes(&from, job->size.width, job->size.height)
-            : (size_t)model_latent_count(m, (model_size){draft.width, job->size.height}) * sizeof(float);
+    int64_t values =
+        model_latent_count(&job->engine->model, (model_size){draft->size.width, job->size.height});
+    size_t bytes = h->through_pixels
+                       ? pixels_resize_scratch_bytes(&h->larger, job->size.width, job->size.height)
+                       : (size_t)values * sizeof(float);
     h->scratch = mem_arena_alloc(&job->memory, bytes, 1);
     return h->scratch ? GESSO_OK : err_no_memory(err);
+}
+
+static gesso_status run_model(gesso_job *job, const job_pass *draft, gesso_error *err)
+{
+    const job_hires *h = &job->hires;
+    gesso_image image = {draft->size.width, draft->size.height, 3, draft->pixels};
+    esrgan_to_cells(h->model, &image, job_port(job, PROGRAM_UPSCALE, "cells", 0).values);
+    TRY(job_execute(job, PROGRAM_UPSCALE, "upscaler", h->model->src.file, err));
+    esrgan_to_pixels(h->model, &image, job_port(job, PROGRAM_UPSCALE, "image", 0).values, h->model_pixels);
+    return GESSO_OK;
 }
 
 gesso_status hires_enlarge(gesso_job *job, gesso_error *err)
@@ -62,7 +139,9 @@ gesso_status hires_enlarge(gesso_job *job, gesso_error *err)
         return GESSO_OK;
     }
     TRY(job_to_pixels(job, PASS_DRAFT, err));
-    gesso_image from = {draft->size.width, draft->size.height, 3, draft->pixels};
-    pixels_resize(&from, h->method->filter, final->size.width, final->size.height, final->pixels, h->scratch);
+    if (h->model)
+        TRY(run_model(job, draft, err));
+    pixels_resize(&h->larger, h->method->filter, final->size.width, final->size.height, final->pixels,
+                  h->scratch);
     return job_from_pixels(job, PROGRAM_UPSCALED, final->size, final->pixels, final->image, err);
 }

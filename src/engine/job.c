@@ -77,9 +77,11 @@ static gesso_status create_passes(gesso_job *job, gesso_error *err)
                     : smp_steps_for(r->hires_steps ? r->hires_steps : r->steps, r->hires_strength);
     gesso_status status = create_pass(job, &job->passes[PASS_FINAL], steps, r->hires_sigmas,
                                       r->hires_sigmas ? 1 : r->hires_strength, err);
+    if (status == GESSO_OK)
+        status = hires_create(job, err);
     if (status != GESSO_OK)
         err_prefix(err, "the hires pass");
-    return status == GESSO_OK ? hires_create(job, err) : status;
+    return status;
 }
 
 static gesso_status take_floats(gesso_job *job, int64_t count, float **values, gesso_error *err)

@@ -9,6 +9,12 @@ EMBEDDED(demo_vae);
 
 static const model_settings demo_settings = {"demo", 128, 4, 1, "euler", "flux2", false};
 
+/* From tools/make_demo_colours.py. */
+static const float demo_colours[][3] = {
+    {0.141F, 0.080F, 0.061F},  {-0.108F, 0.410F, 0.360F},  {-0.130F, 0.383F, -0.536F},
+    {0.263F, -0.354F, 0.117F}, {-0.629F, -0.109F, 0.313F},
+};
+
 typedef struct search {
     mem_arena paths;
     bool map;
@@ -36,6 +42,8 @@ static gesso_status open_demo(search *s, gesso_error *err)
     const int64_t bytes[] = {demo_transformer_bytes, demo_text_encoder_bytes, demo_vae_bytes};
     if (!s->parts->files[MODEL_DENOISER])
         s->parts->settings = &demo_settings;
+    if (!s->parts->files[MODEL_AUTOENCODER])
+        s->parts->colours = (model_colours){demo_colours, COUNT(demo_colours) - 1};
     for (model_role role = 0; role < MODEL_ROLES; role++) {
         ckpt *file;
         if (s->parts->files[role])

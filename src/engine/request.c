@@ -1,11 +1,11 @@
 /* Checks a request, and copies its text. */
 #include "engine/engine.h"
+#include "formats/image.h"
 
 enum {
     MAX_STEPS = 10000,
     MAX_PROMPT_BYTES = 1 << 20,
-    MAX_PICTURE_SIDE = 1 << 16,
-    MAX_PICTURE_PIXELS = 1 << 28,
+    MAX_MASK_PADDING = 1 << 16,
     MAX_MASK_BLUR = 1024,
     MAX_HIRES_SCALE = 16,
 };
@@ -32,24 +32,17 @@ static gesso_status check_numbers(const gesso_request *r, gesso_error *err)
 
 static gesso_status check_picture(const char *what, const gesso_image *image, gesso_error *err)
 {
-    if (!image || !image->pixels)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "%s has no pixels", what);
-    if (image->channels != 3)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "%s has %d channels, but it must have 3", what,
-                        image->channels);
-    if (MIN(image->width, image->height) < 1 || MAX(image->width, image->height) > MAX_PICTURE_SIDE ||
-        (int64_t)image->width * image->height > MAX_PICTURE_PIXELS)
-        return err_fail(err, GESSO_BAD_ARGUMENT,
-                        "%s is %dx%d, but each side must be from 1 to %d, and the area at most %d", what,
-                        image->width, image->height, MAX_PICTURE_SIDE, MAX_PICTURE_PIXELS);
-    return GESSO_OK;
+    gesso_status status = image_check(image, err);
+    if (status != GESSO_OK)
+        err_prefix(err, "%s", what);
+    return status;
 }
 
 static gesso_status check_init(const gesso_request *r, gesso_error *err)
 {
     TRY(check_range("the strength", r->strength, 0, 1, err));
     TRY(check_range("the mask's blur", r->mask_blur, 0, MAX_MASK_BLUR, err));
-    TRY(check_range("the mask's padding", r->mask_padding, 0, MAX_PICTURE_SIDE, err));
+    TRY(check_range("the mask's padding", r->mask_padding, 0, MAX_MASK_PADDING, err));
     if (r->mask && !r->init_image)
         return err_fail(err, GESSO_BAD_ARGUMENT, "a mask needs an init picture to repaint");
     if (r->only_masked && !r->mask)

@@ -45,12 +45,15 @@ static void downsample(g_scope s, const autoencoder *kind, picture *p)
 
 typedef void layer_function(g_scope s, const autoencoder *kind, picture *p);
 
-/* `way` is "up" or "down". */
+/* `way` is "up" or "down". A small encoder may have no blocks in any level. */
 static void levels(g_scope s, const autoencoder *kind, picture *p, const char *way, layer_function *resample)
 {
+    bool has_blocks = resample == upsample;
+    for (int level = 0; level < 4; level++)
+        has_blocks |= g_has(g_in(s, "%s_blocks.%d", way, level), "resnets.0.conv1.weight");
     for (int level = 0; level < 4; level++) {
         g_scope l = g_in(s, "%s_blocks.%d", way, level);
-        for (int i = 0, count = g_blocks(l, "resnets"); i < count; i++)
+        for (int i = 0, count = has_blocks ? g_blocks(l, "resnets") : 0; i < count; i++)
             residual_block(g_in(l, "resnets.%d", i), kind, p);
         if (level < 3)
             resample(g_in(l, "%ssamplers.0", way), kind, p);

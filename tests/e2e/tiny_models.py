@@ -311,10 +311,48 @@ def qwen_vae(s):
             width //= 2
 
 
+def tiny_block(s, width, inputs):
+    s.conv("conv.0", width, inputs, SQUARE, 1.4)
+    s.conv("conv.2", width, width, SQUARE, 1.4)
+    s.conv("conv.4", width, width, SQUARE, 0.5)
+
+
+def tiny_last(s, name, gain):
+    s.linear(name, 3, 64, gain, kernel=SQUARE)
+    s.random(f"{name}.bias", 3, 0.5, 0.05)
+
+
+def taef2(s):
+    """The decoder at its real size, under the names of taef2_decoder.pth."""
+    s.conv("1", 64, 32, SQUARE)
+    for number in (3, 4, 5, 8, 9, 10, 13, 14, 15, 18):
+        tiny_block(s / number, 64, 64)
+    for number in (3, 4, 5):
+        s.linear(f"{number}.pool.0", 256, 64, kernel=POINT)
+        group_norm(s / f"{number}.pool.1", 256)
+        s.linear(f"{number}.pool.3", 64, 256, 0.5, kernel=POINT)
+    for number in (7, 12, 17):
+        s.linear(number, 64, 64, 0.7, kernel=SQUARE)
+    tiny_last(s, "19", 0.7)
+
+
+def taew2_1(s):
+    """The decoder at its real size."""
+    s, widths = s / "decoder", (256, 128, 64, 64)
+    s.conv("1", widths[0], 16, SQUARE)
+    for level, frames in enumerate((1, 2, 2)):
+        first, width = 3 + 6 * level, widths[level]
+        for number in range(first, first + 3):
+            tiny_block(s / number, width, 2 * width)
+        s.linear(f"{first + 4}.conv", frames * width, width, kernel=POINT)
+        s.linear(first + 5, widths[level + 1], width, kernel=SQUARE)
+    tiny_last(s, "22", 0.5)
+
+
 BUILDERS = {
-    "klein": {"dit": klein_dit, "encoder": klein_encoder, "vae": flux2_vae},
-    "anima": {"dit": anima_dit, "encoder": anima_encoder, "vae": qwen_vae},
-    "krea2": {"dit": krea2_dit, "encoder": krea2_encoder, "vae": qwen_vae},
+    "klein": {"dit": klein_dit, "encoder": klein_encoder, "vae": flux2_vae, "tiny": taef2},
+    "anima": {"dit": anima_dit, "encoder": anima_encoder, "vae": qwen_vae, "tiny": taew2_1},
+    "krea2": {"dit": krea2_dit, "encoder": krea2_encoder, "vae": qwen_vae, "tiny": taew2_1},
 }
 
 
