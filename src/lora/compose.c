@@ -113,14 +113,16 @@ static gesso_status fill(composer *c, filling f,
 
 /* ---- Members ---- */
 
-/* The longest run that divides the inner matrix's rows and keeps the mixer small; 0 if there is none. */
+/* The longest run that divides the inner matrix's rows and keeps the mixer small. 0 if there is none, or
+ * if the blocks would be far wider than the layer before they are mixed. */
 static int64_t choose_run(const lora_change *change)
 {
     int64_t rows = change->inner.rows, fewest = CEIL_DIV(rows, MOST_RUNS);
     int64_t run = MIN(MAX(MIXER_SIDE / MAX(change->outer.rows, change->outer.cols), 2 * fewest), rows);
     while (rows % run != 0)
         run--;
-    return run >= fewest ? run : 0;
+    bool bulges = change->outer.cols * rows > 4 * (change->module->rows + change->module->cols);
+    return run >= fewest && !bulges ? run : 0;
 }
 
 static route choose_route(const composer *c, const lora_change *change)

@@ -7,9 +7,10 @@ import numpy as np
 import pictures
 import pytest
 import spellings
-from containers import store, write_gguf, write_safetensors
+from containers import round_to_bf16, store, write_gguf, write_safetensors
 from lora_files import (
     DOWN,
+    UP,
     change,
     layers,
     merge,
@@ -88,6 +89,36 @@ def test_the_bias_of_up_is_scaled_with_it(same, job, draw_merged):
     tensors = spell(adapter, peft="") | {"diffusion_model.first.lora_B.bias": bias}
     module["diff_b"] = bias * module["alpha"] / len(module[DOWN])
     same(draw_merged("krea2", dit=merge(base, (adapter, 1))), job("krea2", (tensors, 1)))
+
+
+def test_a_bias_for_a_layer_that_has_none(same, job, draw_merged, draw, tmp_path):
+    """Once the MLP after it ignores its input, that one's last bias has the same effect."""
+    base, block = weights("anima", "dit"), "net.llm_adapter.blocks.1"
+    base[f"{block}.mlp.0.weight"] = base[f"{block}.mlp.0.weight"] * 0
+    bias = random_module("diff", base[f"{block}.mlp.2.bias"], 0)["diff"] * 32
+    expected = draw_merged("anima", dit=base | {f"{block}.mlp.2.bias": base[f"{block}.mlp.2.bias"] + bias})
+    dit = write_safetensors(tmp_path / "dit.safetensors", base)
+    assert pictures.psnr(draw(*job("anima"), dit=dit), expected) < 30
+    same(expected, job("anima", (spell({f"{block}.cross_attn.o_proj": {"diff_b": bias}}), 1)), dit=dit)
+
+
+def test_kronecker_products_of_odd_shapes(same, job, draw_merged):
+    """A row times a column, and a whole matrix times a number."""
+    base = weights("anima", "dit")
+    adapter = random_adapter("lora", base, r"net\.blocks\.\d\.mlp", rank=1)
+    for name, module in adapter.items():
+        up, down = module[UP], module[DOWN]
+        pair = (down, up) if "layer1" in name else (round_to_bf16(up @ down), np.ones((1, 1), np.float32))
+        adapter[name] = dict(zip(("lokr_w1", "lokr_w2"), pair, strict=True))
+    same(draw_merged("anima", dit=merge(base, (adapter, 1))), job("anima", (spell(adapter), 1)))
+
+
+def test_computing_in_f16(draw, job, draw_merged):
+    """On the reference back end, as the CPU has no f16."""
+    base = weights("anima", "dit")
+    adapters = [(random_adapter(kind, base, r"net\.blocks"), 0.5) for kind in ("lora-dora", "lokr")]
+    actual = draw(*job("anima", *((spell(a), s) for a, s in adapters)), "--backend", "ref", "--type", "f16")
+    assert pictures.psnr(actual, draw_merged("anima", dit=merge(base, *adapters))) >= 45
 
 
 def test_several_adapters_of_several_kinds(same, job, draw_merged):

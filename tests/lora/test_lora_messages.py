@@ -1,7 +1,6 @@
 """An adapter that cannot be applied in full says so."""
 
 import json
-import re
 
 import numpy as np
 import pytest
@@ -110,4 +109,4 @@ def test_damaged_settings(fail, job, settings, cause):
 def test_a_file_that_is_cut_short(fail, job, tmp_path):
     path = write_safetensors(tmp_path / "short.safetensors", adapter())
     path.write_bytes(path.read_bytes()[:-100])
-    assert re.search(r"short\.safetensors. the file is cut short", fail(*job("anima", ("short", 1))))
+    assert "short.safetensors: the file is cut short" in fail(*job("anima", ("short", 1)))
