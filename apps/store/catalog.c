@@ -1,0 +1,236 @@
+#include "store/catalog.h"
+
+#include "common/util.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#define KLEIN "black-forest-labs/FLUX.2-klein-"
+#define KLEIN_FOLDERS(size, folder) KLEIN size "/" folder ", " KLEIN "base-" size "/" folder
+#define KLEIN_DENOISER(repository, file, stem, size)                                                      \
+    {                                                                                                     \
+        CATALOG_DENOISER, "FLUX.2-klein", "FLUX.2-klein-" repository,                                     \
+            KLEIN repository "/flux-2-klein-" file ".safetensors", size, KLEIN repository "/transformer", \
+            {"leejet/FLUX.2-klein-" repository "-GGUF", "unsloth/FLUX.2-klein-" repository "-GGUF"},      \
+            "flux2klein" stem                                                                             \
+    }
+#define ANIMA "circlestone-labs/Anima/split_files/"
+#define KREA2_FOLDERS(folder) "krea/Krea-2-Turbo/" folder ", krea/Krea-2-Raw/" folder
+#define KREA2_DENOISER(variant, file, stems)                                                  \
+    {                                                                                         \
+        CATALOG_DENOISER, "Krea2", "Krea2 " variant,                                          \
+            "Comfy-Org/Krea-2/diffusion_models/krea2_" file "_bf16.safetensors", 26283332608, \
+            "krea/Krea-2-" variant "/transformer", {"realrebelai/KREA-2_GGUFs"}, stems        \
+    }
+
+static const catalog_part qwen3_4b = {
+    .role = CATALOG_ENCODER,
+    .kind = "Qwen3",
+    .title = "Qwen3-4B",
+    .key = "Comfy-Org/flux2-klein-4B/split_files/text_encoders/qwen_3_4b.safetensors",
+    .bytes = 8044982048,
+    .copies = KLEIN_FOLDERS("4B", "text_encoder"),
+    .gguf_repositories = {"unsloth/Qwen3-4B-GGUF"},
+    .gguf_stems = "qwen34b",
+};
+
+static const catalog_part qwen3_8b = {
+    .role = CATALOG_ENCODER,
+    .kind = "Qwen3",
+    .title = "Qwen3-8B",
+    .key = "Comfy-Org/flux2-klein-9B/split_files/text_encoders/qwen_3_8b.safetensors",
+    .bytes = 16381517176,
+    .copies = KLEIN_FOLDERS("9B", "text_encoder"),
+    .gguf_repositories = {"unsloth/Qwen3-8B-GGUF"},
+    .gguf_stems = "qwen38b",
+};
+
+/* Small enough to be fetched unquantised under every tag. */
+static const catalog_part qwen3_06b = {
+    .role = CATALOG_ENCODER,
+    .kind = "Qwen3",
+    .title = "Qwen3-0.6B-Base",
+    .key = ANIMA "text_encoders/qwen_3_06b_base.safetensors",
+    .bytes = 1192135096,
+    .copies = "",
+    .gguf_stems = "qwen306bbase",
+};
+
+static const catalog_part qwen3_vl_4b = {
+    .role = CATALOG_ENCODER,
+    .kind = "Qwen3",
+    .title = "Qwen3-VL-4B-Instruct",
+    .key = "Comfy-Org/Krea-2/text_encoders/qwen3vl_4b_bf16.safetensors",
+    .bytes = 8875719384,
+    .copies = KREA2_FOLDERS("text_encoder"),
+    .gguf_repositories = {"Qwen/Qwen3-VL-4B-Instruct-GGUF"},
+    .gguf_stems = "qwen3vl4binstruct",
+};
+
+static const catalog_part flux2_vae = {
+    .role = CATALOG_AUTOENCODER,
+    .kind = "FLUX.2",
+    .title = "FLUX.2",
+    .key = "Comfy-Org/flux2-klein-4B/split_files/vae/flux2-vae.safetensors",
+    .bytes = 336211292,
+    .copies = "Comfy-Org/flux2-dev/split_files/vae/flux2-vae.safetensors, "
+              "black-forest-labs/FLUX.2-dev/ae.safetensors, " KLEIN_FOLDERS("4B", "vae") ", " KLEIN_FOLDERS(
+                  "9B", "vae"),
+    .gguf_stems = "",
+};
+
+static const catalog_part qwen_image_vae = {
+    .role = CATALOG_AUTOENCODER,
+    .kind = "Qwen-Image",
+    .title = "Qwen-Image",
+    .key = ANIMA "vae/qwen_image_vae.safetensors",
+    .bytes = 253806246,
+    .copies = KREA2_FOLDERS("vae"),
+    .gguf_stems = "",
+};
+
+static const char apache[] = "Apache-2.0";
+static const char flux[] = "FLUX Non-Commercial";
+static const char circlestone[] = "CircleStone Non-Commercial and NVIDIA Open Model";
+static const char krea[] = "Krea 2 Community: limits revenue, requires content filters";
+
+/* The first of each family and size stands for its fine-tunes. */
+static const catalog_model models[] = {
+    {"klein-4b", "distilled", apache, false, KLEIN_DENOISER("4B", "4b", "4b", 7751105712), &qwen3_4b,
+     &flux2_vae},
+    {"klein-base-4b", "base", apache, false, KLEIN_DENOISER("base-4B", "base-4b", "base4b", 7751105712),
+     &qwen3_4b, &flux2_vae},
+    {"klein-9b", "distilled", flux, true, KLEIN_DENOISER("9B", "9b", "9b", 18157185168), &qwen3_8b,
+     &flux2_vae},
+    {"klein-base-9b", "base", flux, true, KLEIN_DENOISER("base-9B", "base-9b", "base9b", 18157185168),
+     &qwen3_8b, &flux2_vae},
+    {"anima",
+     "base",
+     circlestone,
+     false,
+     {CATALOG_DENOISER,
+      "Anima",
+      "Anima Base 1.0",
+      ANIMA "diffusion_models/anima-base-v1.0.safetensors",
+      4182218328,
+      "",
+      {"Bedovyy/Anima-GGUF", "Abiray/Anima-base-v1.0-GGUF"},
+      "animabasev10"},
+     &qwen3_06b,
+     &qwen_image_vae},
+    {"krea2", "turbo", krea, false, KREA2_DENOISER("Turbo", "turbo", "krea2turbo"), &qwen3_vl_4b,
+     &qwen_image_vae},
+    {"krea2-raw", "raw", krea, false, KREA2_DENOISER("Raw", "raw", "krea2raw, krea2base"), &qwen3_vl_4b,
+     &qwen_image_vae},
+};
+
+/* The names of llama.cpp's mixes, where Gesso reads every type in them. */
+static const char tags[] =
+    "q8_0, q6_k, q5_k_m, q5_k_s, q5_1, q5_0, q4_k_m, q4_k_s, q4_1, q4_0, iq4_nl, iq4_xs, "
+    "q3_k_l, q3_k_m, q3_k_s, q2_k";
+
+const catalog_model *catalog_at(size_t index)
+{
+    return index < APP_COUNT(models) ? &models[index] : NULL;
+}
+
+const catalog_part *catalog_part_of(const catalog_model *model, catalog_role role)
+{
+    return role == CATALOG_DENOISER  ? &model->denoiser
+           : role == CATALOG_ENCODER ? model->encoder
+                                     : model->autoencoder;
+}
+
+const char *catalog_role_name(catalog_role role)
+{
+    return role == CATALOG_DENOISER  ? "diffusion model"
+           : role == CATALOG_ENCODER ? "text encoder"
+                                     : "autoencoder";
+}
+
+static bool take_tag(const char *text, size_t bytes, char tag[CATALOG_TAG_BYTES])
+{
+    if (bytes >= CATALOG_TAG_BYTES)
+        return false;
+    for (size_t i = 0; i < bytes; i++)
+        tag[i] = (char)tolower((unsigned char)text[i]);
+    tag[bytes] = '\0';
+    return app_is_listed(tags, tag);
+}
+
+gesso_status catalog_parse(const char *text, catalog_choice *choice, gesso_error *err)
+{
+    const size_t bytes = strcspn(text, ":");
+    char names[APP_COUNT(models) * CATALOG_NAME_BYTES];
+    int used = 0;
+    *choice = (catalog_choice){0};
+    for (size_t i = 0; i < APP_COUNT(models); i++) {
+        if (strlen(models[i].name) == bytes && strncasecmp(text, models[i].name, bytes) == 0)
+            choice->model = &models[i];
+        used += snprintf(names + used, CATALOG_NAME_BYTES, "%s%s", i ? ", " : "", models[i].name);
+    }
+    if (!choice->model)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "no model is named '%.200s'. The names are %s.", text,
+                        names);
+    const char *tag = text + bytes + 1;
+    if (text[bytes] && !take_tag(tag, strlen(tag), choice->tag))
+        return app_fail(err, GESSO_BAD_ARGUMENT,
+                        "unknown tag '%.200s'. Leave it out for the unquantised model, or use one of %s.",
+                        tag, tags);
+    return GESSO_OK;
+}
+
+const char *catalog_name(const catalog_choice *choice, char text[CATALOG_NAME_BYTES])
+{
+    snprintf(text, CATALOG_NAME_BYTES, "%s%s%s", choice->model->name, *choice->tag ? ":" : "", choice->tag);
+    return text;
+}
+
+const char *catalog_stand_in(const catalog_part *part, const char *tag, size_t index)
+{
+    if (part->role == CATALOG_DENOISER)
+        return index == 0 ? tag : NULL;
+    const char *const order[] = {tag, "q8_0", ""};
+    index += !*tag || !part->gguf_repositories[0] ? 2 : strcmp(tag, "q8_0") == 0;
+    return index < APP_COUNT(order) ? order[index] : NULL;
+}
+
+enum { STEM_BYTES = 256 }; /* a file's name is no longer */
+
+static const char *stem_of(const char *text, size_t bytes, char stem[STEM_BYTES])
+{
+    size_t used = 0;
+    for (size_t i = 0; i < bytes && used + 1 < STEM_BYTES; i++)
+        if (isalnum((unsigned char)text[i]) || (unsigned char)text[i] >= 0x80)
+            stem[used++] = (char)tolower((unsigned char)text[i]);
+    stem[used] = '\0';
+    return stem;
+}
+
+bool catalog_matches(const catalog_part *part, const char *path, char tag[CATALOG_TAG_BYTES])
+{
+    const char *name = app_base_name(path), *dot = strrchr(name, '.');
+    char stem[STEM_BYTES], wanted[STEM_BYTES];
+    if (!dot || strcasecmp(dot, ".gguf") != 0) {
+        const char *published = app_base_name(part->key);
+        *tag = '\0';
+        return strcmp(stem_of(name, strlen(name), stem), stem_of(published, strlen(published), wanted)) == 0;
+    }
+    for (const char *at = name; at < dot; at++)
+        if (strchr("-_.", *at) && take_tag(at + 1, (size_t)(dot - at - 1), tag))
+            return app_is_listed(part->gguf_stems, stem_of(name, (size_t)(at - name), stem));
+    return false;
+}
+
+bool catalog_publishes(const catalog_part *part, const char *key, char tag[CATALOG_TAG_BYTES])
+{
+    for (size_t i = 0; i < CATALOG_REPOSITORIES && part->gguf_repositories[i]; i++) {
+        const size_t bytes = strlen(part->gguf_repositories[i]);
+        if (strncmp(key, part->gguf_repositories[i], bytes) == 0 && key[bytes] == '/')
+            return catalog_matches(part, key, tag) && *tag;
+    }
+    *tag = '\0';
+    return strcmp(key, part->key) == 0 || app_is_listed(part->copies, key);
+}

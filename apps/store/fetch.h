@@ -1,0 +1,20 @@
+/* Bringing files from the hub into the store. */
+#ifndef GESSO_APPS_FETCH_H
+#define GESSO_APPS_FETCH_H
+
+#include "store/catalog.h"
+
+/* A part with its tag, or else a plain key. */
+typedef struct fetch_item {
+    const catalog_part *part;
+    const char *tag, *key;
+    char *path; /* STORE_PATH_BYTES, to receive the place of the file */
+} fetch_item;
+
+/* Whether this build and this machine can download; the error says what is lacking. */
+gesso_status fetch_check(gesso_error *err);
+
+/* Looks up all the items, at most STORE_PARTS, and checks the free space before it downloads the first. */
+gesso_status fetch_items(const fetch_item *items, size_t count, store_stopped *stopped, gesso_error *err);
+
+#endif

@@ -1,0 +1,17 @@
+/* For builds without libcurl or libcrypto. */
+#include "store/fetch.h"
+
+#include "common/util.h"
+
+gesso_status fetch_check(gesso_error *err)
+{
+    return app_fail(err, GESSO_UNSUPPORTED,
+                    "this build cannot download: it was made without libcurl and OpenSSL's libcrypto. "
+                    "`gesso list --json` names the files to fetch by other means.");
+}
+
+gesso_status fetch_items(const fetch_item *items, size_t count, store_stopped *stopped, gesso_error *err)
+{
+    (void)items, (void)count, (void)stopped;
+    return fetch_check(err);
+}

@@ -1,0 +1,110 @@
+#include "store/places.h"
+
+#include "common/util.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+enum { MAX_KEY_BYTES = 1024 };
+
+const char *places_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+bool places_format(char *path, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    const int bytes = vsnprintf(path, STORE_PATH_BYTES, format, args);
+    va_end(args);
+    return bytes >= 0 && bytes < STORE_PATH_BYTES;
+}
+
+bool places_expand(char *path, const char *text)
+{
+    if (!text)
+        return false;
+    const bool at_home = text[0] == '~' && (text[1] == '/' || !text[1]);
+    const char *home = at_home ? places_variable("HOME") : "";
+    return home && places_format(path, "%s%s", home, text + at_home);
+}
+
+static bool inside(char *path, const char *folder, const char *name)
+{
+    char whole[STORE_PATH_BYTES];
+    return places_expand(whole, folder) && places_format(path, "%s/%s", whole, name);
+}
+
+gesso_status places_store(char *path, gesso_error *err)
+{
+    const char *own = places_variable("GESSO_HOME"), *data = places_variable("XDG_DATA_HOME");
+    if (!data || *data != '/') /* the XDG specification has relative paths ignored */
+        data = "~/.local/share";
+    if (own ? inside(path, own, "models") : inside(path, data, "gesso/models"))
+        return GESSO_OK;
+    return app_fail(err, GESSO_BAD_ARGUMENT, "there is no folder to keep models in. Set GESSO_HOME to one.");
+}
+
+static bool inside_hub_home(char *path, const char *name)
+{
+    const char *own = places_variable("HF_HOME"), *cache = places_variable("XDG_CACHE_HOME");
+    char home[STORE_PATH_BYTES];
+    if (own)
+        return inside(path, own, name);
+    return inside(home, cache ? cache : "~/.cache", "huggingface") && inside(path, home, name);
+}
+
+bool places_hub_cache(char *path)
+{
+    return places_expand(path, places_variable("HF_HUB_CACHE")) ||
+           places_expand(path, places_variable("HUGGINGFACE_HUB_CACHE")) || inside_hub_home(path, "hub");
+}
+
+bool places_hub_token(char *path)
+{
+    return places_expand(path, places_variable("HF_TOKEN_PATH")) || inside_hub_home(path, "token");
+}
+
+bool places_ends_with(const char *path, const char *suffix)
+{
+    const size_t bytes = strlen(path), suffix_bytes = strlen(suffix);
+    return bytes >= suffix_bytes && strcasecmp(path + bytes - suffix_bytes, suffix) == 0;
+}
+
+bool places_is_key(const char *text)
+{
+    for (const char *at = text; *at; at++)
+        if ((unsigned char)*at < 0x20 || *at == 0x7F || *at == '\\')
+            return false;
+    int segments = 0;
+    for (const char *at = text;; at++) {
+        const size_t bytes = strcspn(at, "/");
+        if (strspn(at, ".") == bytes) /* empty, "." or ".." */
+            return false;
+        segments++;
+        at += bytes;
+        if (!*at)
+            break;
+    }
+    return segments >= 3 && strlen(text) <= MAX_KEY_BYTES && !places_ends_with(text, PLACES_UNFINISHED);
+}
+
+gesso_status places_make_parents(const char *path, gesso_error *err)
+{
+    char folder[STORE_PATH_BYTES];
+    for (const char *slash = path; (slash = strchr(slash + 1, '/')) != NULL;) {
+        struct stat info;
+        places_format(folder, "%.*s", (int)(slash - path), path);
+        if (stat(folder, &info) != 0 && mkdir(folder, 0777) != 0 && errno != EEXIST)
+            return app_fail(err, GESSO_IO_ERROR, "cannot create %s: %s. GESSO_HOME moves the store.", folder,
+                            strerror(errno));
+    }
+    return GESSO_OK;
+}
