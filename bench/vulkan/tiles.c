@@ -15,6 +15,7 @@ enum { SHAPES = 4, SAMPLE = 1 << 20, MOST_TRIALS = 256 };
 
 #define BUFFER_BYTES (512 * MIB)
 #define TIMED_SECONDS 0.015
+#define WARMING_SECONDS 0.7 /* an idle card is slow to raise its clock */
 
 typedef struct shape {
     int rows, in, cols; /* for a convolution, the side in place of rows; for attention, the keys as `in` */
@@ -165,7 +166,9 @@ static void apply(const vk_adapter *whole, const trial *t)
     device->adapter.has_tensors &= t->path == PATH_TENSORS;
     vk_tuning *tuning = &device->tuning;
     *tuning = vk_tuning_for(whole);
-    tuning->large[t->path] = tuning->small[t->path] = tuning->attention[t->path] = t->tile;
+    tuning->attention[t->path] = t->tile;
+    if (t->path != PATH_TENSORS)
+        tuning->large[t->path] = tuning->small[t->path] = t->tile;
     tuning->packs = t->packs;
     tuning->least_expanded_rows = works[t->work].expands ? 0 : INT64_MAX;
 }
@@ -245,6 +248,9 @@ int main(int argc, char **argv)
     if (vk_make_pipelines(device, &error) != GESSO_OK)
         printf("%s\n", error.message);
     printf("%s; compiled in %.1f s\n", opened->info.description, os_seconds() - start);
+    op_tensor all = matrix(results, 0, DT_F32, 1024, BUFFER_BYTES / 4096);
+    for (start = os_seconds(); os_seconds() - start < WARMING_SECONDS;)
+        time_op(&(op){OP_MAP, .out = all, .x = all}, 8);
     for (int i = 0; i < count; i++) {
         apply(&whole, &trials[i]);
         printf("%-44s", argv[i + 1]);

@@ -40,6 +40,8 @@ static void large_cases(check *c)
         {OP_LINEAR, DT_F16, 1100, 264, 72, DT_F16, .flags = stream, .headroom = 8},
         {OP_LINEAR, DT_F16, 270, 520, 512, DT_Q8_0, ACT_SILU, .flags = WITH_TIMES | IN_PLACE},
         {OP_CONV, DT_F16, 0, 136, 40, .flags = WITH_BIAS, .conv = {9, 11, true, 1, 1, 1, 1, 1}},
+        {OP_CONV, DT_F16, 0, 96, 64, .flags = WITH_RESIDUAL | F32_OUT,
+         .conv = {13, 17, false, 1, 1, 1, 1, 1}},
         {OP_ATTENTION, DT_F16, 300, 256, .head_dim = 128, .keys = 333, .kv_heads = 1, .flags = SLICED,
          .headroom = 4},
         {OP_ATTENTION, DT_F16, 300, 128, .head_dim = 128, .keys = 300, .kv_heads = 1,
@@ -87,15 +89,15 @@ static int run_cases(const setting *s)
         return EXIT_FAILURE;
     vk_adapter a = device->adapter;
     vk_path path = a.has_tensors ? PATH_TENSORS : a.matrix_m ? PATH_MATRICES : PATH_PLAIN;
-    if (path != s->path || (s->vector_bits && a.info.gpu_class != BE_SOFTWARE)) {
+    bool software = a.info.gpu_class == BE_SOFTWARE;
+    if (path != s->path || (s->vector_bits && !software)) {
         check_close(c);
-        return watch_is_required() && s->path == PATH_MATRICES ? EXIT_FAILURE : SKIPPED;
+        return watch_is_required() && s->path == PATH_MATRICES && path == PATH_PLAIN ? EXIT_FAILURE : SKIPPED;
     }
     if (s->vector_bits && 32 * a.subgroup != strtoul(s->vector_bits, NULL, 10))
         return EXIT_FAILURE;
     if (s->vendor) {
         a.properties.vendorID = s->vendor;
-        a.info.gpu_class = BE_DISCRETE;
         device->tuning = vk_tuning_for(&a);
     }
     puts(a.info.description);
@@ -133,6 +135,7 @@ int main(int argc, char **argv)
         SETTING("tensors", NULL, PATH_TENSORS, NULL, 0, all_cases),
         SETTING("plain_as_on_amd", "coopmat", PATH_PLAIN, NULL, VENDOR_AMD, large_cases),
         SETTING("matrices_as_on_amd", "coopmat2", PATH_MATRICES, NULL, VENDOR_AMD, large_cases),
+        SETTING("plain_as_on_intel", "coopmat", PATH_PLAIN, NULL, VENDOR_INTEL, large_cases),
         SETTING("subgroups_of_4", "coopmat", PATH_PLAIN, "128", 0, some_cases),
         SETTING("subgroups_of_16", "coopmat", PATH_PLAIN, "512", 0, some_cases),
     };

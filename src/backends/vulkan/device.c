@@ -103,6 +103,11 @@ static gesso_status query(const be_device *device, const op *o, int64_t *scratch
     return GESSO_OK;
 }
 
+static void discard(be_device *device)
+{
+    vk_save_pipelines((vk_device *)device);
+}
+
 static gesso_status run(be_device *device, const op *o, void *state, float headroom, gesso_error *err)
 {
     (void)state;
@@ -128,6 +133,7 @@ const backend be_vulkan = {
     .reserve = vk_reserve,
     .release = vk_release,
     .prepare = prepare,
+    .discard = discard,
     .run = run,
     .reserve_staging = vk_reserve_staging,
     .release_staging = vk_release_staging,

@@ -107,6 +107,9 @@ gesso_status vk_want_pipelines(vk_device *d, const op *ops, size_t count, gesso_
 /* Creates those noted, on the pool's threads. They last until the device closes. */
 gesso_status vk_make_pipelines(vk_device *d, gesso_error *err);
 
+/* Writes the cache if pipelines have been made since it was last written. */
+void vk_save_pipelines(vk_device *d);
+
 const vk_pipeline *vk_find_pipeline(const vk_device *d, const vk_variant *variant);
 
 /* ---- cache.c: the driver's pipeline cache, kept on disk. Trouble with the file is no error. ---- */

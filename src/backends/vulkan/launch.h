@@ -6,7 +6,7 @@
 
 /* clang-format off */
 #define VK_SHADERS(F)                                                                                         \
-    F(product_plain) F(product_matrices) F(product_tensors) F(expand)                                         \
+    F(product_plain) F(product_matrices) F(expand)                                         \
     F(attention_plain) F(attention_matrices) F(attention_tensors)                                             \
     F(norm) F(rope) F(group_parts) F(group_stats) F(group_apply) F(map)
 /* clang-format on */
@@ -36,8 +36,8 @@ typedef struct vk_variant {
     uint32_t decodes; /* the weight is not aligned, or not in the compute type */
     vk_tile tile;
     uint32_t matrix_m, matrix_n, matrix_k;
-    uint32_t depth; /* of a weight, a head or a slice of one, as each shader says */
-    uint32_t flags;
+    uint32_t depth;       /* of a head or a slice of one, as each shader says */
+    uint32_t whole_steps; /* a product of aligned halves, whose loop ends with its rows */
     uint32_t shader;
 } vk_variant;
 
@@ -86,7 +86,8 @@ typedef enum vk_path { PATH_PLAIN, PATH_MATRICES, PATH_TENSORS, PATH_COUNT } vk_
 
 /* The choices that depend on the device. */
 typedef struct vk_tuning {
-    vk_tile large[PATH_COUNT], small[PATH_COUNT], attention[PATH_COUNT];
+    vk_tile large[PATH_TENSORS], small[PATH_TENSORS]; /* for products, where tensors are no faster */
+    vk_tile attention[PATH_COUNT];
     int64_t least_large_tiles;   /* a product with fewer takes small ones */
     int64_t least_expanded_rows; /* from this many rows of x on, a weight is first decoded into f16 */
     bool packs;                  /* the plain path keeps f16 in shared memory */

@@ -38,10 +38,16 @@ gesso_status vk_pipelines_open(vk_device *d, gesso_error *err)
     return vk_cache_open(d, shaders_version(), err);
 }
 
-void vk_pipelines_close(vk_device *d)
+void vk_save_pipelines(vk_device *d)
 {
     if (d->unsaved_seconds > 0 && d->failure.status == GESSO_OK)
         vk_cache_save(d, shaders_version());
+    d->unsaved_seconds = 0;
+}
+
+void vk_pipelines_close(vk_device *d)
+{
+    vk_save_pipelines(d);
     for (size_t i = 0; i < d->pipeline_count; i++)
         d->vk.DestroyPipeline(d->handle, d->pipelines[i].handle, NULL);
     mem_free(d->pipelines);
@@ -146,9 +152,7 @@ gesso_status vk_make_pipelines(vk_device *d, gesso_error *err)
     }
     d->pipeline_count = d->made_count;
     d->unsaved_seconds += os_seconds() - start;
-    if (d->unsaved_seconds > WORTH_SAVING_SECONDS) {
-        vk_cache_save(d, shaders_version());
-        d->unsaved_seconds = 0;
-    }
+    if (d->unsaved_seconds > WORTH_SAVING_SECONDS)
+        vk_save_pipelines(d);
     return status;
 }

@@ -1,28 +1,33 @@
 /* Launches of products, convolutions and attention: which path, and with which tile. */
 #include "backends/vulkan/launch.h"
 
-#include "backends/vulkan/shaders/flags.h"
-
 enum { MATRIX_SPEEDUP = 4, MOST_PIECE = 128 };
 
+/* Only NVIDIA's numbers come from measurement (bench/vulkan/tiles.c). The others' tiles fit 32 KiB. */
 vk_tuning vk_tuning_for(const vk_adapter *a)
 {
     uint32_t m = a->matrix_m, vendor = a->properties.vendorID;
-    vk_tuning t = {.large = {{128, 128, 16, 16, 16, 1, 1},
-                             {128, 128, 32, 2, MIN(4, 256 / 2 / a->subgroup), 1, 1},
-                             {128, 256, 64, 8, 1, 1, 4}},
-                   .small = {{64, 64, 16, 16, 16, 1, 1}, {64, 64, 32, 2, 2, 1, 1}, {64, 64, 64, 4, 1, 1, 1}},
-                   .attention = {{64, 64, 16, 16, 16, 1, 1},
-                                 {4 * m, 32, MOST_PIECE, 4, 1, 1, 1},
-                                 {128, 64, MOST_PIECE, 8, 1, 1, 1}},
-                   .least_large_tiles = 64,
-                   .least_expanded_rows = 256,
-                   .packs = vendor == VENDOR_AMD};
+    vk_tuning t = {
+        .large = {{128, 128, 16, 16, 16, 2, 16}, {128, 128, 32, 2, a->subgroup < 64 ? 4 : 2, 1, 0}},
+        .small = {{64, 64, 32, 8, 16, 1, 8}, {64, 64, 64, 2, a->subgroup < 16 ? 4 : 2, 1, 0}},
+        .attention = {{128, 128, 16, 16, 16, 1, 8}, {4 * m, 32, 0, 4, 1, 1, 0}, {64, 64, 0, 4, 1, 1, 0}},
+        .least_large_tiles = 64,
+        .least_expanded_rows = m ? 32 : 128,
+        .packs =
+            vendor == VENDOR_AMD}; /* which multiplies halves into f32 sums without widening them first */
+    if (vendor == VENDOR_NVIDIA && a->properties.limits.maxComputeSharedMemorySize >= 48 * 1024) {
+        t.large[PATH_MATRICES] = (vk_tile){192, 128, 64, 4, 2, 1, 0};
+        t.attention[PATH_MATRICES].cols = 64;
+    } else if (vendor != VENDOR_AMD) { /* threads have fewer registers */
+        t.large[PATH_PLAIN] = (vk_tile){128, 64, 16, 16, 16, 1, 4};
+        t.attention[PATH_PLAIN] = (vk_tile){64, 64, 16, 16, 16, 1, 4};
+    }
     if (a->info.gpu_class == BE_SOFTWARE) { /* its compiler is slow, so each thread gets little to do */
-        t.small[PATH_MATRICES] = (vk_tile){32, 32, 16, 2, 4, 1, 1};
-        t.large[PATH_MATRICES] = (vk_tile){64, 64, 16, 4, 4, 1, 1};
-        t.attention[PATH_MATRICES] = (vk_tile){8 * m, 16, MOST_PIECE, 8, 1, 1, 1};
-        t.attention[PATH_PLAIN] = (vk_tile){32, 64, 16, 16, 16, 1, 1};
+        t.large[PATH_PLAIN] = (vk_tile){128, 64, 16, 16, 16, 2, 1};
+        t.small[PATH_PLAIN] = t.attention[PATH_PLAIN] = (vk_tile){64, 64, 16, 16, 16, 1, 1};
+        t.large[PATH_MATRICES] = (vk_tile){64, 64, 16, 4, 4, 1, 0};
+        t.small[PATH_MATRICES] = (vk_tile){32, 32, 16, 2, 4, 1, 0};
+        t.attention[PATH_MATRICES] = (vk_tile){8 * m, 16, 0, 8, 1, 1, 0};
     }
     return t;
 }
@@ -39,21 +44,12 @@ static void set_path(const vk_adapter *a, const vk_tuning *t, vk_launch *launch,
     v->packed = path != PATH_PLAIN || (t->packs && v->half && v->aligned);
     if (path == PATH_MATRICES)
         v->matrix_m = a->matrix_m, v->matrix_n = a->matrix_n, v->matrix_k = a->matrix_k;
-    if (path == PATH_TENSORS) {
-        v->wide = false;
-        v->flags = launch->arguments.flags & ~(~0U << WEIGHT_TYPE_AT);
-    }
     launch->work += path == PATH_PLAIN ? operations : operations / MATRIX_SPEEDUP;
 }
 
-static vk_path choose_path(const vk_adapter *a, const op *o, const vk_variant *v, bool suits_tensors)
+static vk_path choose_path(const vk_adapter *a, const vk_variant *v)
 {
-    if (!a->matrix_m || !v->half || !v->aligned)
-        return PATH_PLAIN;
-    const op_tensor *moved[] = {&o->out, &o->times, &o->residual};
-    for (size_t i = 0; i < COUNT(moved); i++)
-        suits_tensors &= vk_is_aligned(moved[i], 8) && (!op_has(moved[i]) || moved[i]->type <= DT_F16);
-    return a->has_tensors && suits_tensors ? PATH_TENSORS : PATH_MATRICES;
+    return a->matrix_m && v->half && v->aligned ? PATH_MATRICES : PATH_PLAIN;
 }
 
 static bool is_weight_aligned(const op_tensor *weight)
@@ -92,15 +88,14 @@ void vk_launch_product(const vk_adapter *a, const vk_tuning *t, const op *o, vk_
     v->half = half, v->aligned = aligned, v->conv = o->kind == OP_CONV;
     v->decodes = !aligned || weight.type != o->x.type;
     v->wide &= aligned; /* one pipeline for all that is ragged */
-    vk_path path = choose_path(a, o, v, !v->conv && weight.type == DT_F16);
-    vk_tile tile = t->large[path];
-    if (count_tiles(&o->out, tile) < t->least_large_tiles || !v->wide ||
-        MIN(o->out.rows, o->out.cols) <= t->small[path].cols)
-        tile = t->small[path];
+    vk_path path = choose_path(a, v);
+    bool is_large = count_tiles(&o->out, t->large[path]) >= t->least_large_tiles && v->wide &&
+                    MIN(o->out.rows, o->out.cols) > t->small[path].cols;
+    vk_tile tile = is_large ? t->large[path] : t->small[path];
     launch->groups = count_tiles(&o->out, tile);
     set_path(a, t, launch, path, tile,
              2.0 * (double)launch->groups * tile.rows * tile.cols * (double)weight.cols);
-    v->depth = path == PATH_TENSORS ? (uint32_t)weight.cols : 0;
+    v->whole_steps = is_large && half && !v->decodes && weight.cols % tile.depth == 0;
 
     vk_arguments *p = &launch->arguments;
     p->weight = vk_address(&weight);
@@ -121,7 +116,10 @@ void vk_launch_attention(const vk_adapter *a, const vk_tuning *t, const op *o, v
     v->aligned = vk_is_aligned(&o->x, 8) && vk_is_aligned(&o->keys, 8) && vk_is_aligned(&o->values, 8);
     v->wide &= v->aligned;
     uint32_t head_dim = (uint32_t)o->head_dim;
-    vk_path path = choose_path(a, o, v, o->head_dim <= MOST_PIECE && o->score_scale > 0);
+    vk_path path = choose_path(a, v);
+    if (path == PATH_MATRICES && a->has_tensors && head_dim <= MOST_PIECE && o->score_scale > 0 &&
+        vk_is_aligned(&o->out, 8))
+        path = PATH_TENSORS;
 
     vk_tile tile = t->attention[path];
     uint32_t slice = head_dim <= MOST_PIECE / 2 ? MOST_PIECE / 2 : MOST_PIECE;

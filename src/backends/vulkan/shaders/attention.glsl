@@ -7,16 +7,17 @@
 const float NO_SCORE = -1e30;
 
 struct place {
-    uint query;              /* the tile's first, in its batch */
+    uint query;                    /* the tile's first, in its batch */
     uint first_row, first_key_row; /* of the batch */
-    uint col, key_col;       /* of the head */
-    uint slice;              /* the first of the head's columns that this group writes */
-    uint end;                /* no query of the tile sees this key or a later one */
+    uint col, key_col;             /* of the head */
+    uint slice;                    /* the first of the head's columns that this group writes */
+    uint end;                      /* no query of the tile sees this key or a later one */
 };
 
 place find_place(uint slice_cols)
 {
-    uint tiles = CEIL_DIV(p.rows, TILE_ROWS), slices = CEIL_DIV(p.head_dim, slice_cols), heads = p.cols / p.head_dim;
+    uint tiles = CEIL_DIV(p.rows, TILE_ROWS), slices = CEIL_DIV(p.head_dim, slice_cols),
+         heads = p.cols / p.head_dim;
     uint query = group_index() % tiles * TILE_ROWS, rest = group_index() / tiles;
     uint head = rest / slices % heads, batch = rest / slices / heads;
     return place(query, batch * p.rows, batch * p.keys, head * p.head_dim, head / p.sharing * p.head_dim,

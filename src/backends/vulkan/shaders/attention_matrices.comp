@@ -6,7 +6,9 @@
 #extension GL_KHR_shader_subgroup_vote : require
 #include "matrices.glsl"
 
-#define OWN_ARGUMENTS uint keys, key_stride, sharing, head_dim; float score_scale
+#define OWN_ARGUMENTS                         \
+    uint keys, key_stride, sharing, head_dim; \
+    float score_scale
 #include "common.glsl"
 
 #include "attention.glsl"
@@ -15,12 +17,13 @@ const uint RUN = TILE_ROWS / DOWN, OWN_ROWS = RUN / MATRIX_M, LANES = SUBGROUP /
 const uint CHUNKS = TILE_DEPTH / 8, PITCH = CHUNKS + 1, LOADS = CEIL_DIV(TILE_COLS * CHUNKS, THREADS);
 const bool ONE_PIECE = DEPTH == TILE_DEPTH; /* DEPTH is 0 for wider heads */
 const uint OWN_CHUNKS = TILE_COLS / 8 / LANES;
-const uint SCORE_PITCH = TILE_COLS / 4 + 1, SHARE_PITCH = TILE_COLS / 8 + 1, SHARES_AT = TILE_ROWS * SCORE_PITCH;
+const uint SCORE_PITCH = TILE_COLS / 4 + 1, SHARE_PITCH = TILE_COLS / 8 + 1,
+           SHARES_AT = TILE_ROWS * SCORE_PITCH;
 
 /* Shares may grow to 2^SLACK before the sums are scaled down, which then is rare (FlashAttention-4). */
 const float SLACK = 8;
 
-shared uvec4 tile[TILE_COLS * PITCH];                                     /* keys, then values */
+shared uvec4 tile[TILE_COLS * PITCH];                                    /* keys, then values */
 shared uvec4 work[TILE_ROWS * LARGER(PITCH, SCORE_PITCH + SHARE_PITCH)]; /* queries, then scores and shares */
 
 place at;
@@ -70,7 +73,8 @@ void stage_tile()
 void load_queries(uint col)
 {
     for (uint item = gl_LocalInvocationID.x; item < TILE_ROWS * CHUNKS; item += THREADS)
-        work[item / CHUNKS * PITCH + item % CHUNKS] = fetch(p.x, query_index(at, item / CHUNKS), col + item % CHUNKS * 8);
+        work[item / CHUNKS * PITCH + item % CHUNKS] =
+            fetch(p.x, query_index(at, item / CHUNKS), col + item % CHUNKS * 8);
     barrier();
     UNROLLED(i, OWN_ROWS)
         UNROLLED(k, TILE_DEPTH / MATRIX_K)
@@ -84,7 +88,7 @@ void score(uint key)
         UNROLLED(j, TILE_COLS / MATRIX_N)
             scores[i][j] = sum_matrix(0);
     uint pieces = ONE_PIECE ? 1 : CEIL_DIV(p.head_dim, TILE_DEPTH);
-    [[dont_unroll]] for (uint piece = 0; piece < pieces; piece++) {
+    rolled_for(uint piece = 0; piece < pieces; piece++) {
         if (!ONE_PIECE) /* its barrier also ends the reading of the last piece's keys */
             load_queries(piece * TILE_DEPTH);
         stage_tile();
@@ -104,7 +108,8 @@ void score(uint key)
     }
     UNROLLED(i, OWN_ROWS)
         UNROLLED(j, TILE_COLS / MATRIX_N)
-            coopMatStore(scores[i][j], work, matrix_row(i) * SCORE_PITCH + j * MATRIX_N / 4, SCORE_PITCH, BY_ROWS);
+            coopMatStore(scores[i][j], work, matrix_row(i) * SCORE_PITCH + j * MATRIX_N / 4, SCORE_PITCH,
+                         BY_ROWS);
 }
 
 /* True if `attended` must be multiplied by the factors that now stand in place of the scores. */
@@ -116,7 +121,8 @@ bool turn_scores_into_shares(uint key)
         scores[w] = uintBitsToFloat(work[first + w]) * score_factor();
     if (key + TILE_COLS > keys_seen_by(at.query))
         UNROLLED(w, 2 * OWN_CHUNKS)
-            scores[w] = mix(vec4(NO_SCORE), scores[w], lessThan(key + 8 * own_chunk() + 4 * w + uvec4(0, 1, 2, 3), uvec4(seen)));
+            scores[w] = mix(vec4(NO_SCORE), scores[w],
+                            lessThan(key + 8 * own_chunk() + 4 * w + uvec4(0, 1, 2, 3), uvec4(seen)));
     UNROLLED(w, 2 * OWN_CHUNKS)
         four = max(four, scores[w]);
     float highest = max(max(four.x, four.y), max(four.z, four.w));
@@ -154,7 +160,8 @@ void add_values(bool fades)
     UNROLLED(k, TILE_COLS / MATRIX_K) {
         left_matrix shares[OWN_ROWS];
         UNROLLED(i, OWN_ROWS)
-            coopMatLoad(shares[i], work, SHARES_AT + matrix_row(i) * SHARE_PITCH + k * MATRIX_K / 8, SHARE_PITCH, BY_ROWS);
+            coopMatLoad(shares[i], work, SHARES_AT + matrix_row(i) * SHARE_PITCH + k * MATRIX_K / 8,
+                        SHARE_PITCH, BY_ROWS);
         UNROLLED(j, TILE_DEPTH / MATRIX_N) {
             right_matrix b;
             coopMatLoad(b, tile, k * MATRIX_K * PITCH + j * MATRIX_N / 8, PITCH, BY_ROWS);
@@ -169,14 +176,18 @@ void store_all()
 {
     for (uint other = RUN; other < SUBGROUP; other *= 2)
         total += subgroupShuffleXor(total, other);
-    [[dont_unroll]] for (uint first = 0; first < TILE_DEPTH; first += TILE_COLS) {
+    rolled_for(uint first = 0; first < TILE_DEPTH; first += TILE_COLS) {
         UNROLLED(j, TILE_DEPTH / MATRIX_N)
             if (j * MATRIX_N / TILE_COLS * TILE_COLS == first)
                 UNROLLED(i, OWN_ROWS)
-                    coopMatStore(attended[i][j], work, matrix_row(i) * SCORE_PITCH + j * MATRIX_N % TILE_COLS / 4, SCORE_PITCH, BY_ROWS);
+                    coopMatStore(attended[i][j], work,
+                                 matrix_row(i) * SCORE_PITCH + j * MATRIX_N % TILE_COLS / 4, SCORE_PITCH,
+                                 BY_ROWS);
         barrier();
-        [[dont_unroll]] for (uint w = gl_SubgroupInvocationID / RUN; w < min(TILE_COLS, TILE_DEPTH - first) / 4; w += LANES)
-            store_attended(at, own_row(), first + 4 * w, uintBitsToFloat(work[own_row() * SCORE_PITCH + w]) / total);
+        rolled_for(uint w = gl_SubgroupInvocationID / RUN; w < min(TILE_COLS, TILE_DEPTH - first) / 4;
+                   w += LANES)
+            store_attended(at, own_row(), first + 4 * w,
+                           uintBitsToFloat(work[own_row() * SCORE_PITCH + w]) / total);
         barrier();
     }
 }
@@ -190,7 +201,7 @@ void main()
     fetch_tile(p.weight, p.key_stride, 0, 0);
     if (ONE_PIECE)
         load_queries(0);
-    [[dont_unroll]] for (uint key = 0; key < at.end; key += TILE_COLS) {
+    rolled_for(uint key = 0; key < at.end; key += TILE_COLS) {
         score(key);
         barrier();
         stage_tile();

@@ -1,13 +1,14 @@
 #version 460
 /* Attention with ordinary arithmetic, as two products in turn. The second takes ACROSS keys at a time: one
  * column of each thread's scores. Slices have DEPTH columns. */
-#define OWN_ARGUMENTS uint keys, key_stride, sharing, head_dim; float score_scale
+#define OWN_ARGUMENTS                         \
+    uint keys, key_stride, sharing, head_dim; \
+    float score_scale
 #include "common.glsl"
 
 const uint SLICE = DEPTH, OWN_WORDS = SLICE / 4 / ACROSS;
 const uint SHARE_PITCH = ACROSS / 4 + 1, VALUES_AT = TILE_ROWS * SHARE_PITCH;
 const uint OTHER_WORDS = VALUES_AT + ACROSS * SLICE / 4;
-#include "tiles.glsl"
 
 #include "attention.glsl"
 #include "multiply.glsl"
@@ -21,17 +22,20 @@ float top[OWN_ROWS], total[OWN_ROWS]; /* `total` covers this thread's columns on
 
 void fetch_tiles(uint key, uint col)
 {
-    col += moved_col();
+    col += 8 * moved_chunk();
     UNROLLED(i, ROW_LOADS)
-        queries[i] = col < p.head_dim ? fetch(p.x, query_index(at, moved_row(i)) + col) : NO_CHUNK;
+        queries[i] = col < p.head_dim ? fetch(p.x, query_index(at, moved_row(LEFT, i)) + col) : NO_CHUNK;
     UNROLLED(i, COL_LOADS)
-        keys[i] = col < p.head_dim ? fetch(p.weight, key_index(at, key + moved_row(i), p.key_stride) + col) : NO_CHUNK;
+        keys[i] = col < p.head_dim
+                      ? fetch(p.weight, key_index(at, key + moved_row(RIGHT, i), p.key_stride) + col)
+                      : NO_CHUNK;
 }
 
 void fetch_values(uint key)
 {
     UNROLLED(i, VALUE_LOADS) {
-        uint item = gl_LocalInvocationID.x + i * THREADS, col = min(at.slice + item % (SLICE / 8) * 8, p.head_dim - 8);
+        uint item = gl_LocalInvocationID.x + i * THREADS,
+             col = min(at.slice + item % (SLICE / 8) * 8, p.head_dim - 8);
         values[i] = fetch(p.times, key_index(at, key + item / (SLICE / 8), p.times_stride) + col);
     }
 }
@@ -39,11 +43,11 @@ void fetch_values(uint key)
 void score(uint key)
 {
     clear_sums();
-    [[dont_unroll]] for (uint col = 0; col < p.head_dim; col += TILE_DEPTH) {
+    rolled_for(uint col = 0; col < p.head_dim; col += TILE_DEPTH) {
         UNROLLED(i, ROW_LOADS)
-            stage(0, TILE_ROWS, i, queries[i], RAW_HALVES);
+            stage(0, LEFT, i, queries[i], RAW_HALVES);
         UNROLLED(i, COL_LOADS)
-            stage(TILE_ROWS * PITCH, TILE_COLS, i, keys[i], RAW_HALVES);
+            stage(0, RIGHT, i, keys[i], RAW_HALVES);
         barrier();
         if (col + TILE_DEPTH < p.head_dim)
             fetch_tiles(key, col + TILE_DEPTH);
@@ -107,14 +111,16 @@ void stage_values()
 
 void add_values()
 {
-    [[dont_unroll]] for (uint first = 0; first < ACROSS / 4; first += UNROLL) {
-        UNROLLED(u, UNROLL) {
+    const uint WORDS_AT_ONCE = CEIL_DIV(UNROLL, 4);
+    rolled_for(uint first = 0; first < ACROSS / 4; first += WORDS_AT_ONCE) {
+        UNROLLED(u, WORDS_AT_ONCE) {
             vec4 shares[OWN_ROWS];
             UNROLLED(i, OWN_ROWS)
                 shares[i] = posted(i, first + u);
             UNROLLED(k, 4) {
                 UNROLLED(w, OWN_WORDS) {
-                    vec4 v = uintBitsToFloat(tile[VALUES_AT + (first + u) * SLICE + own_x() + (k * SLICE / 4 + w * ACROSS)]);
+                    vec4 v = uintBitsToFloat(
+                        tile[VALUES_AT + (first + u) * SLICE + own_x() + (k * SLICE / 4 + w * ACROSS)]);
                     UNROLLED(i, OWN_ROWS)
                         attended[i][w] = fma(vec4(shares[i][k]), v, attended[i][w]);
                 }
@@ -131,12 +137,12 @@ void main()
         UNROLLED(w, OWN_WORDS)
             attended[i][w] = vec4(0);
     }
-    [[dont_unroll]] for (uint key = 0; key < at.end; key += TILE_COLS) {
+    rolled_for(uint key = 0; key < at.end; key += TILE_COLS) {
         fetch_tiles(key, 0);
         score(key);
         fetch_values(key);
         turn_scores_into_shares(key);
-        [[dont_unroll]] for (uint turn = 0; turn < min(OWN_COLS, CEIL_DIV(at.end - key, ACROSS)); turn++) {
+        rolled_for(uint turn = 0; turn < min(OWN_COLS, CEIL_DIV(at.end - key, ACROSS)); turn++) {
             UNROLLED(j, OWN_COLS)
                 if (j == turn)
                     UNROLLED(i, OWN_ROWS)
@@ -157,6 +163,7 @@ void main()
         UNROLLED(word, ACROSS / 4)
             four += posted(i, word);
         UNROLLED(w, OWN_WORDS)
-            store_attended(at, own_y() + i * DOWN, (own_x() + w * ACROSS) * 4, attended[i][w] / dot(four, vec4(1)));
+            store_attended(at, own_y() + i * DOWN, (own_x() + w * ACROSS) * 4,
+                           attended[i][w] / dot(four, vec4(1)));
     }
 }

@@ -1,8 +1,7 @@
 /* Operands go to shared memory in chunks of eight values. A chunk waits in registers meanwhile, so that its
  * load overlaps the arithmetic on the one before.
  *
- * Shared memory is words of 16 bytes: eight halves if PACKED, else four floats. Rows are padded to an odd
- * number of words, which spreads them over the banks. */
+ * Shared memory is words of 16 bytes: eight halves if PACKED, else four floats. */
 
 /* Halves in `a`, or floats in both. */
 struct chunk {

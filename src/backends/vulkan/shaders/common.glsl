@@ -28,7 +28,7 @@ layout(constant_id = 15) const uint MATRIX_M = 16;
 layout(constant_id = 16) const uint MATRIX_N = 16;
 layout(constant_id = 17) const uint MATRIX_K = 16;
 layout(constant_id = 18) const uint DEPTH = 64;
-layout(constant_id = 19) const uint FLAGS = 0;
+layout(constant_id = 19) const bool WHOLE_STEPS = false;
 
 #define address uvec2
 
@@ -54,13 +54,11 @@ const uint F32 = 0, F16 = 1, BF16 = 2, F8_E4M3 = 3, F8_E5M2 = 4, I8 = 5, Q8_0 = 
            Q5_1 = 10, Q2_K = 11, Q3_K = 12, Q4_K = 13, Q5_K = 14, Q6_K = 15, IQ4_NL = 16, IQ4_XS = 17;
 const uint ACT_SILU = 1, ACT_SIGMOID = 2, ACT_GELU_ERF = 3, ACT_GELU_TANH = 4, ACT_RELU = 5, ACT_LEAKY_RELU = 6;
 
-#ifndef OP_FLAGS
-#define OP_FLAGS p.flags
-#endif
-#define has(flag) ((OP_FLAGS & (flag)) != 0)
-#define type_at(position) (OP_FLAGS >> (position) & 3)
+#define has(flag) ((p.flags & (flag)) != 0)
+#define type_at(position) (p.flags >> (position) & 3)
 
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
+#define rolled_for [[dont_unroll]] for
 #define CEIL_DIV(n, unit) (((n) + (unit) - 1) / (unit))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 

@@ -7,5 +7,5 @@ void main()
     uint item = group_index() * THREADS + gl_LocalInvocationID.x, items = p.cols / SPAN;
     uint row = item / items, col = item % items * SPAN;
     if (row < p.rows)
-        store_epilogue(row, col, load_column(col), load_x(row, col));
+        store_result(row, col, epilogue(load_x(row, col), load_column(col), load_partners(row, col)));
 }

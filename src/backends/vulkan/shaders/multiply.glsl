@@ -1,8 +1,18 @@
-/* Multiplies the tiles with ordinary arithmetic. Threads form a grid of DOWN x ACROSS; the one at (y, x)
- * owns rows y + i DOWN and columns x + j ACROSS. */
+/* Multiplies tiles with ordinary arithmetic. Threads form a grid of DOWN x ACROSS; the one at (y, x) owns
+ * rows y + i DOWN and columns x + j ACROSS, a multiple of four of each.
+ *
+ * Shared memory holds the tiles transposed: a line has one value, or two if PACKED, of every row, and a word
+ * has those of four rows with one owner. Each chunk's lines are shifted to banks of their own, where 32 KiB
+ * leave room. The includer defines OTHER_WORDS: the most that it keeps there at other times. */
+#include "tiles.glsl"
 
 const uint OWN_ROWS = TILE_ROWS / DOWN, OWN_COLS = TILE_COLS / ACROSS;
+const uint LINE = (TILE_ROWS + TILE_COLS) / 4, CHUNK_LINES = PACKED ? 4 : 8;
+const uint LINES = CHUNKS * CHUNK_LINES, LINES_AT_ONCE = UNROLL < LINES ? UNROLL : LINES;
+const uint SHIFT = 16 * STAGES * LINES * LINE < 32768 ? 8 / CHUNKS : 0;
+const uint CHUNK_WORDS = CHUNK_LINES * LINE + SHIFT, STAGE_WORDS = CHUNKS * CHUNK_WORDS;
 
+shared uvec4 tile[LARGER(STAGES * STAGE_WORDS, OTHER_WORDS)];
 float sums[OWN_ROWS][OWN_COLS];
 
 /* 32 threads make a block of 4 x 8 in which neighbours share rows and columns, and so their reads. */
@@ -25,25 +35,49 @@ void clear_sums()
             sums[i][j] = 0;
 }
 
-float value_in(uvec4 word, uint k)
+uint moved_row(bool side, uint i)
 {
-    return PACKED ? unpackHalf2x16(word[k / 2])[k % 2] : uintBitsToFloat(word[k % 4]);
+    uint slot = moved_slot(i), owners = side == RIGHT ? ACROSS : DOWN;
+    return slot / 4 % owners + (slot / 4 / owners * 4 + slot % 4) * owners;
+}
+
+/* Puts the thread's i-th chunk of an operand into the tiles that start at word `first`. */
+void stage(uint first, bool side, uint i, chunk c, bool halves)
+{
+    if (!is_in_tile(side, moved_slot(i)))
+        return;
+    c = PACKED ? chunk(as_halves(c, halves), uvec4(0)) : as_floats(c, halves);
+    uint slot = moved_slot(0), at = first + moved_chunk() * CHUNK_WORDS + slot / 4;
+    at += (i * ROW_STEP + (side == RIGHT ? TILE_ROWS : 0)) / 4;
+    UNROLLED(line, CHUNK_LINES)
+        tile[at + line * LINE][slot % 4] = line < 4 ? c.a[line % 4] : c.b[line % 4];
+}
+
+uint line_start(uint line)
+{
+    return line / CHUNK_LINES * CHUNK_WORDS + line % CHUNK_LINES * LINE;
+}
+
+float value_in(uint bits, uint k)
+{
+    return PACKED ? unpackHalf2x16(bits)[k] : uintBitsToFloat(bits);
 }
 
 void multiply(uint first)
 {
-    uint left = first + own_y() * PITCH, right = first + (TILE_ROWS + own_x()) * PITCH;
-    [[dont_unroll]] for (uint word = 0; word < WORDS; word += UNROLL) {
-        UNROLLED(u, UNROLL) {
-            uvec4 b[OWN_COLS];
-            UNROLLED(j, OWN_COLS)
-                b[j] = tile[right + word + (j * ACROSS * PITCH + u)];
-            UNROLLED(i, OWN_ROWS) {
-                uvec4 a = tile[left + word + (i * DOWN * PITCH + u)];
-                UNROLLED(k, PACKED ? 8 : 4)
+    rolled_for(uint line = 0; line < LINES; line += LINES_AT_ONCE) {
+        uint left = first + line_start(line) + own_y(), right = first + line_start(line) + own_x();
+        UNROLLED(u, LINES_AT_ONCE) {
+            uvec4 a[OWN_ROWS / 4], b[OWN_COLS / 4];
+            UNROLLED(i, OWN_ROWS / 4)
+                a[i] = tile[left + (line_start(u) + i * DOWN)];
+            UNROLLED(j, OWN_COLS / 4)
+                b[j] = tile[right + (line_start(u) + TILE_ROWS / 4 + j * ACROSS)];
+            UNROLLED(k, PACKED ? 2 : 1)
+                UNROLLED(i, OWN_ROWS)
                     UNROLLED(j, OWN_COLS)
-                        sums[i][j] = fma(value_in(a, k), value_in(b[j], k), sums[i][j]);
-            }
+                        sums[i][j] =
+                            fma(value_in(a[i / 4][i % 4], k), value_in(b[j / 4][j % 4], k), sums[i][j]);
         }
     }
 }

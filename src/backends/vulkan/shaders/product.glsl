@@ -1,24 +1,43 @@
 /* OP_LINEAR and OP_CONV: one tile of x weight^T. A convolution reads row (y, x), column (dy, dx, channel)
  * of its x straight from the image.
  *
- * The includer defines clear_sums, multiply and spill_sums. The sums leave through shared memory, SLAB_ROWS
- * rows at a time, so that the epilogue is compiled once and its accesses are contiguous. */
-#include "product_place.glsl"
+ * The includer defines the tiles and the sums. Those leave through shared memory, SLAB_ROWS rows at a time,
+ * so that the epilogue is compiled once and its accesses are contiguous. */
 #include "weights.glsl"
+
+/* If WHOLE_STEPS, both operands are aligned halves and no step passes a row's end. Rows that lie in a line
+ * are then followed by the index of their next chunk, which takes the fewest instructions. */
+const bool FOLLOWS_X = CONV ? false : WHOLE_STEPS;
 
 uint x_rows[ROW_LOADS], weight_rows[COL_LOADS];
 chunk x_chunks[ROW_LOADS], weight_chunks[COL_LOADS];
 
+/* The first row and column of this workgroup's tile of a product. Groups that run together go down a band
+ * of tiles and then across, so that they find each other's operands in the cache. */
+uvec2 tile_corner()
+{
+    const uint BAND = 8;
+    uint down = CEIL_DIV(p.rows, TILE_ROWS), across = CEIL_DIV(p.cols, TILE_COLS);
+    uint top = group_index() / (BAND * across) * BAND, place = group_index() - top * across;
+    uint height = min(BAND, down - top);
+    return uvec2((top + place % height) * TILE_ROWS, place / height * TILE_COLS);
+}
+
 /* The index of the row's start; for CONV, the output pixel. Rows past the end repeat the last one. */
 uint x_row(uvec2 corner, uint i)
 {
-    uint row = min(corner.x + moved_row(i), p.rows - 1);
+    uint row = min(corner.x + moved_row(LEFT, i), p.rows - 1);
     return CONV ? (row / p.out_width << 16 | row % p.out_width) : row * p.x_stride;
 }
 
 uint weight_row(uvec2 corner, uint i)
 {
-    return min(corner.y + moved_row(i), p.cols - 1);
+    return min(corner.y + moved_row(RIGHT, i), p.cols - 1);
+}
+
+bool is_in_row(uint k)
+{
+    return WHOLE_STEPS || k < p.depth;
 }
 
 /* False where x is zero: in the padding, and past the row's end. */
@@ -26,25 +45,38 @@ bool find_x(uint row, uint k, out uint index)
 {
     if (!CONV) {
         index = row + k;
-        return k < p.depth;
+        return is_in_row(k);
     }
     uint tap = k / p.channels, zoom = uint(has(UPSAMPLES)), stride = uint(has(STRIDES_TWO));
     uint y = (((row >> 16) << stride) + tap / 3 - uint(has(PADS_TOP))) >> zoom;
     uint x = (((row & 0xFFFF) << stride) + tap % 3 - uint(has(PADS_LEFT))) >> zoom;
     index = (y * p.width + x) * p.x_stride + k - tap * p.channels;
-    return k < p.depth && y < p.height && x < p.width;
+    return is_in_row(k) && y < p.height && x < p.width;
+}
+
+chunk follow(address at, inout uint index, uint k)
+{
+    chunk c = chunk(u128_at(at).v[index], uvec4(0));
+    index += k + TILE_DEPTH < p.depth ? CHUNKS : 0;
+    return c;
 }
 
 /* Operands that are ALIGNED and in the compute type are fetched a step ahead. */
 void fetch_tiles(uint k)
 {
-    uint index;
-    if (ALIGNED)
-        UNROLLED(i, ROW_LOADS)
-            x_chunks[i] = find_x(x_rows[i], k, index) ? fetch(p.x, index) : NO_CHUNK;
-    if (!DECODES)
-        UNROLLED(i, COL_LOADS)
-            weight_chunks[i] = k < p.depth ? fetch(p.weight, weight_rows[i] + k) : NO_CHUNK;
+    uint col = (WHOLE_STEPS ? min(k, p.depth - TILE_DEPTH) : k) + 8 * moved_chunk(), index;
+    UNROLLED(i, ROW_LOADS) {
+        if (FOLLOWS_X)
+            x_chunks[i] = follow(p.x, x_rows[i], k);
+        else if (ALIGNED)
+            x_chunks[i] = find_x(x_rows[i], col, index) ? fetch(p.x, index) : NO_CHUNK;
+    }
+    UNROLLED(i, COL_LOADS) {
+        if (WHOLE_STEPS)
+            weight_chunks[i] = follow(p.weight, weight_rows[i], k);
+        else if (!DECODES)
+            weight_chunks[i] = col < p.depth ? fetch(p.weight, weight_rows[i] + col) : NO_CHUNK;
+    }
 }
 
 /* The others are read when they are needed, by loops that keep the code small. */
@@ -52,7 +84,7 @@ chunk gather_x(uint row, uint k)
 {
     uint index;
     mat2x4 values = mat2x4(0);
-    [[dont_unroll]] for (uint i = 0; i < 8; i++)
+    rolled_for(uint i = 0; i < 8; i++)
         if (find_x(row, k + i, index))
             values[i / 4][i % 4] = load_one(p.x, COMPUTE_TYPE, index);
     return chunk_of(values);
@@ -65,41 +97,52 @@ chunk decode_weight(uint row, uint k)
     if (ALIGNED || WEIGHT_TYPE >= Q8_0)
         return chunk_of(weight_values(row * (p.depth / 8) + k / 8));
     mat2x4 values = mat2x4(0);
-    [[dont_unroll]] for (uint i = 0; i < min(8, p.depth - k); i++)
+    rolled_for(uint i = 0; i < min(8, p.depth - k); i++)
         values[i / 4][i % 4] = weight_value(row * p.depth + k + i);
     return chunk_of(values);
 }
 
 void stage_tiles(uint first, uvec2 corner, uint k)
 {
+    k += 8 * moved_chunk();
     if (ALIGNED)
         UNROLLED(i, ROW_LOADS)
-            stage(first, TILE_ROWS, i, x_chunks[i], HALF);
+            stage(first, LEFT, i, x_chunks[i], HALF);
     else
-        [[dont_unroll]] for (uint i = 0; i < ROW_LOADS; i++)
-            stage(first, TILE_ROWS, i, gather_x(x_row(corner, i), k), false);
-    first += TILE_ROWS * PITCH;
+        rolled_for(uint i = 0; i < ROW_LOADS; i++)
+            stage(first, LEFT, i, gather_x(x_row(corner, i), k), false);
     if (DECODES)
-        [[dont_unroll]] for (uint i = 0; i < COL_LOADS; i++)
-            stage(first, TILE_COLS, i, decode_weight(weight_row(corner, i), k), false);
+        rolled_for(uint i = 0; i < COL_LOADS; i++)
+            stage(first, RIGHT, i, decode_weight(weight_row(corner, i), k), false);
     else
         UNROLLED(i, COL_LOADS)
-            stage(first, TILE_COLS, i, weight_chunks[i], HALF);
+            stage(first, RIGHT, i, weight_chunks[i], HALF);
 }
+
+/* A thread keeps to one span of columns, so SPANS must divide THREADS. It takes BATCH rows at once. */
+const uint SPANS = TILE_COLS / SPAN, GAP = THREADS / SPANS, BATCH = SLAB_ROWS >= 4 * GAP ? SPAN : 1;
 
 void store_sums(uvec2 corner)
 {
-    const uint SPANS = TILE_COLS / SPAN;
-    [[dont_unroll]] for (uint slab = 0; slab < TILE_ROWS / SLAB_ROWS; slab++) {
+    uint x = gl_LocalInvocationID.x % SPANS * SPAN, col = min(corner.y + x, p.cols - SPAN);
+    column vectors = load_column(col);
+    rolled_for(uint slab = 0; slab < TILE_ROWS / SLAB_ROWS; slab++) {
         UNROLLED(i, TILE_ROWS / SLAB_ROWS)
             if (i == slab)
                 spill_sums(i);
         barrier();
-        [[dont_unroll]] for (uint item = gl_LocalInvocationID.x; item < SLAB_ROWS * SPANS; item += THREADS) {
-            uint y = item / SPANS, x = item % SPANS * SPAN, row = corner.x + slab * SLAB_ROWS + y, col = corner.y + x;
-            vec4 sum = uintBitsToFloat(tile[y * SLAB_PITCH + x / 4]) * (HALF ? p.headroom : 1);
-            if (row < p.rows && col < p.cols)
-                store_epilogue(row, col, load_column(col), WIDE ? sum : vec4(sum[x % 4]));
+        rolled_for(uint y = gl_LocalInvocationID.x / SPANS; y < SLAB_ROWS; y += BATCH * GAP) {
+            uint row = corner.x + slab * SLAB_ROWS + y;
+            partners bits[BATCH];
+            UNROLLED(i, BATCH)
+                bits[i] = load_partners(min(row + i * GAP, p.rows - 1), col);
+            UNROLLED(i, BATCH) {
+                vec4 sum =
+                    uintBitsToFloat(tile[(y + i * GAP) * SLAB_PITCH + x / 4]) * (HALF ? p.headroom : 1);
+                if (row + i * GAP < p.rows && corner.y + x < p.cols)
+                    store_result(row + i * GAP, col,
+                                 epilogue(WIDE ? sum : vec4(sum[x % 4]), vectors, bits[i]));
+            }
         }
         barrier();
     }
@@ -109,16 +152,18 @@ void main()
 {
     uvec2 corner = tile_corner();
     UNROLLED(i, ROW_LOADS)
-        x_rows[i] = x_row(corner, i);
-    UNROLLED(i, COL_LOADS)
-        weight_rows[i] = weight_row(corner, i) * p.depth;
+        x_rows[i] = FOLLOWS_X ? x_row(corner, i) / 8 + moved_chunk() : x_row(corner, i);
+    UNROLLED(i, COL_LOADS) {
+        uint start = weight_row(corner, i) * p.depth;
+        weight_rows[i] = WHOLE_STEPS ? start / 8 + moved_chunk() : start;
+    }
     clear_sums();
-    fetch_tiles(moved_col());
+    fetch_tiles(0);
     uint first = 0;
-    [[dont_unroll]] for (uint k = 0; k < p.depth; k += TILE_DEPTH) {
-        stage_tiles(first, corner, k + moved_col());
+    rolled_for(uint k = 0; k < p.depth; k += TILE_DEPTH) {
+        stage_tiles(first, corner, k);
         barrier();
-        fetch_tiles(k + TILE_DEPTH + moved_col());
+        fetch_tiles(k + TILE_DEPTH);
         multiply(first);
         if (STAGES == 1)
             barrier();

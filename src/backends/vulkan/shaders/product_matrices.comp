@@ -6,12 +6,31 @@
 #define OWN_ARGUMENTS uint depth, channels, height, width, out_width
 #include "common.glsl"
 
-const uint SLAB_ROWS = DOWN * MATRIX_M, SLAB_PITCH = TILE_COLS / 4 + 1, OTHER_WORDS = SLAB_ROWS * SLAB_PITCH;
 #include "tiles.glsl"
 
+const uint SLAB_ROWS = DOWN * MATRIX_M, SLAB_PITCH = TILE_COLS / 4 + 1;
 const uint COL_STEP = ACROSS * MATRIX_N, OWN_ROWS = TILE_ROWS / SLAB_ROWS, OWN_COLS = TILE_COLS / COL_STEP;
 
+/* Rows are padded to an odd number of words, which spreads them over the banks. */
+const uint PITCH = CHUNKS + 1, STAGE_WORDS = (TILE_ROWS + TILE_COLS) * PITCH;
+
+shared uvec4 tile[LARGER(STAGES * STAGE_WORDS, SLAB_ROWS *SLAB_PITCH)];
 sum_matrix sums[OWN_ROWS][OWN_COLS];
+
+/* Where eight threads write more than one row, those lie four apart, and so share no bank. */
+uint moved_row(bool side, uint i)
+{
+    uint slot = moved_slot(0);
+    return (CHUNKS < 8 ? (slot & ~5U) | (slot & 1) << 2 | (slot >> 2 & 1) : slot) + i * ROW_STEP;
+}
+
+/* Puts the thread's i-th chunk of an operand into the tiles that start at word `first`. */
+void stage(uint first, bool side, uint i, chunk c, bool halves)
+{
+    uint at = first + moved_row(side, 0) * PITCH + moved_chunk();
+    if (is_in_tile(side, moved_slot(i)))
+        tile[at + (i * ROW_STEP + (side == RIGHT ? TILE_ROWS : 0)) * PITCH] = as_halves(c, halves);
+}
 
 void clear_sums()
 {

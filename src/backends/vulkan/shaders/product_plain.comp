@@ -4,8 +4,6 @@
 #include "common.glsl"
 
 const uint SLAB_ROWS = DOWN, SLAB_PITCH = TILE_COLS / 4 + 2, OTHER_WORDS = SLAB_ROWS * SLAB_PITCH;
-#include "tiles.glsl"
-
 #include "multiply.glsl"
 
 void spill_sums(uint i)

@@ -7,7 +7,8 @@
 void main()
 {
     uint thread = group_index() * THREADS + gl_LocalInvocationID.x, team = thread / p.lanes;
-    uint heads = p.cols / p.head_dim, row = team / heads, head = team % heads * p.head_dim, pairs = p.head_dim / 2;
+    uint heads = p.cols / p.head_dim, row = team / heads, head = team % heads * p.head_dim,
+         pairs = p.head_dim / 2;
     uint first = (thread & (p.lanes - 1)) * SPAN, step = p.lanes * SPAN, end = row < p.rows ? pairs : 0;
 
     /* SPAN pairs from pair j on lie in two spans: at j * spread, and `gap` further. */

@@ -44,14 +44,24 @@ float load_one(address at, uint type, uint index)
     return type == F16 ? unpackHalf2x16(bits).x : uintBitsToFloat(bits << 16);
 }
 
+/* A load in two halves, so that several can be under way at once. */
+uvec4 load_bits(address at, uint type, uint index)
+{
+    if (type == F32)
+        return WIDE ? u128_at(at).v[index / 4] : uvec4(u32_at(at).v[index]);
+    return uvec4(WIDE ? u64_at(at).v[index / 4] : uvec2(uint(u16_at(at).v[index]) * 0x10001U), 0, 0);
+}
+
+vec4 from_bits(uvec4 bits, uint type)
+{
+    return type == F32   ? uintBitsToFloat(bits)
+           : type == F16 ? from_f16(bits.xy) * p.headroom
+                         : from_bf16(bits.xy);
+}
+
 vec4 load(address at, uint type, uint index)
 {
-    if (!WIDE)
-        return vec4(load_one(at, type, index) * (type == F16 ? p.headroom : 1));
-    if (type == F32)
-        return uintBitsToFloat(u128_at(at).v[index / 4]);
-    uvec2 bits = u64_at(at).v[index / 4];
-    return type == F16 ? from_f16(bits) * p.headroom : from_bf16(bits);
+    return from_bits(load_bits(at, type, index), type);
 }
 
 vec4 load_x(uint row, uint col)
@@ -83,7 +93,7 @@ void store_result(uint row, uint col, vec4 v)
 
 vec4 activate(vec4 a)
 {
-    uint act = OP_FLAGS >> ACT_AT & 7;
+    uint act = p.flags >> ACT_AT & 7;
     if (act == 0)
         return a;
     if (act >= ACT_RELU)
@@ -91,7 +101,8 @@ vec4 activate(vec4 a)
     if (act == ACT_GELU_ERF) {
         /* erfc(|a| / sqrt(2)) / 2, by Abramowitz and Stegun's 7.1.26. */
         vec4 t = 1 / (1 + 0.2316418883 * abs(a));
-        vec4 series = 0.127414796 + t * (-0.142248368 + t * (0.7107068705 + t * (-0.7265760135 + t * 0.5307027145)));
+        vec4 series =
+            0.127414796 + t * (-0.142248368 + t * (0.7107068705 + t * (-0.7265760135 + t * 0.5307027145)));
         vec4 tail = t * series * exp(-0.5 * a * a);
         return a * mix(1 - tail, tail, lessThan(a, vec4(0)));
     }
@@ -112,12 +123,25 @@ column load_column(uint col)
                   has(ONE_GATE) ? vec4(load_one(p.gate, F32, 0)) : vector_or(HAS_GATE, p.gate, col, 1));
 }
 
-void store_epilogue(uint row, uint col, column c, vec4 a)
+/* Its activations at one place. */
+struct partners {
+    uvec4 times, residual;
+};
+
+partners load_partners(uint row, uint col)
 {
-    vec4 times = vec4(1), residual = vec4(0);
+    partners bits = partners(uvec4(0), uvec4(0));
     if (has(HAS_TIMES))
-        times = load(p.times, type_at(TIMES_TYPE_AT), row * p.times_stride + col);
+        bits.times = load_bits(p.times, type_at(TIMES_TYPE_AT), row * p.times_stride + col);
     if (has(HAS_RESIDUAL))
-        residual = load(p.residual, type_at(RESIDUAL_TYPE_AT), row * p.residual_stride + col);
-    store_result(row, col, residual + c.gate * activate(a * c.scale + c.bias) * times);
+        bits.residual = load_bits(p.residual, type_at(RESIDUAL_TYPE_AT), row * p.residual_stride + col);
+    return bits;
+}
+
+vec4 epilogue(vec4 a, column c, partners bits)
+{
+    a = c.gate * activate(a * c.scale + c.bias);
+    if (has(HAS_TIMES))
+        a *= from_bits(bits.times, type_at(TIMES_TYPE_AT));
+    return has(HAS_RESIDUAL) ? a + from_bits(bits.residual, type_at(RESIDUAL_TYPE_AT)) : a;
 }

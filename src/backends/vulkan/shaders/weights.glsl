@@ -56,7 +56,8 @@ float weight_value(uint index)
 uvec2 fields(uint at, uint bits, uint run, uint i)
 {
     uint turn = i / run, turns = 8 / bits;
-    return weight_bytes(at + turn / turns * run + i % run) >> (turn % turns * bits) & ((1U << bits) - 1) * 0x01010101U;
+    return weight_bytes(at + turn / turns * run + i % run) >> (turn % turns * bits) &
+           ((1U << bits) - 1) * 0x01010101U;
 }
 
 uint field(uint at, uint bits, uint run, uint i)
@@ -129,7 +130,8 @@ eight decode_large_block(uint block, uint i)
 {
     if (WEIGHT_TYPE == Q2_K) {
         uint at = block * 84, both = weight_u8(at + i / 16);
-        return eight(fields(at + 16, 2, 32, i), weight_f16(at + 80) * (both & 15), -weight_f16(at + 82) * (both >> 4));
+        return eight(fields(at + 16, 2, 32, i), weight_f16(at + 80) * (both & 15),
+                     -weight_f16(at + 82) * (both >> 4));
     }
     if (WEIGHT_TYPE == Q3_K) {
         uint at = block * 110, s = field(at + 96, 4, 8, i / 16) | field(at + 104, 2, 4, i / 16) << 4;
@@ -153,16 +155,20 @@ eight decode_large_block(uint block, uint i)
 mat2x4 weight_values(uint eighth)
 {
     if (WEIGHT_TYPE == F32)
-        return mat2x4(uintBitsToFloat(u128_at(p.weight).v[2 * eighth]), uintBitsToFloat(u128_at(p.weight).v[2 * eighth + 1]));
+        return mat2x4(uintBitsToFloat(u128_at(p.weight).v[2 * eighth]),
+                      uintBitsToFloat(u128_at(p.weight).v[2 * eighth + 1]));
     if (WEIGHT_TYPE <= BF16) {
         uvec4 bits = u128_at(p.weight).v[eighth];
-        return WEIGHT_TYPE == F16 ? mat2x4(from_f16(bits.xy), from_f16(bits.zw)) : mat2x4(from_bf16(bits.xy), from_bf16(bits.zw));
+        return WEIGHT_TYPE == F16 ? mat2x4(from_f16(bits.xy), from_f16(bits.zw))
+                                  : mat2x4(from_bf16(bits.xy), from_bf16(bits.zw));
     }
     if (WEIGHT_TYPE <= I8) {
         uvec2 bytes = u64_at(p.weight).v[eighth];
         return mat2x4(widen(split(bytes.x)), widen(split(bytes.y)));
     }
     bool small = WEIGHT_TYPE <= Q5_1 || WEIGHT_TYPE == IQ4_NL;
-    eight e = small ? decode_small_block(eighth / 4, eighth % 4 * 8) : decode_large_block(eighth / 32, eighth % 32 * 8);
-    return mat2x4(signed_bytes(split(e.levels.x)) * e.scale + e.shift, signed_bytes(split(e.levels.y)) * e.scale + e.shift);
+    eight e = small ? decode_small_block(eighth / 4, eighth % 4 * 8)
+                    : decode_large_block(eighth / 32, eighth % 32 * 8);
+    return mat2x4(signed_bytes(split(e.levels.x)) * e.scale + e.shift,
+                  signed_bytes(split(e.levels.y)) * e.scale + e.shift);
 }

@@ -1,0 +1,420 @@
+/* Memory, queues, the cache and failures, on the first device. */
+#define _POSIX_C_SOURCE 200809L
+
+#include "base/file.h"
+#include "support/unit.h"
+#include "vulkan/watch.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { VALUES = 1 << 16, BYTES = VALUES * sizeof(float), SLOTS = 4 };
+
+static mem_heap heap;
+static gesso_error err;
+static const be_options options = {.heap = &heap};
+
+/* ---- A loader whose calls can fail, and whose device can lack things ---- */
+
+static struct {
+    int calls, fail_at;
+    VkResult result;
+    const char *missing_function;
+    bool no_devices, no_addresses, old_version;
+    size_t cache_bytes; /* given to the last pipeline cache */
+} fault;
+
+/* clang-format off */
+#define FALLIBLE(F)                                                                                           \
+    F(EnumerateDeviceExtensionProperties, 4, VkPhysicalDevice, const char *, uint32_t *, VkExtensionProperties *) \
+    F(CreateDevice, 4, VkPhysicalDevice, const VkDeviceCreateInfo *, HOOKS, VkDevice *)                       \
+    F(QueueSubmit, 4, VkQueue, uint32_t, const VkSubmitInfo *, VkFence)                                       \
+    F(AllocateMemory, 4, VkDevice, const VkMemoryAllocateInfo *, HOOKS, VkDeviceMemory *)                     \
+    F(BindBufferMemory, 4, VkDevice, VkBuffer, VkDeviceMemory, VkDeviceSize)                                  \
+    F(MapMemory, 6, VkDevice, VkDeviceMemory, VkDeviceSize, VkDeviceSize, VkMemoryMapFlags, void **)          \
+    F(WaitSemaphores, 3, VkDevice, const VkSemaphoreWaitInfo *, uint64_t)                                     \
+    F(GetSemaphoreCounterValue, 3, VkDevice, VkSemaphore, uint64_t *)                                         \
+    F(GetQueryPoolResults, 8, VkDevice, VkQueryPool, uint32_t, uint32_t, size_t, void *, VkDeviceSize, VkFlags) \
+    F(AllocateCommandBuffers, 3, VkDevice, const VkCommandBufferAllocateInfo *, VkCommandBuffer *)            \
+    F(BeginCommandBuffer, 2, VkCommandBuffer, const VkCommandBufferBeginInfo *)                               \
+    F(EndCommandBuffer, 1, VkCommandBuffer)                                                                   \
+    F(CreateComputePipelines, 6, VkDevice, VkPipelineCache, uint32_t, const VkComputePipelineCreateInfo *, HOOKS, VkPipeline *) \
+    F(GetPipelineCacheData, 4, VkDevice, VkPipelineCache, size_t *, void *)                                   \
+    CREATES(F, Buffer) CREATES(F, Semaphore) CREATES(F, QueryPool) CREATES(F, CommandPool)                    \
+    CREATES(F, ShaderModule) CREATES(F, PipelineLayout)
+
+#define HOOKS const VkAllocationCallbacks *
+#define CREATES(F, thing) F(Create##thing, 4, VkDevice, const Vk##thing##CreateInfo *, HOOKS, Vk##thing *)
+#define TAKES_1(A) (A a)
+#define TAKES_2(A, B) (A a, B b)
+#define TAKES_3(A, B, C) (A a, B b, C c)
+#define TAKES_4(A, B, C, D) (A a, B b, C c, D d)
+#define TAKES_6(A, B, C, D, E, F) (A a, B b, C c, D d, E e, F f)
+#define TAKES_8(A, B, C, D, E, F, G, H) (A a, B b, C c, D d, E e, F f, G g, H h)
+#define GIVES_1 (a)
+#define GIVES_2 (a, b)
+#define GIVES_3 (a, b, c)
+#define GIVES_4 (a, b, c, d)
+#define GIVES_6 (a, b, c, d, e, f)
+#define GIVES_8 (a, b, c, d, e, f, g, h)
+/* clang-format on */
+
+static vk_api real;
+
+static bool fails(void)
+{
+    return ++fault.calls == fault.fail_at;
+}
+
+#define WRAP(name, count, ...)                                                   \
+    static VKAPI_ATTR VkResult VKAPI_CALL fake_##name TAKES_##count(__VA_ARGS__) \
+    {                                                                            \
+        return fails() ? fault.result : real.name GIVES_##count;                 \
+    }
+FALLIBLE(WRAP)
+
+static VKAPI_ATTR VkResult VKAPI_CALL fake_CreateInstance(const VkInstanceCreateInfo *info, HOOKS hooks,
+                                                          VkInstance *instance)
+{
+    return fails() ? fault.result
+                   : ((PFN_vkCreateInstance)watching_loader(NULL, "vkCreateInstance"))(info, hooks, instance);
+}
+
+static VKAPI_ATTR VkResult VKAPI_CALL fake_EnumeratePhysicalDevices(VkInstance instance, uint32_t *count,
+                                                                    VkPhysicalDevice *devices)
+{
+    VkResult result = fails() ? fault.result : real.EnumeratePhysicalDevices(instance, count, devices);
+    *count = fault.no_devices ? 0 : *count;
+    return result;
+}
+
+static VKAPI_ATTR VkResult VKAPI_CALL fake_CreatePipelineCache(VkDevice device,
+                                                               const VkPipelineCacheCreateInfo *info,
+                                                               HOOKS hooks, VkPipelineCache *cache)
+{
+    fault.cache_bytes = info->initialDataSize;
+    return fails() ? fault.result : real.CreatePipelineCache(device, info, hooks, cache);
+}
+
+static VKAPI_ATTR void VKAPI_CALL fake_GetPhysicalDeviceFeatures2(VkPhysicalDevice device,
+                                                                  VkPhysicalDeviceFeatures2 *features)
+{
+    real.GetPhysicalDeviceFeatures2(device, features);
+    for (VkBaseOutStructure *s = features->pNext; s && fault.no_addresses; s = s->pNext)
+        if (s->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES)
+            ((VkPhysicalDeviceVulkan12Features *)s)->bufferDeviceAddress = VK_FALSE;
+}
+
+static VKAPI_ATTR void VKAPI_CALL fake_GetPhysicalDeviceProperties(VkPhysicalDevice device,
+                                                                   VkPhysicalDeviceProperties *properties)
+{
+    real.GetPhysicalDeviceProperties(device, properties);
+    properties->apiVersion = fault.old_version ? VK_API_VERSION_1_1 : properties->apiVersion;
+}
+
+static VKAPI_ATTR PFN_vkVoidFunction VKAPI_CALL faulty_loader(VkInstance instance, const char *wanted)
+{
+    PFN_vkVoidFunction function = watching_loader(instance, wanted);
+    if (fault.missing_function && strcmp(wanted, fault.missing_function) == 0)
+        return NULL;
+    if (strcmp(wanted, "vkCreateInstance") == 0)
+        return (PFN_vkVoidFunction)fake_CreateInstance;
+#define REPLACE(name, ...)                      \
+    if (strcmp(wanted, "vk" #name) == 0) {      \
+        real.name = (PFN_vk##name)function;     \
+        return (PFN_vkVoidFunction)fake_##name; \
+    }
+    FALLIBLE(REPLACE)
+    REPLACE(EnumeratePhysicalDevices, )
+    REPLACE(CreatePipelineCache, )
+    REPLACE(GetPhysicalDeviceFeatures2, )
+    REPLACE(GetPhysicalDeviceProperties, )
+    return function;
+}
+
+/* ---- A device with a buffer and staging memory, each of SLOTS + 1 times VALUES floats ---- */
+
+typedef struct rig {
+    be_device *device;
+    void *buffer;
+    float *host;
+} rig;
+
+static gesso_status rig_open(rig *r)
+{
+    *r = (rig){0};
+    TRY(vk_open(faulty_loader, 0, &options, &r->device, &err));
+    TRY(be_vulkan.reserve(r->device, (SLOTS + 1) * BYTES, &r->buffer, &err));
+    return be_vulkan.reserve_staging(r->device, (SLOTS + 1) * BYTES, (void **)&r->host, &err);
+}
+
+static void rig_close(rig *r)
+{
+    if (r->buffer)
+        be_vulkan.release(r->device, r->buffer, (SLOTS + 1) * BYTES);
+    if (r->host)
+        be_vulkan.release_staging(r->device, r->host);
+    be_vulkan.close(r->device);
+    assert_int_equal(watch_complaints(), 0);
+}
+
+static op_tensor slot(const rig *r, int index, dtype type)
+{
+    return (op_tensor){r->buffer, (int64_t)index * BYTES, 256, VALUES / 256, VALUES / 256, type};
+}
+
+static gesso_status read_back(const rig *r, int index)
+{
+    TRY(be_vulkan.transfer(r->device, BE_TO_HOST, r->buffer, (int64_t)index * BYTES, r->host + index * VALUES,
+                           BYTES, &err));
+    TRY(be_vulkan.mark(r->device, BE_MARKS - 1, &err));
+    return be_vulkan.wait(r->device, BE_MARKS - 1, &err);
+}
+
+/* Streams turn + i through a ring, as weights are, and sums them in the last slot. Mark s is slot s's
+ * arrival, and mark SLOTS + s the end of its use. */
+static gesso_status stream(const rig *r, int turns)
+{
+    op add = {OP_MAP, .out = slot(r, SLOTS, DT_F32), .residual = slot(r, SLOTS, DT_F32)};
+    float *sums = r->host + SLOTS * VALUES;
+    memset(sums, 0, BYTES);
+    TRY(be_vulkan.transfer(r->device, BE_TO_DEVICE, r->buffer, SLOTS * BYTES, sums, BYTES, &err));
+    for (int turn = 0; turn < turns; turn++) {
+        int s = turn % SLOTS;
+        TRY(be_vulkan.wait(r->device, s, &err));
+        for (int i = 0; i < VALUES; i++)
+            r->host[s * VALUES + i] = (float)(turn + i);
+        TRY(be_vulkan.upload(r->device, r->buffer, (int64_t)s * BYTES, r->host + s * VALUES, BYTES, SLOTS + s,
+                             s, &err));
+        TRY(be_vulkan.await(r->device, s, &err));
+        add.x = slot(r, s, DT_F32);
+        TRY(be_vulkan.run(r->device, &add, NULL, 1, &err));
+        TRY(be_vulkan.mark(r->device, SLOTS + s, &err));
+    }
+    TRY(read_back(r, SLOTS));
+    for (int i = 0; i < VALUES; i++)
+        assert_int_equal((int)sums[i], turns * (turns - 1) / 2 + turns * i);
+    return GESSO_OK;
+}
+
+/* ---- Tests ---- */
+
+static void needs_device(void)
+{
+    memset(&fault, 0, sizeof fault);
+    if (watch_has_device())
+        return;
+    assert_false(watch_is_required());
+    skip();
+}
+
+static void assert_absent(PFN_vkGetInstanceProcAddr loader, const char *words)
+{
+    be_info info;
+    be_device *device;
+    gesso_error why = {0};
+    fault.calls = 0;
+    assert_int_equal(vk_list(loader, &info, 1, &why), 0);
+    assert_non_null(strstr(why.message, words));
+    fault.calls = 0;
+    assert_int_equal(vk_open(loader, 0, &options, &device, &err), GESSO_UNSUPPORTED);
+    assert_string_equal(err.message, why.message);
+    memset(&fault, 0, sizeof fault);
+}
+
+static void test_what_is_missing_is_named(void **state)
+{
+    (void)state;
+    assert_absent(NULL, "loader is not installed");
+    fault.fail_at = 1, fault.result = VK_ERROR_INCOMPATIBLE_DRIVER;
+    assert_absent(faulty_loader, "no Vulkan driver");
+    needs_device();
+    fault.no_devices = true;
+    assert_absent(faulty_loader, "found no device");
+    fault.missing_function = "vkWaitSemaphores";
+    assert_absent(faulty_loader, "lacks vkWaitSemaphores");
+    fault.no_addresses = true;
+    assert_absent(faulty_loader, "lacks bufferDeviceAddress");
+    fault.old_version = true;
+    assert_absent(faulty_loader, "has Vulkan 1.1, and 1.2 is needed");
+    be_device *device;
+    assert_int_equal(be_vulkan.open(99, &options, &device, &err), GESSO_BAD_ARGUMENT);
+}
+
+static void test_streaming_takes_no_memory(void **state)
+{
+    (void)state;
+    needs_device();
+    rig r;
+    assert_ok(rig_open(&r), err);
+    long long requests = heap.requests;
+    assert_ok(stream(&r, 2 * QUEUE_BATCHES + 3), err);
+    assert_int_equal(heap.requests, requests);
+    rig_close(&r);
+}
+
+/* The job either fails or gives the right sums; and the one after it always works. */
+static void test_each_call_may_fail(void **state)
+{
+    (void)state;
+    needs_device();
+    int failed_jobs = 0;
+    for (int at = 1;; at++) {
+        fault.calls = 0, fault.fail_at = at;
+        fault.result = at % 2 ? VK_ERROR_DEVICE_LOST : VK_ERROR_OUT_OF_HOST_MEMORY;
+        rig r;
+        err = (gesso_error){0};
+        gesso_status status = rig_open(&r);
+        if (status == GESSO_OK && (status = stream(&r, 1)) != GESSO_OK) {
+            assert_int_equal(status, GESSO_DEVICE_ERROR);
+            assert_int_equal(be_vulkan.mark(r.device, 0, &err), GESSO_DEVICE_ERROR);
+        }
+        bool reached = fault.calls >= at;
+        rig_close(&r);
+        failed_jobs += status != GESSO_OK;
+        assert_true(status == GESSO_OK ||
+                    strstr(err.message, at % 2 ? "device was lost" : "out of host memory"));
+        assert_int_equal(status != GESSO_OK, reached);
+        if (fault.calls < at)
+            break;
+    }
+    assert_true(failed_jobs >= 30);
+}
+
+static void test_limits_are_refusals(void **state)
+{
+    (void)state;
+    needs_device();
+    rig r;
+    assert_ok(rig_open(&r), err);
+    void *buffer;
+    const be_info *info = &r.device->info;
+    assert_in_range(info->max_buffer_bytes, 128 * MIB, 1024 * MIB);
+    assert_in_range(be_vulkan.free_bytes(r.device), 1, info->total_bytes);
+    assert_int_equal(be_vulkan.reserve(r.device, info->max_buffer_bytes + 1, &buffer, &err), GESSO_NO_MEMORY);
+    ((vk_device *)r.device)->adapter.properties.limits.maxMemoryAllocationCount = 3;
+    assert_ok(be_vulkan.reserve(r.device, 256, &buffer, &err), err);
+    assert_int_equal(be_vulkan.reserve(r.device, 256, &(void *){0}, &err), GESSO_NO_MEMORY);
+    be_vulkan.release(r.device, buffer, 256);
+    fault.fail_at = fault.calls + 1, fault.result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    assert_int_equal(be_vulkan.reserve(r.device, 256, &buffer, &err), GESSO_NO_MEMORY);
+    assert_ok(be_vulkan.reserve(r.device, 256, &buffer, &err), err);
+    assert_int_equal(be_vulkan.transfer(r.device, BE_TO_DEVICE, buffer, 1, r.host, 256, &err),
+                     GESSO_BAD_ARGUMENT);
+    assert_int_equal(be_vulkan.transfer(r.device, BE_TO_DEVICE, buffer, 0, &err, 256, &err),
+                     GESSO_BAD_ARGUMENT);
+    be_vulkan.release(r.device, buffer, 256);
+    assert_ok(stream(&r, 2), err);
+    rig_close(&r);
+}
+
+static void test_long_ops_are_cut_by_time(void **state)
+{
+    (void)state;
+    needs_device();
+    rig r;
+    assert_ok(rig_open(&r), err);
+    vk_device *d = (vk_device *)r.device;
+    double slow = 3.0 * WORK_PER_BYTE * BYTES; /* a second for one sum */
+    VkQueryPool timestamps = d->timestamps;
+    d->work_per_second = slow, d->timestamps = VK_NULL_HANDLE;
+    assert_ok(stream(&r, 1), err);
+    assert_in_range(d->main.submitted, 10, 20);
+
+    d->timestamps = timestamps;
+    assert_ok(stream(&r, 4), err);
+    assert_true(!timestamps || d->work_per_second > 4 * slow);
+    rig_close(&r);
+}
+
+/* Every bit pattern, in place and unprepared, as weights are converted. */
+static void test_conversions_round_to_even(void **state)
+{
+    (void)state;
+    needs_device();
+    rig r;
+    assert_ok(rig_open(&r), err);
+    uint16_t *bits = (uint16_t *)r.host;
+    for (dtype from = DT_F16; from <= DT_BF16; from++) {
+        dtype to = from == DT_F16 ? DT_BF16 : DT_F16;
+        for (int i = 0; i < VALUES; i++)
+            bits[i] = (uint16_t)i;
+        assert_ok(be_vulkan.transfer(r.device, BE_TO_DEVICE, r.buffer, 0, bits, BYTES, &err), err);
+        assert_ok(be_vulkan.run(r.device, &(op){OP_MAP, .out = slot(&r, 0, to), .x = slot(&r, 0, from)}, NULL,
+                                1, &err),
+                  err);
+        assert_ok(read_back(&r, 0), err);
+        for (int i = 0; i < VALUES; i++) {
+            uint16_t given = (uint16_t)i, rounded;
+            float value, want, got;
+            dt_decode(from, &given, &value, 1);
+            dt_encode(to, &value, &rounded, 1);
+            dt_decode(to, &rounded, &want, 1);
+            dt_decode(to, &bits[i], &got, 1);
+            /* Vulkan lets a driver round f16's subnormal numbers either way. */
+            float slack = to == DT_F16 && fabsf(value) < 0x1p-14F ? 0x1p-24F : 0;
+            assert_true(isnan(want) ? isnan(got) : got == want || fabsf(got - want) <= slack);
+        }
+    }
+    rig_close(&r);
+}
+
+/* Opens and closes the device, and gives the size of the cache that it started from. */
+static size_t cached_bytes(void)
+{
+    rig r;
+    assert_ok(rig_open(&r), err);
+    rig_close(&r);
+    return fault.cache_bytes;
+}
+
+static void test_cache_is_kept_and_distrusted(void **state)
+{
+    (void)state;
+    needs_device();
+    char root[] = "/tmp/gesso-vulkan-XXXXXX";
+    assert_non_null(mkdtemp(root));
+    setenv("XDG_CACHE_HOME", root, 1);
+    assert_int_equal(cached_bytes(), 0);
+    size_t bytes = cached_bytes();
+    assert_true(bytes > 0);
+
+    mem_arena arena = {.heap = &heap};
+    const char **paths, *folder = file_inside(&arena, root, "gesso");
+    size_t count;
+    assert_ok(file_list(&arena, folder, &paths, &count, &err), err);
+    assert_int_equal(count, 1);
+    FILE *file = fopen(paths[0], "r+b");
+    assert_non_null(file);
+    fseek(file, -1, SEEK_END);
+    int last = fgetc(file);
+    fseek(file, -1, SEEK_END);
+    fputc(last ^ 1, file);
+    fclose(file);
+    assert_int_equal(cached_bytes(), 0);
+    assert_true(cached_bytes() > 0);
+    assert_int_equal(truncate(paths[0], 5), 0);
+    assert_int_equal(cached_bytes(), 0);
+
+    setenv("XDG_CACHE_HOME", paths[0], 1); /* a file, in which no folder can be made */
+    assert_int_equal(cached_bytes(), 0);
+    assert_int_equal(cached_bytes(), 0);
+    remove(paths[0]);
+    remove(folder);
+    remove(root); /* unless the driver has put a cache of its own there */
+    mem_arena_clear(&arena);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_what_is_missing_is_named),     cmocka_unit_test(test_streaming_takes_no_memory),
+        cmocka_unit_test(test_limits_are_refusals),          cmocka_unit_test(test_long_ops_are_cut_by_time),
+        cmocka_unit_test(test_conversions_round_to_even),    cmocka_unit_test(test_each_call_may_fail),
+        cmocka_unit_test(test_cache_is_kept_and_distrusted),
+    };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
