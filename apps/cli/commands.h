@@ -7,6 +7,10 @@
 /* sd-cli, gesso run, plan and bench. It stops at the first failure; *saved counts the pictures before it. */
 gesso_status command_generate(const app_options *o, int *saved, gesso_error *err);
 
+gesso_status command_batch(const app_options *o, gesso_error *err);
+gesso_status command_upscale(const app_options *o, gesso_error *err);
+gesso_status command_convert(const app_options *o, gesso_error *err);
+gesso_status command_metadata(const app_options *o, gesso_error *err);
 gesso_status command_devices(const app_options *o, gesso_error *err);
 gesso_status command_inspect(const app_options *o, gesso_error *err);
 

@@ -14,6 +14,14 @@ void display_bar(char *bar, int cells, const gesso_progress *p, char fill, char 
     bar[cells] = '\0';
 }
 
+bool display_rounds(const display *d, int *width, int *height)
+{
+    const int multiple = (int)fmax(app_json_number(d->model, "size_multiple"), 1);
+    *width = (d->request.width + multiple - 1) / multiple * multiple;
+    *height = (d->request.height + multiple - 1) / multiple * multiple;
+    return *width != d->request.width || *height != d->request.height;
+}
+
 void display_plan(const display *d)
 {
     const json_t *parts = json_object_get(d->model, "parts");

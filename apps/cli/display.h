@@ -10,7 +10,7 @@ typedef struct display {
     const json_t *model; /* gesso_engine_describe */
     gesso_request request;
     int index;               /* of the present picture */
-    int saved;               /* pictures so far */
+    int planned, saved;      /* pictures so far */
     json_t *report;          /* the present job's gesso_job_report */
     double run_start;        /* by app_seconds */
     double job_start;        /* likewise */
@@ -35,6 +35,9 @@ enum { DISPLAY_MOST_CELLS = 50 };
 
 /* Writes a bar of `cells` characters and a zero byte. `head` leads the filled part. */
 void display_bar(char *bar, int cells, const gesso_progress *p, char fill, char head);
+
+/* Gives the size that is sampled first, and whether it differs from the request. */
+bool display_rounds(const display *d, int *width, int *height);
 
 /* Which device "auto" chose and, with -v, where each part runs, and what the job plans to take. */
 void display_plan(const display *d);

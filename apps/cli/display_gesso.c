@@ -15,10 +15,13 @@ static void planned(const display *d)
     const int width = (int)app_json_number(d->report, "width"),
               height = (int)app_json_number(d->report, "height");
     const int steps = (int)app_json_number(d->report, "steps");
-    if (width != d->request.width || height != d->request.height)
+    int rounded_width, rounded_height;
+    if (display_rounds(d, &rounded_width, &rounded_height))
         log_line(LOG_WARN, "%dx%d is rounded up to %dx%d, as this model needs multiples of %.0f",
-                 d->request.width, d->request.height, width, height,
+                 d->request.width, d->request.height, rounded_width, rounded_height,
                  app_json_number(d->model, "size_multiple"));
+    if (d->planned > 0)
+        return;
     log_line(LOG_INFO, "%s on %s: %dx%d, %d step%s of %s, CFG %g", app_json_string(d->model, "title"),
              app_json_string(d->report, "backend"), width, height, steps, steps == 1 ? "" : "s",
              d->request.sampler, d->request.cfg_scale);
@@ -36,7 +39,8 @@ static const char *stage_title(gesso_stage stage)
     }
 }
 
-/* A terminal has one line, drawn again and again. Elsewhere each tenth of the steps gets a plain line. */
+/* A terminal has one line, drawn again and again. Elsewhere each tenth of the steps gets a plain line,
+ * except in a batch of prompts. */
 static void draw(const display *d, const gesso_progress *p)
 {
     if (!log_shows(LOG_INFO))
@@ -52,7 +56,7 @@ static void draw(const display *d, const gesso_progress *p)
              p->stage == GESSO_STAGE_LOAD ? " MiB" : "", left);
     if (log_is_terminal())
         log_bar(false, "%s", line);
-    else if (p->stage == GESSO_STAGE_SAMPLE && p->done > 0 &&
+    else if (p->stage == GESSO_STAGE_SAMPLE && p->done > 0 && !d->options->prompts &&
              (d->previous.done == 0 ||
               p->done * PIPED_LINES / p->total > d->previous.done * PIPED_LINES / p->total))
         log_line(LOG_INFO, "%s", line);

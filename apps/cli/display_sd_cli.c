@@ -58,9 +58,8 @@ static void planned(const display *d)
         return;
     log_line(LOG_INFO, "Version: %s", app_json_string(d->model, "title"));
     display_plan(d);
-    const int width = (int)app_json_number(d->report, "width"),
-              height = (int)app_json_number(d->report, "height");
-    if (width != d->request.width || height != d->request.height)
+    int width, height;
+    if (display_rounds(d, &width, &height))
         log_line(LOG_WARN, "align image up %dx%d to %dx%d (multiple=%.0f)", d->request.width,
                  d->request.height, width, height, app_json_number(d->model, "size_multiple"));
 }

@@ -1,8 +1,11 @@
 /* One program with two faces: named sd-cli or sd it stands in for stable-diffusion.cpp, otherwise it is
  * gesso. */
 #include "cli/commands.h"
+#include "cli/models.h"
 #include "cli/signals.h"
 #include "common/log.h"
+#include "common/recipe.h"
+#include "store/store.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -15,15 +18,20 @@ typedef struct command {
     const char *notes; /* whole lines, for its own help */
 } command;
 
-#define MODEL_NOTES                                                                                    \
-    "MODEL is demo (a built-in toy), a folder or an all-in-one file. Leave it out to name the parts\n" \
-    "with --diffusion-model, --llm and --vae. Settings default to those of the model's makers.\n"      \
+#define MODEL_NOTES                                                                                      \
+    "MODEL is demo (a built-in toy), a name from `gesso list`, a folder or a file. --diffusion-model,\n" \
+    "--llm and --vae each name one part. Settings default to those of the model's makers.\n"             \
     "The other flags of sd-cli are understood too: see sd-cli --help.\n"
 
 static const command commands[] = {
     {APP_RUN, "run", "[MODEL] -p TEXT", "Make a picture", MODEL_NOTES},
+    {APP_UPSCALE, "upscale", "PICTURE", "Enlarge a picture with an ESRGAN model", ""},
     {APP_PLAN, "plan", "[MODEL]", "Show the memory that a job would take, without running it", MODEL_NOTES},
     {APP_BENCH, "bench", "[MODEL]", "Time each stage of a job beside its limit", MODEL_NOTES},
+    {APP_CONVERT, "convert", "INPUT", "Write a weight file as GGUF, quantised if --type says so", ""},
+    {APP_PULL, "pull", "NAME[:TAG]", "Download a model from Hugging Face",
+     "`gesso list` shows the names and tags.\n"},
+    {APP_LIST, "list", "", "List the models that have names, and which are here", ""},
     {APP_DEVICES, "devices", "", "List the devices, and why any are missing", ""},
     {APP_INSPECT, "inspect", "FILE", "Say what a weight file holds", "With -v, every tensor is listed.\n"},
 };
@@ -54,7 +62,7 @@ static void print_overview(FILE *stream)
 {
     fputs("Gesso makes images from diffusion models.\n\nUsage: gesso COMMAND [options]\n\n", stream);
     for (size_t i = 0; i < APP_COUNT(commands); i++)
-        fprintf(stream, "  %-8s%-18s%s\n", commands[i].name, commands[i].operands, commands[i].summary);
+        fprintf(stream, "  %-9s%-18s%s\n", commands[i].name, commands[i].operands, commands[i].summary);
     fputs("\n`gesso COMMAND --help` lists a command's options; `gesso --version` prints the version. Try:\n\n"
           "  gesso run demo -p \"a red triangle on a white background\"\n",
           stream);
@@ -93,7 +101,26 @@ static void configure_log(const app_options *o)
     });
 }
 
-static gesso_status dispatch(const command *c, const app_options *o, int *saved, gesso_error *err)
+/* The commands that read or write pictures and weights. */
+static gesso_status work(app_options *o, int *saved, gesso_error *err)
+{
+    if (strcmp(o->mode, "metadata") == 0)
+        return command_metadata(o, err);
+    if (o->from)
+        APP_TRY(recipe_apply(o, err));
+    signals_install(o);
+    if (o->command == APP_PULL)
+        return store_pull(o->model, signals_received, err);
+    if (strcmp(o->mode, "convert") == 0)
+        return command_convert(o, err);
+    if (strcmp(o->mode, "upscale") == 0)
+        return command_upscale(o, err);
+    if (o->command != APP_SD_CLI)
+        APP_TRY(models_resolve(o, err));
+    return o->prompts ? command_batch(o, err) : command_generate(o, saved, err);
+}
+
+static gesso_status dispatch(const command *c, app_options *o, int *saved, gesso_error *err)
 {
     if (o->help)
         print_usage(c);
@@ -101,10 +128,12 @@ static gesso_status dispatch(const command *c, const app_options *o, int *saved,
         print_version(c == &sd_cli);
     else if (o->list_devices || c->id == APP_DEVICES)
         return command_devices(o, err);
+    else if (c->id == APP_LIST)
+        return store_list(o->json, err);
     else if (c->id == APP_INSPECT)
         return command_inspect(o, err);
     else
-        return command_generate(o, saved, err);
+        return work(o, saved, err);
     return GESSO_OK;
 }
 

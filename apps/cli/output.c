@@ -42,8 +42,8 @@ static bool has_counter(const char *pattern)
     return false;
 }
 
-/* The pattern is never used as a printf format. */
-static void print_name(FILE *stream, const char *pattern, long long number, bool in_batch)
+/* The pattern is never used as a printf format. `part` is a second number, unless it is negative. */
+static void print_name(FILE *stream, const char *pattern, long long number, bool in_batch, int part)
 {
     const char *extension = find_extension(pattern);
     const bool counted = has_counter(pattern);
@@ -59,6 +59,8 @@ static void print_name(FILE *stream, const char *pattern, long long number, bool
     }
     if (in_batch && !counted)
         fprintf(stream, "_%lld", number);
+    if (part >= 0)
+        fprintf(stream, "_%d", part);
     fputs(*extension ? extension : ".png", stream);
 }
 
@@ -74,8 +76,11 @@ gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], g
     FILE *stream = open_memstream(&text, &bytes);
     if (!stream)
         return app_no_memory(err);
-    print_name(stream, pattern, (long long)(o->first_index > 0 ? o->first_index : 0) + index,
-               o->batch_count > 1);
+    const long long first = o->first_index > 0 ? o->first_index : 0;
+    if (o->line)
+        print_name(stream, pattern, first + o->line, true, o->batch_count > 1 ? index : -1);
+    else
+        print_name(stream, pattern, first + index, o->batch_count > 1, -1);
     gesso_status status = fclose(stream) == 0 ? GESSO_OK : app_no_memory(err);
     if (status == GESSO_OK && bytes >= PATH_MAX)
         status = refuse(pattern, strerror(ENAMETOOLONG), err);
@@ -123,15 +128,6 @@ static int probe_folder(const char *path)
     return 0;
 }
 
-static bool same_file(const char *a, const char *b)
-{
-    struct stat x, y;
-    if (!a || !b)
-        return false;
-    return strcmp(a, b) == 0 ||
-           (stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino);
-}
-
 /* A picture is renamed into place, so its folder must take a new file. A report is written where it is,
  * which lets it be a pipe or /dev/stdout. */
 static gesso_status check_path(const app_options *o, const char *path, bool in_place, gesso_error *err)
@@ -144,8 +140,9 @@ static gesso_status check_path(const app_options *o, const char *path, bool in_p
         return refuse(path, "it is a folder", err);
     if (exists && !in_place && !S_ISREG(info.st_mode))
         return refuse(path, "it is not a plain file", err);
-    if (exists && (same_file(path, o->model) || same_file(path, o->diffusion_model) ||
-                   same_file(path, o->text_encoder) || same_file(path, o->autoencoder)))
+    if (exists && (app_same_file(path, o->model) || app_same_file(path, o->diffusion_model) ||
+                   app_same_file(path, o->text_encoder) || app_same_file(path, o->autoencoder) ||
+                   app_same_file(path, o->tiny_autoencoder) || app_same_file(path, o->upscale_model)))
         return refuse(path, "it is one of the model's files", err);
     if (exists && access(path, W_OK) != 0)
         return refuse(path, strerror(errno), err);
@@ -153,13 +150,39 @@ static gesso_status check_path(const app_options *o, const char *path, bool in_p
     return cause ? refuse(path, strerror(cause), err) : GESSO_OK;
 }
 
-gesso_status output_check(const app_options *o, int pictures, gesso_error *err)
+gesso_status output_check_file(const app_options *o, const char *path, gesso_error *err)
 {
-    for (int i = 0; i < pictures; i++) {
+    return check_path(o, path, false, err);
+}
+
+gesso_status output_preview_name(const app_options *o, char name[PATH_MAX], gesso_error *err)
+{
+    const char *path = o->preview_path ? o->preview_path : "preview.png";
+    const bool as_it_is = *find_extension(path) || !*app_base_name(path);
+    if (snprintf(name, PATH_MAX, "%s%s", path, as_it_is ? "" : ".png") >= PATH_MAX)
+        return refuse(path, strerror(ENAMETOOLONG), err);
+    bool is_input =
+        app_same_file(name, o->init_image) || app_same_file(name, o->mask) || app_same_file(name, o->from);
+    for (int i = 0; i < o->references.count; i++)
+        is_input |= app_same_file(name, o->references.paths[i]);
+    return is_input
+               ? refuse(name, "the preview would replace one of the job's pictures. Use --preview-path.", err)
+               : check_path(o, name, false, err);
+}
+
+/* gesso bench keeps its picture only if asked to. */
+int output_count(const app_options *o)
+{
+    return o->command == APP_BENCH && !o->output ? 0 : o->batch_count;
+}
+
+gesso_status output_check(const app_options *o, gesso_error *err)
+{
+    for (int i = 0; i < output_count(o); i++) {
         char name[PATH_MAX];
         APP_TRY(output_name(o, i, name, err));
         APP_TRY(check_path(o, name, false, err));
-        if (same_file(name, o->report))
+        if (app_same_file(name, o->report))
             return refuse(name, "both -o and --report name it", err);
     }
     return o->report ? check_path(o, o->report, true, err) : GESSO_OK;
@@ -167,7 +190,7 @@ gesso_status output_check(const app_options *o, int pictures, gesso_error *err)
 
 /* ---- Writing ---- */
 
-static gesso_status make_folders(const char *path, gesso_error *err)
+gesso_status output_make_folders(const char *path, gesso_error *err)
 {
     char folder[PATH_MAX];
     struct stat info;
@@ -182,23 +205,23 @@ static gesso_status make_folders(const char *path, gesso_error *err)
 gesso_status output_save_picture(const char *path, const gesso_image *image, const char *parameters,
                                  gesso_error *err)
 {
-    APP_TRY(make_folders(path, err));
+    APP_TRY(output_make_folders(path, err));
     return gesso_image_save(image, path, parameters, err);
 }
 
-bool output_print_json(FILE *stream, const json_t *value)
+bool output_print_json(FILE *stream, const json_t *value, bool indented)
 {
-    return json_dumpf(value, stream, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) == 0 &&
+    return json_dumpf(value, stream, JSON_INDENT(indented ? 2 : 0) | JSON_REAL_PRECISION(15)) == 0 &&
            fputc('\n', stream) != EOF && fflush(stream) == 0;
 }
 
 gesso_status output_save_json(const char *path, const json_t *value, gesso_error *err)
 {
-    APP_TRY(make_folders(path, err));
+    APP_TRY(output_make_folders(path, err));
     FILE *file = fopen(path, "w");
     if (!file)
         return refuse(path, strerror(errno), err);
-    const bool printed = output_print_json(file, value);
+    const bool printed = output_print_json(file, value, true);
     if (fclose(file) == 0 && printed)
         return GESSO_OK;
     const int cause = errno;

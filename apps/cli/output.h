@@ -6,18 +6,29 @@
 
 #include <limits.h>
 
-/* The name of picture `index` of the batch. */
+/* The name of picture `index` of the job. Pictures from --prompts are numbered by their lines. */
 gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], gesso_error *err);
 
-/* Checks the names of the first `pictures` pictures and of the report. It leaves nothing behind. */
-gesso_status output_check(const app_options *o, int pictures, gesso_error *err);
+/* How many pictures the job saves. */
+int output_count(const app_options *o);
+
+/* Checks the names of the job's pictures and of the report, or of one other file. They leave nothing behind.
+ */
+gesso_status output_check(const app_options *o, gesso_error *err);
+gesso_status output_check_file(const app_options *o, const char *path, gesso_error *err);
+
+/* Gives the preview's name, and checks it. */
+gesso_status output_preview_name(const app_options *o, char name[PATH_MAX], gesso_error *err);
+
+/* Creates the folders that a file of this name needs. */
+gesso_status output_make_folders(const char *path, gesso_error *err);
 
 /* Both create any missing folders. */
 gesso_status output_save_picture(const char *path, const gesso_image *image, const char *parameters,
                                  gesso_error *err);
 gesso_status output_save_json(const char *path, const json_t *value, gesso_error *err);
 
-/* Indented, with a final newline. Returns false if the stream refuses it. */
-bool output_print_json(FILE *stream, const json_t *value);
+/* Indented or on one line, with a final newline. Returns false if the stream refuses it. */
+bool output_print_json(FILE *stream, const json_t *value, bool indented);
 
 #endif

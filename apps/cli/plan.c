@@ -58,14 +58,19 @@ static void print_device(const json_t *device)
            size_of(device, "host_bytes", c));
 }
 
-/* The library lists stages by their claim on memory. One that is not named here prepares the steps. */
-static int running_order(const char *name)
+/* The library lists stages by their claim on memory. One that is not named here comes last. */
+static const char *const running_order[] = {
+    "encode",       "prompt",  "reference", "init", "time",    "draft step", "draft preview",
+    "draft decode", "upscale", "upscaled",  "step", "preview", "decode",
+};
+
+static size_t place_of(const json_t *stage)
 {
-    static const char *const order[] = {"encode", "prompt", "", "time", "step", "decode"};
-    for (size_t i = 0; i < APP_COUNT(order); i++)
-        if (strcmp(order[i], name) == 0)
-            return (int)i;
-    return 2;
+    size_t place = 0;
+    while (place < APP_COUNT(running_order) &&
+           strcmp(running_order[place], app_json_string(stage, "name")) != 0)
+        place++;
+    return place;
 }
 
 static void print_stage(const json_t *stage)
@@ -87,9 +92,9 @@ void command_print_plan(const app_options *o, const json_t *result)
         print_device(item);
     printf("\n%-14s %-12s %-5s %11s %11s %11s %11s\n", "stage", "device", "type", "work", "weights",
            "streamed", "spilled");
-    for (int place = 0; place <= running_order("decode"); place++)
+    for (size_t place = 0; place <= APP_COUNT(running_order); place++)
         for (size_t i = 0; (item = app_json_item(result, "stages", i)) != NULL; i++)
-            if (running_order(app_json_string(item, "name")) == place)
+            if (place_of(item) == place)
                 print_stage(item);
     puts(
         "\nStreamed weights are read again each time their stage runs. Spilled tensors wait in host memory.");

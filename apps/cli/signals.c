@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 static _Atomic(gesso_job *) watched;
+static _Atomic(gesso_upscaler *) watched_upscaler;
 static atomic_int first_signal, signal_count, handlers_running;
 static atomic_bool is_writing;
 static const char *model_paths[4];
@@ -25,6 +26,9 @@ static void on_stop(int number)
     gesso_job *job = watched;
     if (job)
         gesso_job_cancel(job);
+    gesso_upscaler *upscaler = watched_upscaler;
+    if (upscaler)
+        gesso_upscaler_cancel(upscaler);
     handlers_running--;
 }
 
@@ -112,12 +116,25 @@ void signals_install(const app_options *o)
     sigaction(SIGBUS, &bus, NULL);
 }
 
+/* One on another thread may still hold what was watched before. */
+static void wait_for_handlers(void)
+{
+    while (handlers_running > 0) {
+    }
+}
+
+void signals_watch_upscaler(gesso_upscaler *upscaler)
+{
+    watched_upscaler = upscaler;
+    wait_for_handlers();
+    if (upscaler && first_signal)
+        gesso_upscaler_cancel(upscaler);
+}
+
 void signals_watch(gesso_job *job)
 {
     watched = job;
-    while (handlers_running > 0) {
-        /* one on another thread may still hold the previous job */
-    }
+    wait_for_handlers();
     if (job && first_signal)
         gesso_job_cancel(job);
 }

@@ -11,6 +11,9 @@ void signals_install(const app_options *o);
 /* Watch NULL before destroying the job. A job is cancelled at once if a signal came earlier. */
 void signals_watch(gesso_job *job);
 
+/* Likewise for an upscaler. */
+void signals_watch_upscaler(gesso_upscaler *upscaler);
+
 /* While files are being written, a second signal waits too, so that it cannot leave half of one. */
 void signals_set_writing(bool writing);
 

@@ -13,7 +13,7 @@ gesso_status command_show(const app_options *o, const json_t *result,
                           void (*print)(const app_options *o, const json_t *result), gesso_error *err)
 {
     if (o->json && !o->list_devices)
-        output_print_json(stdout, result);
+        output_print_json(stdout, result, true);
     else if (print)
         print(o, result);
     else

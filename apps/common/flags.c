@@ -10,7 +10,10 @@
 enum {
     GESSO_MAKERS = APP_RUN | APP_BENCH | APP_PLAN,
     MAKERS = APP_SD_CLI | GESSO_MAKERS,
-    EVERY_COMMAND = MAKERS | APP_DEVICES | APP_INSPECT,
+    DEVICE_USERS = MAKERS | APP_UPSCALE,
+    WRITERS = DEVICE_USERS | APP_CONVERT,
+    REPORTERS = GESSO_MAKERS | APP_DEVICES | APP_INSPECT | APP_LIST,
+    EVERY_COMMAND = WRITERS | REPORTERS | APP_PULL,
 };
 
 static const flag model_flags[] = {
@@ -18,6 +21,16 @@ static const flag model_flags[] = {
     {"--diffusion-model", FLAG_PATH, TO(diffusion_model), .help = "the denoiser: safetensors or GGUF"},
     {"--llm, --qwen2vl", FLAG_PATH, TO(text_encoder), .help = "the text encoder"},
     {"--vae", FLAG_PATH, TO(autoencoder), .help = "the autoencoder"},
+    {"--taesd, --tae", FLAG_PATH_OR_NONE, TO(tiny_autoencoder),
+     .help = "a tiny autoencoder, for previews and quick decoding"},
+    {"--taesd-preview-only", FLAG_SWITCH, TO(tiny_previews_only), .help = "keep it for previews"},
+    {"--lora-model-dir", FLAG_TEXT, TO(lora_folder),
+     .help = "where <lora:NAME:WEIGHT> in the prompt looks (.)"},
+    {"--hires-upscalers-dir", FLAG_TEXT, TO(upscaler_folder), .help = "where --hires-upscaler looks (.)"},
+    {"--upscale-model", FLAG_PATH_OR_NONE, DEVICE_USERS, TO(upscale_model),
+     .help = "an ESRGAN model that enlarges the result"},
+    {"--upscale-repeats", FLAG_INT, DEVICE_USERS, TO(upscale_repeats), RANGE(1, 8),
+     .help = "how often it does (1)"},
     {"--variant", FLAG_CHOICE, TO(variant), .choices = "distilled, base, turbo, raw",
      .help = "whose official settings apply; by default the path tells"},
     {"--prediction", FLAG_CHOICE, TO(prediction), .choices = "sd3_flow, flux_flow, flux2_flow",
@@ -42,8 +55,6 @@ static const flag picture_flags[] = {
     {"--cfg-scale", FLAG_FLOAT, TO(cfg_scale), RANGE(0, FLT_MAX),
      .help = "strength of guidance; 1 turns it off"},
     {"-s, --seed", FLAG_SEED, TO(seed), .help = "64 bits; below 0 for a random one"},
-    {"-b, --batch-count", FLAG_INT, MAKERS & ~APP_BENCH, TO(batch_count), RANGE(1, 10000),
-     .help = "pictures to make; picture i uses seed + i"},
     {"--sampling-method", FLAG_NAME, TO(sampler), .list = GESSO_LIST_SAMPLERS, .help = "the sampler"},
     {"--scheduler", FLAG_NAME, TO(scheduler), .list = GESSO_LIST_SCHEDULERS, .help = "the noise levels"},
     {"--schedule", FLAG_NAME, TO(scheduler), .list = GESSO_LIST_SCHEDULERS, .help = "its older name"},
@@ -58,43 +69,100 @@ static const flag picture_flags[] = {
      .help = "the noise added while sampling"},
 };
 
+static const flag input_flags[] = {
+    {"-i, --init-img", FLAG_PATH_OR_NONE, TO(init_image),
+     .help = "the picture to start from; it gives the size too"},
+    {"--strength", FLAG_FLOAT, TO(strength), RANGE(0, 1), .help = "how far to move from it, 0 to 1 (0.75)"},
+    {"--mask", FLAG_PATH_OR_NONE, TO(mask), .help = "white is repainted, black is kept, grey is a blend"},
+    {"--mask-blur", FLAG_FLOAT, TO(mask_blur), RANGE(0, 8192),
+     .help = "pixels by which to soften the mask (0)"},
+    {"--only-masked", FLAG_SWITCH, TO(only_masked),
+     .help = "make the masked area alone at -W by -H, and paste it in"},
+    {"--mask-padding", FLAG_INT, TO(mask_padding), RANGE(0, 8192),
+     .help = "pixels around that area that the model sees (32)"},
+    {"-r, --ref-image", FLAG_PATHS, TO(references), .help = "a picture to edit or draw from; up to 16 times"},
+    {"--ref-image-args", FLAG_LIST, TO(reference_arguments),
+     .help = "vae_input_max_pixels=N or resize_before_vae=0"},
+    {"--disable-auto-resize-ref-image", FLAG_SWITCH, TO(keep_reference_size),
+     .help = "as resize_before_vae=0"},
+};
+
+static const flag hires_flags[] = {
+    {"--hires", FLAG_SWITCH, TO(hires), .help = "enlarge the picture and sample it again"},
+    {"--hires-scale", FLAG_FLOAT, TO(hires_scale), RANGE(0, 8192), .help = "by how much (2)"},
+    {"--hires-width", FLAG_INT, TO(hires_width), RANGE(0, 8192), .help = "pixels, in place of the scale"},
+    {"--hires-height", FLAG_INT, TO(hires_height), RANGE(0, 8192), .help = "likewise"},
+    {"--hires-upscaler", FLAG_TEXT, TO(hires_upscaler),
+     .help = "Latent, Lanczos, Nearest, Latent (bicubic)..., or an ESRGAN model"},
+    {"--hires-steps", FLAG_INT, TO(hires_steps), RANGE(0, 10000), .help = "0: as --steps"},
+    {"--hires-denoising-strength", FLAG_FLOAT, TO(hires_strength), RANGE(0, 1),
+     .help = "as --strength (0.7)"},
+    {"--hires-sigmas", FLAG_SIGMAS, TO(hires_sigmas), .help = "as --sigmas"},
+};
+
+static const flag task_flags[] = {
+    {"--from", FLAG_PATH, GESSO_MAKERS, TO(from),
+     .help = "repeat this picture; other flags override its settings"},
+    {"--prompts", FLAG_PATH, APP_RUN, TO(prompts),
+     .help = "a job for each line, of text or JSON; run it again to resume"},
+    {"-b, --batch-count", FLAG_INT, MAKERS & ~APP_BENCH, TO(batch_count), RANGE(1, 10000),
+     .help = "pictures to make; picture i uses seed + i"},
+    {"-M, --mode", FLAG_TEXT, APP_SD_CLI, TO(mode), .choices = "img_gen, upscale, convert, metadata",
+     .help = "what to do"},
+    {"--tensor-type-rules", FLAG_LIST, APP_SD_CLI | APP_CONVERT, TO(type_rules),
+     .help = "in converting, regex=type,... overrides --type"},
+    {"--image", FLAG_PATH_OR_NONE, APP_SD_CLI, TO(image), .help = "the picture whose metadata to print"},
+    {"--metadata-format", FLAG_CHOICE, APP_SD_CLI, TO(metadata_format), .choices = "text, json",
+     .help = "how"},
+    {"--metadata-brief", FLAG_SWITCH, APP_SD_CLI, TO(metadata_brief), .help = "without the JSON at its end"},
+};
+
 static const flag device_flags[] = {
-    {"--backend", FLAG_BACKEND, TO(placement),
+    {"--backend", FLAG_BACKEND, DEVICE_USERS, TO(placement),
      .help = "a device, or a list such as diffusion=cuda0,te=cpu,vae=cpu"},
     {"--clip-on-cpu", FLAG_SWITCH, TO(placement.text_encoder_on_cpu), .help = "as --backend te=cpu"},
     {"--vae-on-cpu", FLAG_SWITCH, TO(placement.autoencoder_on_cpu), .help = "as --backend vae=cpu"},
-    {"--max-vram", FLAG_TEXT, TO(placement.max_vram),
+    {"--max-vram", FLAG_TEXT, DEVICE_USERS, TO(placement.max_vram),
      .help = "GiB to use at most or, below 0, to leave free; or cuda0=6,..."},
-    {"--max-ram", FLAG_FLOAT, TO(max_ram_gib), RANGE(0, 1 << 20),
+    {"--max-ram", FLAG_FLOAT, DEVICE_USERS, TO(max_ram_gib), RANGE(0, 1 << 20),
      .help = "GiB of host memory to use at most, mapped files aside"},
-    {"--max-buffer", FLAG_FLOAT, TO(max_buffer_mib), RANGE(0, 1 << 30),
+    {"--max-buffer", FLAG_FLOAT, DEVICE_USERS, TO(max_buffer_mib), RANGE(0, 1 << 30),
      .help = "MiB in one buffer at most; 1 or more"},
     {"--device-profile", FLAG_PATH, APP_PLAN, TO(device_profile),
      .help = "plan for rtx-2080-ti, rx-6700-xt, strix-halo or a JSON file's GPU"},
-    {"-t, --threads", FLAG_INT, TO(threads), RANGE(INT_MIN, 1024),
+    {"-t, --threads", FLAG_INT, WRITERS, TO(threads), RANGE(INT_MIN, 1024),
      .help = "0 or less: one for each physical core"},
-    {"--type", FLAG_NAME, TO(weight_type), .list = GESSO_LIST_WEIGHT_TYPES,
+    {"--type", FLAG_NAME, MAKERS | APP_CONVERT, TO(weight_type), .list = GESSO_LIST_WEIGHT_TYPES,
      .help = "the type to compute in or quantise to"},
-    {"--precision", FLAG_NAME, TO(precision), .list = GESSO_LIST_PRECISIONS,
+    {"--precision", FLAG_NAME, DEVICE_USERS, TO(precision), .list = GESSO_LIST_PRECISIONS,
      .help = "accuracy against speed"},
-    {"--without", FLAG_TEXT, TO(without), .help = "device features to treat as absent, such as bf16,cudnn"},
-    {"--no-mmap", FLAG_SWITCH, TO(no_mmap), .help = "read the weight files instead of mapping them"},
+    {"--without", FLAG_TEXT, DEVICE_USERS, TO(without),
+     .help = "device features to treat as absent, such as bf16,cudnn"},
+    {"--no-mmap", FLAG_SWITCH, DEVICE_USERS, TO(no_mmap),
+     .help = "read the weight files instead of mapping them"},
     {"--list-devices", FLAG_SWITCH, TO(list_devices),
      .help = "print each device's name and description, and exit"},
 };
 
 static const flag output_flags[] = {
-    {"-o, --output", FLAG_PATH, TO(output),
+    {"-o, --output", FLAG_PATH, DEVICE_USERS, TO(output),
      .help = ".png, .jpg or .webp; %d or %03d numbers a batch (output.png)"},
+    {"-o, --output", FLAG_PATH, APP_CONVERT, TO(output), .help = "the GGUF file to write (output.gguf)"},
     {"--output-begin-idx", FLAG_INT, TO(first_index), .help = "the first picture's number (0)"},
-    {"--disable-image-metadata", FLAG_SWITCH, TO(no_metadata),
+    {"--disable-image-metadata", FLAG_SWITCH, DEVICE_USERS, TO(no_metadata),
      .help = "leave the prompt and settings out of the file"},
+    {"--preview", FLAG_CHOICE, TO(preview), .choices = "none, proj, tae, vae",
+     .help = "show the picture as it forms"},
+    {"--preview-path", FLAG_PATH_OR_NONE, TO(preview_path),
+     .help = "where (preview.png; for gesso, the terminal if there is one)"},
+    {"--preview-interval", FLAG_INT, TO(preview_interval), .help = "steps between previews (1)"},
+    {"--preview-noisy", FLAG_SWITCH, TO(preview_noisy), .help = "show the noise too"},
     {"--report", FLAG_PATH, TO(report), .help = "write the settings, memory plan and timings as JSON"},
     {"--repeats", FLAG_INT, APP_BENCH, TO(repeats), RANGE(1, 1000), .help = "runs to take the median of (3)"},
-    {"--json", FLAG_SWITCH, EVERY_COMMAND & ~APP_SD_CLI, TO(json), .help = "print the result as JSON"},
+    {"--json", FLAG_SWITCH, REPORTERS, TO(json), .help = "print the result as JSON"},
     {"-v, --verbose", FLAG_VERBOSE, EVERY_COMMAND, TO(log_level), .help = "say more"},
-    {"--log-level", FLAG_CHOICE, TO(log_level), .choices = "debug, verbose, info, warn, error",
-     .help = "the least to say"},
+    {"--log-level", FLAG_CHOICE, WRITERS | APP_PULL, TO(log_level),
+     .choices = "debug, verbose, info, warn, error", .help = "the least to say"},
     {"--color", FLAG_SWITCH, TO(color), .help = "colour the log"},
     {"--version", FLAG_SWITCH, TO(version), .help = "print the version and exit"},
     {"-h, --help", FLAG_SWITCH, EVERY_COMMAND, TO(help), .help = "print this help and exit"},
@@ -113,34 +181,29 @@ static const flag tuning_flags[] = {
     {"--split-mode", FLAG_MODES, .choices = "layer, row"},
     {"--params-backend, --vae-tile-size, --vae-relative-tile-size, --extra-tiling-args", .kind = FLAG_TEXT},
     {"--vae-tile-overlap, --linear-scale, --attn-scale", .kind = FLAG_FLOAT},
-    {"--conditioning-cache-size", .kind = FLAG_INT},
+    {"--conditioning-cache-size, --upscale-tile-size, --hires-upscale-tile-size", .kind = FLAG_INT},
+    {"--lora-apply-mode", FLAG_CHOICE, .choices = "auto, immediately, at_runtime"},
 };
 
 /* Front ends send these whatever the job. Each only adjusts another model, or a feature that is refused. */
 static const flag dependent_flags[] = {
     {"--guidance", FLAG_FLOAT, TO(guidance)},
     {"--clip-skip", FLAG_INT, TO(clip_skip)},
-    {"--strength", FLAG_FLOAT, TO(strength), RANGE(0, 1)},
-    {"--lora-apply-mode", FLAG_CHOICE, .choices = "auto, immediately, at_runtime"},
+    {"--img-cfg-scale", FLAG_FLOAT, TO(image_cfg_scale),
+     .help = "with -r, refused unless it equals --cfg-scale"},
+    {"--image-preprocess", FLAG_TEXT, TO(image_preprocess), .help = "refused with -i or -r"},
+    {"--convert-name", FLAG_SWITCH, TO(convert_names), .help = "refused with -M convert"},
     {"--scm-policy", FLAG_CHOICE, .choices = "dynamic, static"},
-    {"--metadata-format", FLAG_CHOICE, .choices = "text, json"},
-    {"--lora-model-dir, --embd-dir, --hires-upscalers-dir, --llm_vision, --qwen2vl_vision, --preview-path, "
-     "--image",
-     .kind = FLAG_PATH},
-    {"--increase-ref-index, --disable-auto-resize-ref-image, --preview-noisy, --taesd-preview-only, "
-     "--convert-name, --metadata-raw, --metadata-brief, --metadata-all, --canny, --control-net-cpu, "
+    {"--embd-dir, --llm_vision, --qwen2vl_vision", .kind = FLAG_PATH},
+    {"--increase-ref-index, --metadata-raw, --metadata-all, --canny, --control-net-cpu, "
      "--force-sdxl-vae-conv-scale, --chroma-disable-dit-mask, --chroma-enable-t5-mask, "
      "--qwen-image-zero-cond-t",
      .kind = FLAG_SWITCH},
-    {"--ref-image-args, --image-preprocess, --cache-option, --scm-mask, --hires-upscaler, --hires-sigmas, "
-     "--skip-layers, --ad-prompt, --ad-negative-prompt, --extra-ad-args, --control-type, "
-     "--high-noise-skip-layers, --high-noise-sampling-method",
+    {"--cache-option, --scm-mask, --skip-layers, --ad-prompt, --ad-negative-prompt, --extra-ad-args, "
+     "--control-type, --high-noise-skip-layers, --high-noise-sampling-method",
      .kind = FLAG_TEXT},
-    {"--hires-width, --hires-height, --hires-steps, --hires-upscale-tile-size, --upscale-repeats, "
-     "--upscale-tile-size, --preview-interval, --fps, --qwen-image-layers, --high-noise-steps, "
-     "--chroma-t5-mask-pad",
-     .kind = FLAG_INT},
-    {"--img-cfg-scale, --hires-scale, --hires-denoising-strength, --skip-layer-start, --skip-layer-end, "
+    {"--fps, --qwen-image-layers, --high-noise-steps, --chroma-t5-mask-pad", .kind = FLAG_INT},
+    {"--skip-layer-start, --skip-layer-end, "
      "--control-strength, --ip-adapter-strength, --pm-style-strength, --pulid-id-weight, --moe-boundary, "
      "--vace-strength, --high-noise-cfg-scale, --high-noise-img-cfg-scale, --high-noise-guidance, "
      "--high-noise-eta, --high-noise-slg-scale, --high-noise-skip-layer-start, --high-noise-skip-layer-end",
@@ -148,21 +211,12 @@ static const flag dependent_flags[] = {
 };
 
 static const flag lacking_flags[] = {
-    {"-M, --mode", FLAG_TEXT, .neutral = "img_gen", .help = "modes other than img_gen"},
-    {"--preview", FLAG_TEXT, .neutral = "none", .help = "previews"},
     {"--cache-mode", FLAG_TEXT, .neutral = "off, none, disabled", .help = "lossy reuse of steps"},
     {"--slg-scale", FLAG_FLOAT, .neutral = "0", .help = "skip-layer guidance"},
     {"--timestep-shift", FLAG_INT, .neutral = "0", .help = "shifted timesteps"},
     {"--video-frames", FLAG_INT, .neutral = "1", .help = "video"},
-    {"-i, --init-img", FLAG_PATH, .help = "image to image"},
-    {"--mask", FLAG_PATH, .help = "inpainting"},
-    {"-r, --ref-image", FLAG_PATH, .help = "reference pictures"},
-    {"--taesd, --tae", FLAG_PATH, .help = "tiny autoencoders"},
-    {"--upscale-model", FLAG_PATH, .help = "upscalers"},
-    {"--hires", FLAG_SWITCH, .help = "a second pass at a higher resolution"},
     {"--circular, --circularx, --circulary", FLAG_SWITCH, .help = "seamless textures"},
     {"--tokenizer", FLAG_PATH, .help = "external tokenizers"},
-    {"--tensor-type-rules", FLAG_TEXT, .help = "a type for each tensor"},
     {"--model-args, --extra-sample-args", FLAG_TEXT, .help = "extra arguments to models and samplers"},
     {"--imat-in, --imat-out", FLAG_PATH, .help = "importance matrices"},
     {"--rpc-servers", FLAG_TEXT, .help = "remote devices"},
@@ -188,7 +242,10 @@ _Static_assert(APP_COUNT(lacking_flags) <= FLAGS_MOST_LACKING, "the parser keeps
 
 const flag_group flag_groups[] = {
     GROUP("Model", FLAGS_ACTIVE, model_flags),
-    GROUP("Picture", FLAGS_ACTIVE, picture_flags),
+    GROUP("Task", FLAGS_ACTIVE, task_flags),
+    GROUP("Picture", FLAGS_OF_JOB, picture_flags),
+    GROUP("From other pictures", FLAGS_OF_JOB, input_flags),
+    GROUP("Second pass", FLAGS_OF_JOB, hires_flags),
     GROUP("Devices and memory", FLAGS_ACTIVE, device_flags),
     GROUP("Output", FLAGS_ACTIVE, output_flags),
     GROUP("Not supported: refused, unless the value changes nothing", FLAGS_LACKING, lacking_flags),

@@ -6,21 +6,24 @@
 
 /* The comments give the type of the flag's field in app_options. */
 typedef enum flag_kind {
-    FLAG_SWITCH,      /* bool */
-    FLAG_VERBOSE,     /* const char *: a switch that sets the log level */
-    FLAG_ON_OFF,      /* none: takes the next word only if it is "on" or "off" */
-    FLAG_TEXT,        /* const char * */
-    FLAG_PATH,        /* const char *: not empty, if it is stored */
-    FLAG_CHOICE,      /* const char *: one of `choices` */
-    FLAG_MODES,       /* none: "mode" or "module=mode,...", each mode one of `choices` */
-    FLAG_NAME,        /* const char *: one of the library's `list` */
-    FLAG_INT,         /* int */
-    FLAG_FLOAT,       /* float */
-    FLAG_SEED,        /* uint64_t */
-    FLAG_SIGMAS,      /* float * */
-    FLAG_PROMPT,      /* char * */
-    FLAG_PROMPT_FILE, /* char * */
-    FLAG_BACKEND,     /* placement */
+    FLAG_SWITCH,       /* bool */
+    FLAG_VERBOSE,      /* const char *: a switch that sets the log level */
+    FLAG_ON_OFF,       /* none: takes the next word only if it is "on" or "off" */
+    FLAG_TEXT,         /* const char * */
+    FLAG_PATH,         /* const char *: not empty, if it is stored */
+    FLAG_CHOICE,       /* const char *: one of `choices` */
+    FLAG_MODES,        /* none: "mode" or "module=mode,...", each mode one of `choices` */
+    FLAG_NAME,         /* const char *: one of the library's `list` */
+    FLAG_INT,          /* int */
+    FLAG_FLOAT,        /* float */
+    FLAG_SEED,         /* value_seed */
+    FLAG_SIGMAS,       /* value_list */
+    FLAG_PROMPT,       /* const char * */
+    FLAG_PROMPT_FILE,  /* const char * */
+    FLAG_PATH_OR_NONE, /* const char *: an empty path is none, as front ends send it */
+    FLAG_PATHS,        /* app_paths: each use adds one, unless it is empty */
+    FLAG_LIST,         /* const char *: the uses are joined with commas */
+    FLAG_BACKEND,      /* placement */
 } flag_kind;
 
 typedef struct flag {
@@ -37,6 +40,7 @@ typedef struct flag {
 
 typedef enum flag_role {
     FLAGS_ACTIVE,
+    FLAGS_OF_JOB,  /* active, and may differ between the jobs of one engine */
     FLAGS_INERT,   /* accepted, and cannot change the picture */
     FLAGS_LACKING, /* refused by name */
 } flag_role;

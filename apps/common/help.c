@@ -13,6 +13,8 @@ static const char *placeholder(const flag *f)
     case FLAG_VERBOSE: return "";
     case FLAG_ON_OFF: return " [on|off]";
     case FLAG_PATH:
+    case FLAG_PATH_OR_NONE:
+    case FLAG_PATHS:
     case FLAG_PROMPT_FILE: return " PATH";
     case FLAG_CHOICE:
     case FLAG_MODES:
@@ -21,6 +23,7 @@ static const char *placeholder(const flag *f)
     case FLAG_SEED: return " N";
     case FLAG_FLOAT: return " X";
     case FLAG_SIGMAS:
+    case FLAG_LIST:
     case FLAG_BACKEND: return " LIST";
     default: return " TEXT";
     }
@@ -63,7 +66,7 @@ void options_print_help(FILE *stream, app_command command)
 {
     for (const flag_group *group = flag_groups; group->title; group++) {
         bool titled = false;
-        if (group->role != FLAGS_ACTIVE && command != APP_SD_CLI)
+        if (group->role > FLAGS_OF_JOB && command != APP_SD_CLI)
             continue;
         for (size_t i = 0; i < group->count; i++) {
             if (!flag_serves(&group->flags[i], command))

@@ -7,8 +7,9 @@ enum { LINE_BYTES = 8192 }; /* room for a path or a library message; longer line
 
 static log_style style = {.least = LOG_INFO};
 static bool bar_is_open;
+static int line_number;
 
-static FILE *usual_stream(void)
+FILE *log_stream(void)
 {
     return style.stdout_taken ? stderr : stdout;
 }
@@ -18,6 +19,11 @@ void log_configure(log_style chosen)
     style = chosen;
 }
 
+void log_set_line(int line)
+{
+    line_number = line;
+}
+
 bool log_shows(log_level level)
 {
     return level >= style.least;
@@ -25,22 +31,32 @@ bool log_shows(log_level level)
 
 bool log_is_terminal(void)
 {
-    return isatty(fileno(usual_stream()));
+    return isatty(fileno(log_stream()));
+}
+
+static void put_escaped(FILE *stream, const char *line, bool keep_newlines)
+{
+    for (const unsigned char *c = (const unsigned char *)line; *c; c++) {
+        const bool is_c1 = c[0] == 0xC2 && c[1] >= 0x80 && c[1] <= 0x9F; /* U+0080 to U+009F */
+        c += is_c1;
+        if (is_c1 || (*c < 0x20 && !(keep_newlines && *c == '\n')) || *c == 0x7F)
+            fprintf(stream, "\\x%02x", *c);
+        else
+            fputc(*c, stream);
+    }
+    fputc('\n', stream);
 }
 
 static void print_escaped(FILE *stream, const char *format, va_list args)
 {
     char line[LINE_BYTES];
     vsnprintf(line, sizeof line, format, args);
-    for (const unsigned char *c = (const unsigned char *)line; *c; c++) {
-        const bool is_c1 = c[0] == 0xC2 && c[1] >= 0x80 && c[1] <= 0x9F; /* U+0080 to U+009F */
-        c += is_c1;
-        if (is_c1 || *c < 0x20 || *c == 0x7F)
-            fprintf(stream, "\\x%02x", *c);
-        else
-            fputc(*c, stream);
-    }
-    fputc('\n', stream);
+    put_escaped(stream, line, false);
+}
+
+void log_print_text(FILE *stream, const char *text)
+{
+    put_escaped(stream, text, true);
 }
 
 void log_print(FILE *stream, const char *format, ...)
@@ -65,16 +81,18 @@ void log_line(log_level level, const char *format, ...)
     if (!log_shows(level))
         return;
     if (bar_is_open)
-        fputc('\n', usual_stream());
+        fputc('\n', log_stream());
     bar_is_open = false;
-    fflush(usual_stream());
+    fflush(log_stream());
 
-    FILE *stream = level == LOG_ERROR ? stderr : usual_stream();
+    FILE *stream = level == LOG_ERROR ? stderr : log_stream();
     const char *prefix = style.tagged ? prefixes[level].tag : prefixes[level].word;
     if (style.color && *prefix)
         fprintf(stream, "\033[%d;1m%s\033[0m", prefixes[level].color, prefix);
     else
         fputs(prefix, stream);
+    if (line_number && level >= LOG_WARN)
+        fprintf(stream, "line %d: ", line_number);
     va_list args;
     va_start(args, format);
     print_escaped(stream, format, args);
@@ -84,7 +102,7 @@ void log_line(log_level level, const char *format, ...)
 
 void log_bar(bool last, const char *format, ...)
 {
-    FILE *stream = usual_stream();
+    FILE *stream = log_stream();
     va_list args;
     va_start(args, format);
     fputc('\r', stream);
@@ -98,6 +116,6 @@ void log_bar(bool last, const char *format, ...)
 void log_erase_bar(void)
 {
     if (bar_is_open)
-        fputs("\r\033[K", usual_stream());
+        fputs("\r\033[K", log_stream());
     bar_is_open = false;
 }

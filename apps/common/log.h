@@ -17,7 +17,11 @@ typedef struct log_style {
 
 void log_configure(log_style chosen);
 bool log_shows(log_level level);
+FILE *log_stream(void); /* of everything but errors */
 bool log_is_terminal(void);
+
+/* Unless it is 0, warnings and errors start with this line number. */
+void log_set_line(int line);
 
 /* One line, from a printf format. */
 void log_line(log_level level, const char *format, ...);
@@ -29,5 +33,8 @@ void log_erase_bar(void);
 /* printf, then a newline. Control characters are spelled \xNN, so that a name from a user or a file cannot
  * start a line of its own or command the terminal. */
 void log_print(FILE *stream, const char *format, ...);
+
+/* Likewise for text of any length, whose newlines are kept. */
+void log_print_text(FILE *stream, const char *text);
 
 #endif

@@ -3,22 +3,28 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-static json_t *describe_models(const app_options *o)
+/* ---- The JSON ---- */
+
+/* NULL for none, which json_pack's "o*" leaves out. A folder may be named with a final slash. */
+static json_t *name_of(const char *path)
 {
-    const struct {
-        const char *key, *path;
-    } files[] = {
-        {"model", o->model},
-        {"llm", o->text_encoder},
-        {"diffusion_model", o->diffusion_model},
-        {"vae", o->autoencoder},
-    };
-    json_t *models = json_object();
-    for (size_t i = 0; i < APP_COUNT(files); i++)
-        if (files[i].path)
-            json_object_set_new(models, files[i].key, app_json_text(app_base_name(files[i].path)));
-    return models;
+    char name[PATH_MAX];
+    if (!path)
+        return NULL;
+    snprintf(name, sizeof name, "%s", path);
+    for (size_t end = strlen(name); end > 1 && name[end - 1] == '/';)
+        name[--end] = '\0';
+    return app_json_text(app_base_name(name));
+}
+
+static json_t *list_of(const float *values, int count)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++)
+        json_array_append_new(list, json_real(values[i]));
+    return list;
 }
 
 /* As it was asked for, even of a sampler that adds no noise; else the sampler's own. */
@@ -27,16 +33,58 @@ static double eta_of(const gesso_request *r, const json_t *report)
     return isnan(r->eta) ? app_json_number(report, "eta") : r->eta;
 }
 
+/* Of the whole schedule, however many of them an init picture leaves to run. */
+static int steps_of(const gesso_request *r)
+{
+    return r->sigmas ? r->sigma_count - (r->sigmas[r->sigma_count - 1] == 0) : r->steps;
+}
+
 static json_t *describe_sampling(const app_options *o, const gesso_request *r, const json_t *report)
 {
-    json_t *sigmas = json_array();
-    for (int i = 0; i < o->sigma_count; i++)
-        json_array_append_new(sigmas, json_real(o->sigmas[i]));
-    return json_pack("{s:i, s:f, s:o, s:{s:f, s:f}, s:s, s:s*, s:o}", "steps",
-                     (int)app_json_number(report, "steps"), "eta", eta_of(r, report), "flow_shift",
-                     isnan(r->flow_shift) ? json_null() : json_real(r->flow_shift), "guidance", "txt_cfg",
-                     (double)r->cfg_scale, "distilled_guidance", (double)o->guidance, "method", r->sampler,
-                     "scheduler", o->sigmas ? NULL : r->scheduler, "custom_sigmas", sigmas);
+    return json_pack(
+        "{s:i, s:f, s:o, s:{s:f, s:f}, s:s, s:s*, s:o}", "steps", steps_of(r), "eta", eta_of(r, report),
+        "flow_shift", isnan(r->flow_shift) ? json_null() : json_real(r->flow_shift), "guidance", "txt_cfg",
+        (double)r->cfg_scale, "distilled_guidance", (double)o->guidance, "method", r->sampler, "scheduler",
+        r->sigmas ? NULL : r->scheduler, "custom_sigmas", list_of(r->sigmas, r->sigma_count));
+}
+
+static json_t *describe_loras(const gesso_request *r)
+{
+    json_t *list = r->lora_count > 0 ? json_array() : NULL;
+    for (int i = 0; i < r->lora_count; i++)
+        json_array_append_new(list,
+                              json_pack("{s:o, s:f, s:b}", "name", name_of(r->loras[i].path), "multiplier",
+                                        (double)r->loras[i].strength, "is_high_noise", false));
+    return list;
+}
+
+static json_t *describe_hires(const gesso_request *r)
+{
+    if (!(r->hires_scale > 0))
+        return NULL;
+    return json_pack("{s:b, s:o*, s:f, s:i, s:i, s:i, s:f, s:o}", "enabled", true, "upscaler",
+                     name_of(r->hires_upscaler), "scale", (double)r->hires_scale, "target_width",
+                     r->hires_width, "target_height", r->hires_height, "steps", r->hires_steps,
+                     "denoising_strength", (double)r->hires_strength, "custom_sigmas",
+                     list_of(r->hires_sigmas, r->hires_sigma_count));
+}
+
+/* What changes the picture and has no place in stable-diffusion.cpp's schema. */
+static json_t *describe_own(const app_options *o, const gesso_request *r)
+{
+    json_t *references = r->reference_count > 0 ? json_array() : NULL;
+    for (int i = 0; i < r->reference_count; i++)
+        json_array_append_new(references, name_of(o->references.paths[i]));
+    json_t *mask =
+        !r->mask ? NULL
+                 : json_pack("{s:o, s:f, s:b, s:i}", "name", name_of(o->mask), "blur", (double)r->mask_blur,
+                             "only_masked", r->only_masked, "padding", r->mask_padding);
+    json_t *upscale = !o->upscale_model ? NULL
+                                        : json_pack("{s:o, s:i}", "model", name_of(o->upscale_model),
+                                                    "repeats", o->upscale_repeats);
+    return json_pack("{s:b, s:s*, s:s*, s:s*, s:o*, s:o*, s:o*, s:o*}", "prompt_weights", r->prompt_weights,
+                     "variant", o->variant, "type", o->weight_type, "precision", o->precision, "init_image",
+                     name_of(o->init_image), "mask", mask, "references", references, "upscale", upscale);
 }
 
 /* Everything but the seed, which need not fit jansson's signed integers. */
@@ -48,39 +96,80 @@ static json_t *describe(const app_options *o, const gesso_request *r, const json
                             : json_pack("{s:s, s:s}", "name", "Gesso", "version", gesso_version());
     json_t *prompt = json_pack("{s:s, s:s}", "positive", r->prompt, "negative",
                                r->negative_prompt ? r->negative_prompt : "");
-    return json_pack("{s:s, s:s, s:o, s:i, s:i, s:o, s:o, s:o, s:i, s:f, s:s, s:s*}", "schema",
-                     "sdcpp.image.params/v1", "mode", "img_gen", "generator", generator, "width", r->width,
-                     "height", r->height, "prompt", prompt, "sampling", describe_sampling(o, r, report),
-                     "models", describe_models(o), "clip_skip", o->clip_skip, "strength", (double)o->strength,
-                     "rng", r->rng, "sampler_rng", r->sampler_rng);
+    json_t *models = json_pack(
+        "{s:o*, s:o*, s:o*, s:o*, s:o*}", "model", name_of(o->model_name ? o->model_name : o->model), "llm",
+        name_of(o->text_encoder), "diffusion_model", name_of(o->diffusion_model), "vae",
+        name_of(o->autoencoder), "taesd", name_of(o->tiny_previews_only ? NULL : o->tiny_autoencoder));
+    json_t *limit = r->reference_pixels ? json_sprintf("vae_input_max_pixels=%d", r->reference_pixels) : NULL;
+    return json_pack("{s:s, s:s, s:o, s:i, s:i, s:o, s:o, s:o, s:i, s:f, s:s, s:s*, s:o*, s:o*, s:o*, s:o}",
+                     "schema", "sdcpp.image.params/v1", "mode", "img_gen", "generator", generator, "width",
+                     r->width, "height", r->height, "prompt", prompt, "sampling",
+                     describe_sampling(o, r, report), "models", models, "clip_skip", o->clip_skip, "strength",
+                     (double)o->strength, "rng", r->rng, "sampler_rng", r->sampler_rng, "ref_image_args",
+                     limit, "loras", describe_loras(r), "hires", describe_hires(r), "gesso",
+                     describe_own(o, r));
 }
 
-static void print_optional(FILE *stream, const char *label, const char *value)
+/* ---- The line of settings ---- */
+
+/* A name that could pass for more settings is quoted, as A1111 does. */
+static void print_name(FILE *stream, const char *label, const json_t *name)
 {
-    if (value && *value)
-        fprintf(stream, "%s: %s, ", label, value);
+    const char *text = json_string_value(name);
+    fprintf(stream, "%s: ", label);
+    if (text && (strpbrk(text, ",:\"\r\n") || *text == '[' || *text == '{'))
+        json_dumpf(name, stream, JSON_ENCODE_ANY);
+    else if (text)
+        fputs(text, stream);
+    fputs(", ", stream);
+}
+
+static void print_member(FILE *stream, const char *label, const json_t *root, const char *path)
+{
+    if (app_json_at(root, path))
+        print_name(stream, label, app_json_at(root, path));
+}
+
+static void print_passes(FILE *stream, const gesso_request *r, const json_t *root)
+{
+    const bool hires = r->hires_scale > 0;
+    if (r->init_image || hires)
+        fprintf(stream, "Denoising strength: %g, ", r->init_image ? r->strength : r->hires_strength);
+    if (r->mask)
+        fprintf(stream, "Mask blur: %g, ", r->mask_blur);
+    if (r->only_masked)
+        fprintf(stream, "Inpaint area: Only masked, Masked area padding: %d, ", r->mask_padding);
+    if (hires && (r->hires_width || r->hires_height))
+        fprintf(stream, "Hires resize: %dx%d, ", r->hires_width, r->hires_height);
+    else if (hires)
+        fprintf(stream, "Hires upscale: %g, ", r->hires_scale);
+    if (hires && r->hires_steps)
+        fprintf(stream, "Hires steps: %d, ", r->hires_steps);
+    print_member(stream, "Hires upscaler", root, "hires.upscaler");
+    print_member(stream, "Postprocess upscaler", root, "gesso.upscale.model");
 }
 
 static void print_settings(FILE *stream, const app_options *o, const gesso_request *r, const json_t *report,
-                           const json_t *models)
+                           const json_t *root)
 {
-    fprintf(stream, "Steps: %.0f, CFG scale: %f, Guidance: %f, Eta: %f, Seed: %" PRIu64 ", Size: %dx%d, ",
-            app_json_number(report, "steps"), r->cfg_scale, o->guidance, eta_of(r, report), r->seed, r->width,
-            r->height);
-    fprintf(stream, "Model: %s, RNG: %s, ", app_json_string(models, "model"), r->rng);
-    print_optional(stream, "Sampler RNG", r->sampler_rng);
+    fprintf(stream, "Steps: %d, CFG scale: %f, Guidance: %f, Eta: %f, Seed: %" PRIu64 ", Size: %dx%d, ",
+            steps_of(r), r->cfg_scale, o->guidance, eta_of(r, report), r->seed, r->width, r->height);
+    print_name(stream, "Model", app_json_at(root, "models.model"));
+    print_member(stream, "RNG", root, "rng");
+    print_member(stream, "Sampler RNG", root, "sampler_rng");
     fprintf(stream, "Sampler: %s", r->sampler);
-    for (int i = 0; i < o->sigma_count; i++)
-        fprintf(stream, "%s%.4f", i ? ", " : ", Custom Sigmas: [", o->sigmas[i]);
-    if (o->sigmas)
+    for (int i = 0; i < r->sigma_count; i++)
+        fprintf(stream, "%s%.4f", i ? ", " : ", Custom Sigmas: [", r->sigmas[i]);
+    if (r->sigmas)
         fputs("], ", stream);
     else
         fprintf(stream, " %s, ", r->scheduler);
-    print_optional(stream, "TE", app_json_string(models, "llm"));
-    print_optional(stream, "Unet", app_json_string(models, "diffusion_model"));
-    print_optional(stream, "VAE", app_json_string(models, "vae"));
+    print_member(stream, "TE", root, "models.llm");
+    print_member(stream, "Unet", root, "models.diffusion_model");
+    print_member(stream, "VAE", root, "models.vae");
     if (o->clip_skip != -1)
         fprintf(stream, "Clip skip: %d, ", o->clip_skip);
+    print_passes(stream, r, root);
     if (o->command == APP_SD_CLI)
         fputs("Version: stable-diffusion.cpp, ", stream);
     else
@@ -99,7 +188,7 @@ gesso_status metadata_format(const app_options *o, const gesso_request *request,
         fprintf(stream, "%s\n", o->prompt ? o->prompt : "");
         if (request->negative_prompt && *request->negative_prompt)
             fprintf(stream, "Negative prompt: %s\n", request->negative_prompt);
-        print_settings(stream, o, request, report, json_object_get(root, "models"));
+        print_settings(stream, o, request, report, root);
         fputs("SDCPP: {", stream);
         written = json_dumpf(root, stream, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(9)) == 0;
         fprintf(stream, ",\"seed\":%" PRIu64 "}", request->seed);

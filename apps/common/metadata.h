@@ -1,10 +1,12 @@
-/* The "parameters" text stored in a picture, in stable-diffusion.cpp's layout. */
+/* The "parameters" text stored in a picture: stable-diffusion.cpp's layout, with A1111's names for the rest.
+ */
 #ifndef GESSO_APPS_METADATA_H
 #define GESSO_APPS_METADATA_H
 
 #include "common/options.h"
 
-/* `report` is the job's gesso_job_report. The caller frees *text, after a failure too. */
+/* `report` is the job's gesso_job_report, or NULL before there is one. Files are recorded by their base
+ * names. The caller frees *text, after a failure too. */
 gesso_status metadata_format(const app_options *o, const gesso_request *request, const json_t *report,
                              char **text, gesso_error *err);
 

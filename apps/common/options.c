@@ -2,7 +2,6 @@
 
 #include "common/flags.h"
 #include "common/prompt.h"
-#include "common/values.h"
 
 #include <float.h>
 #include <limits.h>
@@ -18,17 +17,22 @@ typedef struct use {
     const char *value; /* "" for a switch */
 } use;
 
+_Static_assert(offsetof(app_options, origins) <= APP_OPTIONS_MOST_BYTES, "every field needs an origin");
+
 static gesso_status find_flag(const char *name, app_command command, use *u, gesso_error *err)
 {
+    bool known = false;
     for (const flag_group *group = flag_groups; group->title; group++)
         for (const flag *f = group->flags; f < group->flags + group->count; f++) {
             if (!app_is_listed(f->names, name))
                 continue;
+            known = true;
             *u = (use){f, group, name, ""};
-            if (!flag_serves(f, command))
-                return app_fail(err, GESSO_BAD_ARGUMENT, "%s does not apply to this command", name);
-            return GESSO_OK;
+            if (flag_serves(f, command))
+                return GESSO_OK;
         }
+    if (known)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s does not apply to this command", name);
     const char *advice = *name != '-'        ? "Put quotes around a value that has spaces."
                          : strchr(name, '=') ? "Put a space between a flag and its value."
                                              : "See --help.";
@@ -93,24 +97,100 @@ static gesso_status store_text(const use *u, const char **field, gesso_error *er
     return f->kind == FLAG_CHOICE || f->kind == FLAG_NAME ? check_choice(u, *field, err) : GESSO_OK;
 }
 
-static gesso_status store(app_options *o, const use *u, gesso_error *err)
+static gesso_status add_path(const use *u, app_paths *list, gesso_error *err)
 {
-    max_align_t dropped;
+    if (*u->value && list->count == APP_MOST_REFERENCES)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s takes at most %d pictures", u->name,
+                        APP_MOST_REFERENCES);
+    if (*u->value)
+        list->paths[list->count++] = u->value;
+    return GESSO_OK;
+}
+
+static gesso_status add_to_list(pool *memory, const use *u, const char **list, gesso_error *err)
+{
+    if (!*u->value)
+        return GESSO_OK;
+    *list = *list ? pool_print(memory, "%s,%s", *list, u->value) : u->value;
+    return *list ? GESSO_OK : app_no_memory(err);
+}
+
+/* A switch is turned off by the value "false", which only JSON can give it. */
+static gesso_status store(app_options *o, app_origin origin, const use *u, gesso_error *err)
+{
+    app_paths dropped = {0}; /* the largest kind of field that may be dropped or read */
     void *field = u->flag->field ? (void *)((char *)o + u->flag->field) : &dropped;
+    o->origins[u->flag->field] = (unsigned char)origin;
     switch (u->flag->kind) {
-    case FLAG_SWITCH: *(bool *)field = true; return GESSO_OK;
+    case FLAG_SWITCH: *(bool *)field = strcmp(u->value, "false") != 0; return GESSO_OK;
     case FLAG_VERBOSE: o->log_level = "verbose"; return GESSO_OK;
     case FLAG_ON_OFF: return GESSO_OK;
     case FLAG_MODES: return check_modes(u, err);
     case FLAG_INT:
     case FLAG_FLOAT: return store_number(u, field, err);
-    case FLAG_SEED: o->has_seed = true; return value_seed(u->name, u->value, &o->seed, err);
-    case FLAG_SIGMAS: return value_reals(u->name, u->value, &o->sigmas, &o->sigma_count, err);
-    case FLAG_PROMPT: return prompt_from_text(u->name, u->value, field, err);
-    case FLAG_PROMPT_FILE: return prompt_from_file(u->name, u->value, field, err);
+    case FLAG_SEED: return value_read_seed(u->name, u->value, field, err);
+    case FLAG_SIGMAS: return value_reals(&o->memory, u->name, u->value, field, err);
+    case FLAG_PROMPT: *(const char **)field = u->value; return prompt_check(u->name, u->value, err);
+    case FLAG_PROMPT_FILE: return prompt_from_file(&o->memory, u->name, u->value, field, err);
+    case FLAG_PATH_OR_NONE: *(const char **)field = *u->value ? u->value : NULL; return GESSO_OK;
+    case FLAG_PATHS: return add_path(u, field, err);
+    case FLAG_LIST: return add_to_list(&o->memory, u, field, err);
     case FLAG_BACKEND: return placement_assign(&o->placement, u->name, u->value, err);
     default: return store_text(u, field, err);
     }
+}
+
+static gesso_status store_json(app_options *o, app_origin origin, use u, const json_t *value,
+                               gesso_error *err)
+{
+    const flag_kind kind = u.flag->kind;
+    const bool is_numeric = kind == FLAG_INT || kind == FLAG_FLOAT || kind == FLAG_SEED;
+    const bool suits = kind == FLAG_SWITCH ? json_is_boolean(value)
+                                           : json_is_string(value) || (is_numeric && json_is_number(value)) ||
+                                                 (kind == FLAG_SIGMAS && json_is_array(value));
+    if (!suits)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s needs %s", u.name,
+                        kind == FLAG_SWITCH ? "true or false"
+                        : is_numeric        ? "a number"
+                                            : "a string");
+    if (json_is_string(value))
+        u.value = pool_print(&o->memory, "%s", json_string_value(value));
+    else if (json_is_real(value))
+        u.value = pool_print(&o->memory, kind == FLAG_FLOAT ? "%.9g" : "%.15g", json_real_value(value));
+    else
+        u.value = pool_keep(&o->memory, json_dumps(value, JSON_ENCODE_ANY));
+    return u.value ? store(o, origin, &u, err) : app_no_memory(err);
+}
+
+gesso_status options_set(app_options *o, app_origin origin, const char *name, const json_t *value,
+                         gesso_error *err)
+{
+    use u;
+    if (find_flag(name, o->command, &u, err) != GESSO_OK)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "there is no such setting");
+    if (origin == APP_FROM_LINE && u.group->role != FLAGS_OF_JOB)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "one job cannot set it. Give %s on the command line.", name);
+    if (o->origins[u.flag->field] > origin)
+        return GESSO_OK;
+    if (u.flag->kind == FLAG_PATHS)
+        *(app_paths *)(void *)((char *)o + u.flag->field) = (app_paths){0};
+    if (u.flag->kind != FLAG_PATHS || !json_is_array(value))
+        return store_json(o, origin, u, value, err);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        APP_TRY(store_json(o, origin, u, json_array_get(value, i), err));
+    return GESSO_OK;
+}
+
+void options_settle(app_options *o)
+{
+#define OUTRANKS(a, b) (OPTIONS_ORIGIN(o, a) > OPTIONS_ORIGIN(o, b))
+    if (OUTRANKS(steps, sigmas) || OUTRANKS(scheduler, sigmas))
+        o->sigmas = (value_list){0};
+    if (OUTRANKS(hires_steps, hires_sigmas))
+        o->hires_sigmas = (value_list){0};
+    if (OUTRANKS(hires_scale, hires_width) && OUTRANKS(hires_scale, hires_height))
+        o->hires_width = o->hires_height = 0;
+#undef OUTRANKS
 }
 
 /* Keeps the use that decides whether a row of lacking flags is refused. An empty value never does. */
@@ -149,19 +229,68 @@ static gesso_status take_operand(app_options *o, const char *argument, gesso_err
     return GESSO_OK;
 }
 
-static gesso_status finish(app_options *o, gesso_error *err)
+static gesso_status require(bool present, const char *message, gesso_error *err)
 {
-    if (o->command == APP_DEVICES)
-        return GESSO_OK;
-    if (o->command == APP_INSPECT)
-        return o->model ? GESSO_OK : app_fail(err, GESSO_BAD_ARGUMENT, "name a file to inspect");
-    if (!o->model && !o->diffusion_model)
+    return present ? GESSO_OK : app_fail(err, GESSO_BAD_ARGUMENT, "%s", message);
+}
+
+static gesso_status check_generation(const app_options *o, gesso_error *err)
+{
+    if (o->type_rules)
+        return app_fail(err, GESSO_UNSUPPORTED,
+                        "--tensor-type-rules %.200s: Gesso does not support them while loading. Apply them "
+                        "with -M convert.",
+                        o->type_rules);
+    if (!o->model && !o->diffusion_model && !o->from)
         return app_fail(err, GESSO_BAD_ARGUMENT,
                         "no model is named. Use %s, or --diffusion-model, --llm and --vae.",
-                        o->command == APP_SD_CLI ? "-m" : "demo, a folder or a file");
-    if (!o->prompt && o->command == APP_RUN)
-        return app_fail(err, GESSO_BAD_ARGUMENT, "no prompt is given. Use -p TEXT or --prompt-file PATH.");
-    APP_TRY(prompt_without_loras(o->prompt ? o->prompt : "", &o->encoded_prompt, err));
+                        o->command == APP_SD_CLI ? "-m" : "demo, a name, a folder or a file");
+    APP_TRY(require(!o->prompts || !o->report, "--report describes one picture. With --prompts, use --json.",
+                    err));
+    return require(o->prompt || o->from || o->prompts || o->command != APP_RUN,
+                   "no prompt is given. Use -p TEXT, --prompt-file PATH or --prompts FILE.", err);
+}
+
+static gesso_status check_mode(app_options *o, gesso_error *err)
+{
+    switch (o->command) {
+    case APP_DEVICES:
+    case APP_LIST: return GESSO_OK;
+    case APP_INSPECT: return require(o->model, "name a file to inspect", err);
+    case APP_PULL: return require(o->model, "name a model to pull. `gesso list` shows them.", err);
+    case APP_CONVERT: o->mode = "convert"; break;
+    case APP_UPSCALE:
+        o->mode = "upscale";
+        o->init_image = o->model;
+        break;
+    default: break;
+    }
+    if (strcmp(o->mode, "img_gen") == 0)
+        return check_generation(o, err);
+    o->batch_count = 1;
+    if (strcmp(o->mode, "metadata") == 0) {
+        o->json = strcmp(o->metadata_format, "json") == 0;
+        return require(o->image, "-M metadata needs a picture. Name it with --image.", err);
+    }
+    if (strcmp(o->mode, "upscale") == 0)
+        return require(o->init_image && o->upscale_model,
+                       o->command == APP_SD_CLI ? "-M upscale needs -i and --upscale-model"
+                                                : "name a picture and an --upscale-model",
+                       err);
+    if (strcmp(o->mode, "convert") != 0)
+        return app_fail(err, GESSO_UNSUPPORTED, "-M %.200s: Gesso does not support this mode", o->mode);
+    if (o->convert_names)
+        return app_fail(err, GESSO_UNSUPPORTED, "--convert-name: Gesso does not support renaming tensors");
+    const int inputs = !!o->model + !!o->diffusion_model + !!o->text_encoder + !!o->autoencoder;
+    return require(inputs == 1,
+                   inputs ? "files are converted one at a time. Name one." : "name a file to convert", err);
+}
+
+static gesso_status finish(app_options *o, gesso_error *err)
+{
+    o->lora_folder = *o->lora_folder ? o->lora_folder : ".";
+    o->upscaler_folder = *o->upscaler_folder ? o->upscaler_folder : ".";
+    APP_TRY(check_mode(o, err));
     return placement_finish(&o->placement, err);
 }
 
@@ -170,6 +299,17 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
     *o = (app_options){
         .command = command,
         .log_level = "info",
+        .mode = "img_gen",
+        .sd_cpp_defaults = command == APP_SD_CLI,
+        .lora_folder = ".",
+        .upscaler_folder = ".",
+        .mask_padding = 32,
+        .image_cfg_scale = NAN,
+        .hires_scale = 2,
+        .hires_strength = 0.7F,
+        .upscale_repeats = 1,
+        .preview = "none",
+        .metadata_format = "text",
         .prompt_weights = command == APP_SD_CLI,
         .batch_count = 1,
         .cfg_scale = NAN,
@@ -181,7 +321,7 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
         .clip_skip = -1,
     };
     use lacking[FLAGS_MOST_LACKING] = {0};
-    const bool has_operand = (command & (APP_RUN | APP_BENCH | APP_PLAN | APP_INSPECT)) != 0;
+    const bool has_operand = (command & (APP_SD_CLI | APP_DEVICES | APP_LIST)) == 0;
     for (int i = 0; i < argc; i++) {
         if (has_operand && argv[i][0] != '-') {
             APP_TRY(take_operand(o, argv[i], err));
@@ -194,7 +334,7 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
                 return app_fail(err, GESSO_BAD_ARGUMENT, "%s needs a value", u.name);
             u.value = argv[i];
         }
-        APP_TRY(store(o, &u, err));
+        APP_TRY(store(o, APP_FROM_FLAG, &u, err));
         if (u.group->role == FLAGS_LACKING)
             note_lacking(lacking, &u);
         if (o->help || o->version || o->list_devices)
@@ -206,9 +346,6 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
 
 void options_clear(app_options *o)
 {
-    free(o->prompt);
-    free(o->negative_prompt);
-    free(o->encoded_prompt);
-    free(o->sigmas);
+    pool_clear(&o->memory);
     *o = (app_options){0};
 }

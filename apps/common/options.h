@@ -3,6 +3,7 @@
 #define GESSO_APPS_OPTIONS_H
 
 #include "common/placement.h"
+#include "common/values.h"
 
 #include <stdio.h>
 
@@ -13,17 +14,38 @@ typedef enum app_command {
     APP_DEVICES = 1 << 3,
     APP_INSPECT = 1 << 4,
     APP_PLAN = 1 << 5,
+    APP_CONVERT = 1 << 6,
+    APP_UPSCALE = 1 << 7,
+    APP_PULL = 1 << 8,
+    APP_LIST = 1 << 9,
 } app_command;
 
-/* A setting that was not given is NULL, 0 or, for a float, NaN. Constant strings point into argv. */
+enum { APP_MOST_REFERENCES = 16, APP_OPTIONS_MOST_BYTES = 1536 };
+
+typedef struct app_paths {
+    const char *paths[APP_MOST_REFERENCES];
+    int count;
+} app_paths;
+
+/* The names that a picture records of its model's files; "" for none. They are untrusted. */
+typedef struct app_recorded {
+    const char *model, *diffusion_model, *text_encoder, *autoencoder;
+} app_recorded;
+
+/* A setting that has no default and was not given is NULL, 0 or, for a float, NaN. Pointers lead into argv or
+ * `memory`. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fields are grouped by subject */
 typedef struct app_options {
     app_command command;
     bool help, version, list_devices, json, color;
-    const char *log_level;
+    const char *log_level, *mode;
 
-    const char *model; /* or the file to inspect */
-    const char *diffusion_model, *text_encoder, *autoencoder;
+    const char *model;      /* or another command's operand */
+    const char *model_name; /* `model` as it was given, if its files were then looked up */
+    const char *diffusion_model, *text_encoder, *autoencoder, *tiny_autoencoder;
+    app_recorded recorded;
     const char *variant, *prediction, *vae_format;
+    bool tiny_previews_only;
 
     placement placement;
     const char *without, *precision, *weight_type;
@@ -32,30 +54,75 @@ typedef struct app_options {
     int threads;
     bool no_mmap;
 
-    char *prompt, *negative_prompt;
-    char *encoded_prompt; /* `prompt` without its tags */
+    const char *from, *prompts;
+    int line;             /* of `prompts`, from 1, for the job that it describes */
+    bool sd_cpp_defaults; /* in place of the model's official settings */
+
+    const char *prompt, *negative_prompt, *lora_folder;
     bool prompt_weights;
     int width, height, steps, batch_count;
     float cfg_scale, eta, flow_shift;
-    bool has_seed;
-    uint64_t seed;
+    value_seed seed;
     const char *sampler, *scheduler, *rng, *sampler_rng;
-    float *sigmas;
-    int sigma_count;
+    value_list sigmas;
+
+    const char *init_image, *mask;
+    float strength, mask_blur, image_cfg_scale;
+    bool only_masked;
+    int mask_padding;
+    app_paths references;
+    const char *reference_arguments, *image_preprocess;
+    bool keep_reference_size;
+
+    bool hires;
+    const char *hires_upscaler, *upscaler_folder;
+    float hires_scale, hires_strength;
+    int hires_width, hires_height, hires_steps;
+    value_list hires_sigmas;
+    const char *upscale_model;
+    int upscale_repeats;
+
+    const char *preview, *preview_path;
+    int preview_interval;
+    bool preview_noisy;
 
     const char *output, *report;
     int first_index, repeats;
     bool no_metadata;
 
+    const char *type_rules, *image, *metadata_format;
+    bool convert_names, metadata_brief;
+
     /* These reach the metadata and nothing else. */
-    float guidance, strength;
+    float guidance;
     int clip_skip;
+
+    pool memory;
+    unsigned char origins[APP_OPTIONS_MOST_BYTES]; /* an app_origin at the offset of each field */
 } app_options;
+
+typedef enum app_origin {
+    APP_UNSET,
+    APP_FROM_PICTURE, /* untrusted */
+    APP_FROM_FLAG,
+    APP_FROM_LINE, /* of `prompts` */
+} app_origin;
+
+#define OPTIONS_ORIGIN(o, member) ((o)->origins[offsetof(app_options, member)])
 
 /* `argv` holds what follows the program's and the command's name. Parsing stops at --help, --version or
  * --list-devices. GESSO_BAD_ARGUMENT means that the usage would help. Clear `o`, after a failure too. */
 gesso_status options_parse(app_options *o, app_command command, int argc, char **argv, gesso_error *err);
 void options_clear(app_options *o);
+
+/* Sets a flag from a string, number, boolean or array, unless a later origin has set it. A line may set only
+ * the flags of a single job. */
+gesso_status options_set(app_options *o, app_origin origin, const char *name, const json_t *value,
+                         gesso_error *err);
+
+/* Call it after options_set. Sigmas give way to steps or a scheduler of a later origin, and the second pass's
+ * size to a scale. */
+void options_settle(app_options *o);
 
 /* Lists the flags that `command` takes. */
 void options_print_help(FILE *stream, app_command command);

@@ -1,47 +1,10 @@
 #include "common/placement.h"
 
-#include "common/values.h"
-
-#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 enum { MOST_GIB = 1 << 20 };
-
-typedef struct entry {
-    char key[PLACE_NAME_BYTES]; /* "default" if the entry has none */
-    char value[PLACE_NAME_BYTES];
-} entry;
-
-/* Copies a word in lower case, without the blanks around it. Returns false if it is empty or too long. */
-static bool copy_word(char *word, const char *start, const char *end)
-{
-    while (start < end && isspace((unsigned char)*start))
-        start++;
-    while (start < end && isspace((unsigned char)end[-1]))
-        end--;
-    if (start == end || end - start >= PLACE_NAME_BYTES)
-        return false;
-    while (start < end)
-        *word++ = (char)tolower((unsigned char)*start++);
-    *word = '\0';
-    return true;
-}
-
-/* Reads "value" or "key=value", and moves *list past it and its comma. */
-static gesso_status next_entry(const char *flag, const char **list, entry *e, gesso_error *err)
-{
-    const char *start = *list, *end = start + strcspn(start, ",");
-    const char *equals = memchr(start, '=', (size_t)(end - start));
-    *e = (entry){.key = "default"};
-    if ((equals && !copy_word(e->key, start, equals)) ||
-        !copy_word(e->value, equals ? equals + 1 : start, end))
-        return app_fail(err, GESSO_BAD_ARGUMENT, "%s needs a value or a list of name=value, not '%.*s'", flag,
-                        (int)(end - start), start);
-    *list = end + (*end == ',');
-    return GESSO_OK;
-}
 
 /* Hyphens and underscores in a module's name do not count. Returns -1 for an unknown one. */
 static int find_module(const char *key)
@@ -50,8 +13,9 @@ static int find_module(const char *key)
         [PLACE_DIFFUSION] = "diffusion, unet, dit, model",
         [PLACE_TEXT_ENCODER] = "te, clip, llm, text, textencoder, textencoders, conditioner, cond, t5, t5xxl",
         [PLACE_AUTOENCODER] = "vae, tae, autoencoder, firststage",
+        [PLACE_UPSCALER] = "upscaler, esrgan, hires",
         [PLACE_DEFAULT] = "*, all, default",
-        [PLACE_UNUSED] = ("controlnet, control, upscaler, esrgan, hires, clipvision, vision, photomaker, "
+        [PLACE_UNUSED] = ("controlnet, control, clipvision, vision, photomaker, "
                           "photomakerid, pmid, photo, detector, adetailer, yolo"),
     };
     char name[PLACE_NAME_BYTES] = "";
@@ -67,12 +31,13 @@ static int find_module(const char *key)
 gesso_status placement_assign(placement *p, const char *flag, const char *list, gesso_error *err)
 {
     do {
-        entry e;
-        APP_TRY(next_entry(flag, &list, &e, err));
+        value_entry e;
+        APP_TRY(value_next_entry(flag, &list, &e, err));
         const int module = find_module(e.key);
         if (module < 0)
             return app_fail(err, GESSO_BAD_ARGUMENT,
-                            "%s: the module '%s' is not one of [diffusion, te, vae, all]", flag, e.key);
+                            "%s: the module '%s' is not one of [diffusion, te, vae, upscaler, all]", flag,
+                            e.key);
         if (module != PLACE_UNUSED && strchr(e.value, '&'))
             return app_fail(err, GESSO_UNSUPPORTED,
                             "%s %s: Gesso does not support splitting a module over several devices", flag,
@@ -129,9 +94,9 @@ static gesso_status read_max_vram(placement *p, gesso_error *err)
     const char *flag = "--max-vram", *list = p->max_vram;
     double general = 0, named = 0;
     do {
-        entry e;
+        value_entry e;
         double gib;
-        APP_TRY(next_entry(flag, &list, &e, err));
+        APP_TRY(value_next_entry(flag, &list, &e, err));
         APP_TRY(value_real(flag, e.value, -MOST_GIB, MOST_GIB, &gib, err));
         number_device(e.key);
         if (find_module(e.key) == PLACE_DEFAULT)
@@ -156,6 +121,8 @@ gesso_status placement_finish(placement *p, gesso_error *err)
     const char *usual = *p->devices[PLACE_DEFAULT] ? p->devices[PLACE_DEFAULT] : "auto";
     for (int part = 0; part < PLACE_DEFAULT; part++) {
         char *name = p->devices[part];
+        if (part == PLACE_UPSCALER && !*name)
+            memcpy(name, p->devices[PLACE_DIFFUSION], PLACE_NAME_BYTES);
         if (!*name)
             memcpy(name, on_cpu[part] ? "cpu" : usual, strlen(on_cpu[part] ? "cpu" : usual) + 1);
         respell(name, "default", "auto");

@@ -2,10 +2,18 @@
 #ifndef GESSO_APPS_PLACEMENT_H
 #define GESSO_APPS_PLACEMENT_H
 
-#include "common/util.h"
+#include "common/values.h"
 
-enum { PLACE_DIFFUSION, PLACE_TEXT_ENCODER, PLACE_AUTOENCODER, PLACE_DEFAULT, PLACE_UNUSED, PLACE_COUNT };
-enum { PLACE_NAME_BYTES = 64 };
+enum {
+    PLACE_DIFFUSION,
+    PLACE_TEXT_ENCODER,
+    PLACE_AUTOENCODER,
+    PLACE_UPSCALER,
+    PLACE_DEFAULT,
+    PLACE_UNUSED,
+    PLACE_COUNT
+};
+enum { PLACE_NAME_BYTES = VALUE_WORD_BYTES };
 
 /* Start from zero. */
 typedef struct placement {
@@ -18,7 +26,7 @@ typedef struct placement {
 /* Takes "device" or "module=device,...". A later entry for a module replaces an earlier one. */
 gesso_status placement_assign(placement *p, const char *flag, const char *list, gesso_error *err);
 
-/* Gives the first three of `devices` names that the library knows, and reads `max_vram`. */
+/* Gives the first four of `devices` names that the library knows, and reads `max_vram`. */
 gesso_status placement_finish(placement *p, gesso_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 #include "common/prompt.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <iconv.h>
 #include <stdio.h>
@@ -7,142 +8,194 @@
 #include <string.h>
 
 enum {
-    PROMPT_BYTES = 1 << 20, /* the library's limit */
-    FILE_BYTES =
-        4 * PROMPT_BYTES + 4,        /* CR LF in UTF-16 takes 4 bytes for 1; then a mark, and some to spare */
-    TEXT_BYTES = FILE_BYTES / 2 * 3, /* 2 bytes of UTF-16 become at most 3 */
+    PROMPT_BYTES = 1 << 20,           /* the library's limit */
+    RAW_BYTES = 2 * PROMPT_BYTES + 4, /* UTF-16 takes at most 2 bytes for 1 of UTF-8; then some to spare */
+    TEXT_BYTES = RAW_BYTES / 2 * 3,   /* 2 bytes of UTF-16 become at most 3 */
+    CUT_UNIT = 0xDC00,                /* stands for half a unit of UTF-16; it is valid only in a pair */
 };
 
-static gesso_status replace(char **prompt, const char *text, gesso_error *err)
-{
-    free(*prompt);
-    *prompt = strdup(text);
-    return *prompt ? GESSO_OK : app_no_memory(err);
-}
+struct prompt_file {
+    const char *flag, *path;
+    FILE *stream;
+    int ahead[2], ahead_count; /* bytes that were read in looking for a mark, the next one last */
+    bool wide, big_endian, after_cr;
+    iconv_t converter;
+    char raw[RAW_BYTES], text[TEXT_BYTES + 1];
+};
 
-gesso_status prompt_from_text(const char *flag, const char *text, char **prompt, gesso_error *err)
+gesso_status prompt_check(const char *flag, const char *text, gesso_error *err)
 {
     json_t *checked = json_string(text);
     if (!checked)
         return app_fail(err, GESSO_BAD_FILE, "%s: the text is not UTF-8", flag);
     json_decref(checked);
-    return replace(prompt, text, err);
-}
-
-static gesso_status read_file(const char *flag, const char *path, char *raw, size_t *bytes, gesso_error *err)
-{
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return app_fail(err, GESSO_IO_ERROR, "%s: cannot open '%s': %s", flag, path, strerror(errno));
-    *bytes = fread(raw, 1, FILE_BYTES, file);
-    const int cause = ferror(file) ? errno : 0;
-    fclose(file);
-    if (cause)
-        return app_fail(err, GESSO_IO_ERROR, "%s: cannot read '%s': %s", flag, path, strerror(cause));
     return GESSO_OK;
 }
 
-/* Turns CR LF and CR into LF, ends the text with a zero byte, and returns its new length. */
-static size_t unify_line_ends(char *text, size_t bytes)
+static gesso_status check_stream(const prompt_file *f, gesso_error *err)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < bytes; i++) {
-        if (text[i] != '\r')
-            text[kept++] = text[i];
-        else if (i + 1 == bytes || text[i + 1] != '\n')
-            text[kept++] = '\n';
+    if (ferror(f->stream))
+        return app_fail(err, GESSO_IO_ERROR, "%s: cannot read '%s': %s", f->flag, f->path, strerror(errno));
+    return GESSO_OK;
+}
+
+static gesso_status start(prompt_file *f, gesso_error *err)
+{
+    f->stream = fopen(f->path, "rb");
+    if (!f->stream)
+        return app_fail(err, GESSO_IO_ERROR, "%s: cannot open '%s': %s", f->flag, f->path, strerror(errno));
+    const int first = f->ahead[1] = getc(f->stream), second = f->ahead[0] = getc(f->stream);
+    APP_TRY(check_stream(f, err));
+    f->big_endian = first == 0xFE && second == 0xFF;
+    f->wide = f->big_endian || (first == 0xFF && second == 0xFE);
+    f->ahead_count = f->wide ? 0 : 2;
+    f->converter = iconv_open("UTF-8", f->wide ? "UTF-16LE" : "UTF-8");
+    if (f->converter == (iconv_t)-1)
+        return app_fail(err, GESSO_UNSUPPORTED, "%s: this system cannot read the encoding of '%s'", f->flag,
+                        f->path);
+    return GESSO_OK;
+}
+
+gesso_status prompt_file_open(const char *flag, const char *path, prompt_file **file, gesso_error *err)
+{
+    prompt_file *f = *file = calloc(1, sizeof *f);
+    if (!f)
+        return app_no_memory(err);
+    f->flag = flag;
+    f->path = path;
+    f->converter = (iconv_t)-1;
+    const gesso_status status = start(f, err);
+    if (status != GESSO_OK) {
+        prompt_file_close(f);
+        *file = NULL;
     }
-    text[kept] = '\0';
-    return kept;
-}
-
-static int count_lines(const char *text)
-{
-    int lines = 1;
-    for (; *text; text++)
-        lines += *text == '\n';
-    return lines;
-}
-
-static gesso_status refuse_size(const char *flag, const char *path, gesso_error *err)
-{
-    return app_fail(err, GESSO_BAD_FILE, "%s: '%s' is too large; a prompt has at most 1 MiB", flag, path);
-}
-
-static gesso_status decode(const char *flag, const char *path, char *raw, size_t raw_bytes, char *text,
-                           gesso_error *err)
-{
-    if (raw_bytes == FILE_BYTES)
-        return refuse_size(flag, path, err);
-    const bool wide = raw_bytes >= 2 && (memcmp(raw, "\xFF\xFE", 2) == 0 || memcmp(raw, "\xFE\xFF", 2) == 0);
-    const char *encoding = wide ? "UTF-16" : "UTF-8";
-    const size_t mark_bytes = raw_bytes >= 3 && memcmp(raw, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-    raw += mark_bytes; /* iconv takes UTF-16's mark itself */
-    raw_bytes -= mark_bytes;
-
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if (converter == (iconv_t)-1)
-        return app_fail(err, GESSO_UNSUPPORTED, "%s: this system cannot read the %s of '%s'", flag, encoding,
-                        path);
-    char *end = text;
-    size_t room = TEXT_BYTES;
-    const bool valid = iconv(converter, &raw, &raw_bytes, &end, &room) != (size_t)-1;
-    iconv_close(converter);
-
-    const size_t bytes = unify_line_ends(text, (size_t)(end - text));
-    if (!valid || strlen(text) != bytes)
-        return app_fail(err, GESSO_BAD_FILE, "%s: line %d of '%s' %s%s. Save the prompt as UTF-8 text.", flag,
-                        count_lines(text), path, valid ? "has a zero byte" : "is not ",
-                        valid ? "" : encoding);
-    return bytes > PROMPT_BYTES ? refuse_size(flag, path, err) : GESSO_OK;
-}
-
-gesso_status prompt_from_file(const char *flag, const char *path, char **prompt, gesso_error *err)
-{
-    char *raw = malloc(FILE_BYTES), *text = malloc(TEXT_BYTES + 1);
-    size_t bytes = 0;
-    gesso_status status = raw && text ? read_file(flag, path, raw, &bytes, err) : app_no_memory(err);
-    if (status == GESSO_OK)
-        status = decode(flag, path, raw, bytes, text, err);
-    if (status == GESSO_OK)
-        status = prompt_from_text(flag, text, prompt, err);
-    free(raw);
-    free(text);
     return status;
 }
 
-/* The length of the tag that starts at `at`, or 0. A name has no ':' or '>', and a weight no '<' or '>'. */
-static size_t lora_tag_bytes(const char *at, const char **weight)
+void prompt_file_close(prompt_file *file)
 {
-    static const char opening[] = "<lora:";
-    if (strncmp(at, opening, strlen(opening)) != 0)
-        return 0;
-    const char *name = at + strlen(opening), *colon = strpbrk(name, ":>");
-    if (!colon || colon == name || *colon != ':')
-        return 0;
-    *weight = colon + 1;
-    const char *end = strpbrk(*weight, "<>");
-    return end && end != *weight && *end == '>' ? (size_t)(end + 1 - at) : 0;
+    if (file && file->stream)
+        fclose(file->stream);
+    if (file && file->converter != (iconv_t)-1)
+        iconv_close(file->converter);
+    free(file);
 }
 
-gesso_status prompt_without_loras(const char *prompt, char **result, gesso_error *err)
+/* A byte of UTF-8, a unit of UTF-16, or EOF. */
+static int read_unit(prompt_file *f)
 {
-    APP_TRY(replace(result, prompt, err));
-    char *kept = *result;
-    while (*prompt) {
-        const char *weight = NULL;
-        const size_t bytes = lora_tag_bytes(prompt, &weight);
-        if (bytes == 0) {
-            *kept++ = *prompt++;
+    const int first = f->ahead_count > 0 ? f->ahead[--f->ahead_count] : getc(f->stream);
+    if (!f->wide || first == EOF)
+        return first;
+    const int second = getc(f->stream);
+    return second == EOF ? CUT_UNIT : f->big_endian ? first << 8 | second : second << 8 | first;
+}
+
+/* Likewise, with CR LF and CR turned into LF. */
+static int next_unit(prompt_file *f)
+{
+    int unit = read_unit(f);
+    if (f->after_cr && unit == '\n')
+        unit = read_unit(f);
+    f->after_cr = unit == '\r';
+    return f->after_cr ? '\n' : unit;
+}
+
+/* Fills `raw` with the next line or with the whole file, and returns the last unit read. What does not fit is
+ * dropped. */
+static int read_raw(prompt_file *f, bool whole, size_t *bytes)
+{
+    int unit;
+    *bytes = 0;
+    while ((unit = next_unit(f)) != EOF && (whole ? *bytes < RAW_BYTES : unit != '\n')) {
+        if (*bytes == RAW_BYTES)
             continue;
-        }
-        char *end;
-        if (strtod(weight, &end) != 0 || *end != '>')
-            return app_fail(err, GESSO_UNSUPPORTED,
-                            "Gesso does not support LoRA tags. Remove %.*s from the prompt.", (int)bytes,
-                            prompt);
-        prompt += bytes;
+        f->raw[(*bytes)++] = (char)(unit & 0xFF);
+        if (f->wide)
+            f->raw[(*bytes)++] = (char)(unit >> 8);
     }
-    *kept = '\0';
+    return unit;
+}
+
+/* Turns `raw` into `text`. Returns NULL, or what is wrong with it; `text` then ends at the fault. */
+static const char *decode(prompt_file *f, size_t raw_bytes)
+{
+    static const char mark[] = "\xEF\xBB\xBF", too_large[] = "is too large; a prompt has at most 1 MiB";
+    const bool full = raw_bytes == RAW_BYTES;
+    char *raw = f->raw, *end = f->text;
+    size_t room = TEXT_BYTES;
+    const bool valid = iconv(f->converter, &raw, &raw_bytes, &end, &room) != (size_t)-1;
+    *end = '\0';
+    size_t bytes = (size_t)(end - f->text);
+    if (strncmp(f->text, mark, strlen(mark)) == 0) {
+        bytes -= strlen(mark);
+        memmove(f->text, f->text + strlen(mark), bytes + 1);
+    }
+    if (full || bytes > PROMPT_BYTES)
+        return too_large;
+    if (strlen(f->text) != bytes)
+        return "has a zero byte. Save the prompt as UTF-8 text.";
+    if (valid)
+        return NULL;
+    return f->wide ? "is not UTF-16. Save the prompt as UTF-8 text."
+                   : "is not UTF-8. Save the prompt as UTF-8 text.";
+}
+
+static gesso_status read_whole(prompt_file *f, gesso_error *err)
+{
+    size_t bytes;
+    read_raw(f, true, &bytes);
+    APP_TRY(check_stream(f, err));
+    const char *fault = decode(f, bytes);
+    if (!fault)
+        return prompt_check(f->flag, f->text, err);
+    int line = 1;
+    for (const char *c = f->text; *c; c++)
+        line += *c == '\n';
+    return app_fail(err, GESSO_BAD_FILE, "%s: line %d of '%s' %s", f->flag, line, f->path, fault);
+}
+
+gesso_status prompt_from_file(pool *memory, const char *flag, const char *path, const char **prompt,
+                              gesso_error *err)
+{
+    prompt_file *f;
+    APP_TRY(prompt_file_open(flag, path, &f, err));
+    gesso_status status = read_whole(f, err);
+    if (status == GESSO_OK && (*prompt = pool_print(memory, "%s", f->text)) == NULL)
+        status = app_no_memory(err);
+    prompt_file_close(f);
+    return status;
+}
+
+/* The length of a blank at the start of `text`, or 0. Text pasted from a web page brings no-break spaces. */
+static size_t blank_bytes(const char *text)
+{
+    return isspace((unsigned char)*text) ? 1 : strncmp(text, "\xC2\xA0", 2) == 0 ? 2 : 0;
+}
+
+gesso_status prompt_file_next(prompt_file *file, const char **line, gesso_error *err)
+{
+    size_t bytes;
+    *line = NULL;
+    const bool ended = read_raw(file, false, &bytes) == EOF && bytes == 0;
+    APP_TRY(check_stream(file, err));
+    if (ended)
+        return GESSO_OK;
+    const char *fault = decode(file, bytes);
+    if (fault)
+        return app_fail(err, GESSO_BAD_FILE, "the line %s", fault);
+
+    char *first = file->text;
+    while (blank_bytes(first))
+        first += blank_bytes(first);
+    char *end = first;
+    for (char *c = first; *c;) {
+        if (blank_bytes(c))
+            c += blank_bytes(c);
+        else
+            end = ++c;
+    }
+    *end = '\0';
+    *line = first;
     return GESSO_OK;
 }

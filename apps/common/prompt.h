@@ -1,16 +1,25 @@
-/* Prompts from arguments and files. Each function replaces a text that the caller frees. */
+/* Prompts from text files, which are UTF-8, or UTF-16 with a byte-order mark. The mark is dropped and line
+ * ends become LF, so that the editor used does not change the picture. */
 #ifndef GESSO_APPS_PROMPT_H
 #define GESSO_APPS_PROMPT_H
 
+#include "common/pool.h"
 #include "common/util.h"
 
-gesso_status prompt_from_text(const char *flag, const char *text, char **prompt, gesso_error *err);
+gesso_status prompt_check(const char *flag, const char *text, gesso_error *err);
 
-/* The whole file, final newline included. It is UTF-8, or UTF-16 with a byte-order mark. The mark is
- * dropped and line ends become LF, so that the editor used does not change the picture. */
-gesso_status prompt_from_file(const char *flag, const char *path, char **prompt, gesso_error *err);
+/* The whole file, final newline included. */
+gesso_status prompt_from_file(pool *memory, const char *flag, const char *path, const char **prompt,
+                              gesso_error *err);
 
-/* The prompt without its <lora:NAME:WEIGHT> tags, which are refused unless their weight is 0. */
-gesso_status prompt_without_loras(const char *prompt, char **result, gesso_error *err);
+/* A file that is read line by line, in memory that does not grow with it. */
+typedef struct prompt_file prompt_file;
+
+gesso_status prompt_file_open(const char *flag, const char *path, prompt_file **file, gesso_error *err);
+void prompt_file_close(prompt_file *file);
+
+/* The next line, without the blanks around it, until the next call; NULL at the end. After GESSO_BAD_FILE the
+ * following line can still be read. */
+gesso_status prompt_file_next(prompt_file *file, const char **line, gesso_error *err);
 
 #endif

@@ -1,10 +1,12 @@
 #include "common/util.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 
 void app_set_error(gesso_error *err, gesso_status status, const char *format, ...)
@@ -14,6 +16,38 @@ void app_set_error(gesso_error *err, gesso_status status, const char *format, ..
     err->status = status;
     vsnprintf(err->message, sizeof err->message, format, args);
     va_end(args);
+}
+
+void app_prefix_error(gesso_error *err, const char *format, ...)
+{
+    const gesso_error cause = *err;
+    char subject[512];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(subject, sizeof subject, format, args);
+    va_end(args);
+    app_set_error(err, cause.status, "%s: %s", subject, cause.message);
+}
+
+static bool same_letters(const char *a, const char *b)
+{
+    static const char ignored[] = " _-()";
+    for (;; a++, b++) {
+        a += strspn(a, ignored);
+        b += strspn(b, ignored);
+        if (tolower((unsigned char)*a) != tolower((unsigned char)*b))
+            return false;
+        if (!*a)
+            return true;
+    }
+}
+
+const char *app_match_name(gesso_list list, const char *name)
+{
+    const char *item;
+    for (int i = 0; (item = gesso_list_name(list, i)) != NULL && !same_letters(item, name);)
+        i++;
+    return item;
 }
 
 bool app_is_listed(const char *list, const char *word)
@@ -35,6 +69,43 @@ const char *app_base_name(const char *path)
         return "";
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+bool app_same_file(const char *a, const char *b)
+{
+    struct stat x, y;
+    if (!a || !b)
+        return false;
+    return strcmp(a, b) == 0 ||
+           (stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino);
+}
+
+bool app_stays_inside(const char *path)
+{
+    if (*path == '/')
+        return false;
+    for (const char *part = path; *part; part += strspn(part, "/")) {
+        const size_t bytes = strcspn(part, "/");
+        if (bytes == 2 && part[0] == '.' && part[1] == '.')
+            return false;
+        part += bytes;
+    }
+    return true;
+}
+
+bool app_find_file(const char *folder, const char *name, const char *extensions, char path[PATH_MAX])
+{
+    const bool absolute = *name == '/';
+    for (size_t bytes = 0;; bytes = strcspn(extensions, ",")) {
+        struct stat info;
+        if (snprintf(path, PATH_MAX, "%s%s%s%.*s", absolute ? "" : folder, absolute ? "" : "/", name,
+                     (int)bytes, extensions) < PATH_MAX &&
+            stat(path, &info) == 0 && S_ISREG(info.st_mode))
+            return true;
+        extensions += bytes + strspn(extensions + bytes, ", ");
+        if (!*extensions)
+            return false;
+    }
 }
 
 json_t *app_json_text(const char *text)
@@ -70,6 +141,16 @@ const char *app_json_string(const json_t *object, const char *key)
 double app_json_number(const json_t *object, const char *key)
 {
     return json_number_value(json_object_get(object, key));
+}
+
+const json_t *app_json_at(const json_t *object, const char *path)
+{
+    while (object && *path) {
+        const size_t bytes = strcspn(path, ".");
+        object = json_object_getn(object, path, bytes);
+        path += bytes + (path[bytes] == '.');
+    }
+    return json_is_null(object) ? NULL : object;
 }
 
 const json_t *app_json_item(const json_t *object, const char *key, size_t index)

@@ -4,6 +4,7 @@
 
 #include <gesso.h>
 #include <jansson.h>
+#include <limits.h>
 #include <stdbool.h>
 
 #define APP_COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -21,11 +22,31 @@
 #define app_no_memory(err) app_fail(err, GESSO_NO_MEMORY, "out of memory")
 void app_set_error(gesso_error *err, gesso_status status, const char *format, ...);
 
+/* Puts a printf format and a colon before the message, and gives the error's status. */
+#define app_blame(err, ...) \
+    (app_prefix_error(err, __VA_ARGS__), (err)->status ? (err)->status : GESSO_BAD_ARGUMENT)
+void app_prefix_error(gesso_error *err, const char *format, ...);
+
+/* The item of one of the library's lists that differs from `name` only in case, blanks and punctuation; or
+ * NULL. */
+const char *app_match_name(gesso_list list, const char *name);
+
 /* Whether `word` is an item of a list written "a, b, c". */
 bool app_is_listed(const char *list, const char *word);
 
 /* What follows the last slash. NULL gives "". */
 const char *app_base_name(const char *path);
+
+/* Whether both name one file, or the same place for one. Either may be NULL. */
+bool app_same_file(const char *a, const char *b);
+
+/* Whether the text of a path keeps to the folder that it is relative to. Links are the folder's owner's
+ * choice. */
+bool app_stays_inside(const char *path);
+
+/* Looks for a plain file, through links: `name` as written, then with each of the `extensions` (".a, .b"). An
+ * absolute name ignores the folder. */
+bool app_find_file(const char *folder, const char *name, const char *extensions, char path[PATH_MAX]);
 
 /* A JSON string. If `text` is not UTF-8, as a path need not be, its bytes outside ASCII become '?'. */
 json_t *app_json_text(const char *text);
@@ -36,6 +57,9 @@ gesso_status app_json_take(char *text, json_t **result, gesso_error *err);
 /* Members of an object; "" or 0 where there is none of that type. */
 const char *app_json_string(const json_t *object, const char *key);
 double app_json_number(const json_t *object, const char *key);
+
+/* The member at a path such as "a.b"; NULL if it is absent or null. */
+const json_t *app_json_at(const json_t *object, const char *path);
 
 /* NULL past the end of the array that is this member. */
 const json_t *app_json_item(const json_t *object, const char *key, size_t index);

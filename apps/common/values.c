@@ -1,5 +1,6 @@
 #include "common/values.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <float.h>
 #include <inttypes.h>
@@ -44,32 +45,36 @@ gesso_status value_real(const char *flag, const char *text, double low, double h
     return GESSO_OK;
 }
 
-gesso_status value_seed(const char *flag, const char *text, uint64_t *result, gesso_error *err)
+gesso_status value_draw_seed(value_seed *seed, gesso_error *err)
+{
+    uint32_t drawn;
+    if (getentropy(&drawn, sizeof drawn) != 0)
+        return app_fail(err, GESSO_IO_ERROR, "cannot draw a random seed: %s", strerror(errno));
+    *seed = (value_seed){drawn >> 1, true}; /* 31 bits survive any front end's number type */
+    return GESSO_OK;
+}
+
+gesso_status value_read_seed(const char *flag, const char *text, value_seed *seed, gesso_error *err)
 {
     const bool has_minus = *skip_blanks(text) == '-';
     char *end;
     errno = 0;
-    *result = has_minus ? (uint64_t)strtoimax(text, &end, 10) : strtoumax(text, &end, 10);
+    *seed =
+        (value_seed){.value = has_minus ? (uint64_t)strtoimax(text, &end, 10) : strtoumax(text, &end, 10)};
     if (!took_all(text, end) || errno == ERANGE)
         return app_fail(err, GESSO_BAD_ARGUMENT,
                         "%s needs a whole number from 0 to %" PRIu64 ", or -1 for a random one, not '%s'",
                         flag, UINT64_MAX, text);
-    if (has_minus && *result != 0) {
-        uint32_t drawn;
-        if (getentropy(&drawn, sizeof drawn) != 0)
-            return app_fail(err, GESSO_IO_ERROR, "cannot draw a random seed: %s", strerror(errno));
-        *result = drawn >> 1; /* 31 bits survive any front end's number type */
-    }
-    return GESSO_OK;
+    return has_minus && seed->value != 0 ? value_draw_seed(seed, err) : GESSO_OK;
 }
 
-gesso_status value_reals(const char *flag, const char *text, float **result, int *count, gesso_error *err)
+gesso_status value_reals(pool *memory, const char *flag, const char *text, value_list *list, gesso_error *err)
 {
-    free(*result);
-    *count = 0;
-    *result = malloc((strlen(text) / 2 + 1) * sizeof **result); /* a digit and a comma for each, at least */
-    if (!*result)
+    const size_t most = strlen(text) / 2 + 1; /* a digit and a comma for each, at least */
+    float *values = pool_keep(memory, malloc(most * sizeof *values));
+    if (!values)
         return app_no_memory(err);
+    *list = (value_list){.values = values};
 
     const char *at = skip_blanks(text);
     const bool bracketed = *at == '[';
@@ -78,7 +83,7 @@ gesso_status value_reals(const char *flag, const char *text, float **result, int
         const double value = strtod(at, &end);
         if (end == at || !(fabs(value) <= FLT_MAX))
             break;
-        (*result)[(*count)++] = (float)value;
+        values[list->count++] = (float)value;
         at = skip_blanks(end);
         if (bracketed ? *at == ']' && !*skip_blanks(at + 1) : !*at)
             return GESSO_OK;
@@ -87,4 +92,32 @@ gesso_status value_reals(const char *flag, const char *text, float **result, int
     }
     return app_fail(err, GESSO_BAD_ARGUMENT, "%s needs finite numbers separated by commas, not '%s'", flag,
                     text);
+}
+
+/* Copies a word in lower case, without the blanks around it. Returns false if it is empty or too long. */
+static bool copy_word(char *word, const char *start, const char *end)
+{
+    while (start < end && isspace((unsigned char)*start))
+        start++;
+    while (start < end && isspace((unsigned char)end[-1]))
+        end--;
+    if (start == end || end - start >= VALUE_WORD_BYTES)
+        return false;
+    while (start < end)
+        *word++ = (char)tolower((unsigned char)*start++);
+    *word = '\0';
+    return true;
+}
+
+gesso_status value_next_entry(const char *flag, const char **list, value_entry *e, gesso_error *err)
+{
+    const char *start = *list, *end = start + strcspn(start, ",");
+    const char *equals = memchr(start, '=', (size_t)(end - start));
+    *e = (value_entry){.key = "default"};
+    if ((equals && !copy_word(e->key, start, equals)) ||
+        !copy_word(e->value, equals ? equals + 1 : start, end))
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s needs a value or a list of name=value, not '%.*s'", flag,
+                        (int)(end - start), start);
+    *list = end + (*end == ',');
+    return GESSO_OK;
 }

@@ -1,18 +1,42 @@
-/* Numbers as they are typed. Each parser takes the whole text, give or take blanks around it, and names
- * `flag` when it fails. */
+/* Numbers and lists as they are typed. Each parser takes the whole text, give or take blanks around it, and
+ * names `flag` when it fails. */
 #ifndef GESSO_APPS_VALUES_H
 #define GESSO_APPS_VALUES_H
 
+#include "common/pool.h"
 #include "common/util.h"
 
 gesso_status value_int(const char *flag, const char *text, int low, int high, int *result, gesso_error *err);
 gesso_status value_real(const char *flag, const char *text, double low, double high, double *result,
                         gesso_error *err);
 
-/* 0 to 2^64 - 1. A negative number draws one at random. */
-gesso_status value_seed(const char *flag, const char *text, uint64_t *result, gesso_error *err);
+typedef struct value_seed {
+    uint64_t value;
+    bool random;
+} value_seed;
 
-/* "a,b,c" or "[a, b, c]". Replaces *result, which the caller frees, after a failure too. */
-gesso_status value_reals(const char *flag, const char *text, float **result, int *count, gesso_error *err);
+/* 0 to 2^64 - 1. A negative number draws one at random. */
+gesso_status value_read_seed(const char *flag, const char *text, value_seed *seed, gesso_error *err);
+gesso_status value_draw_seed(value_seed *seed, gesso_error *err);
+
+typedef struct value_list {
+    const float *values;
+    int count;
+} value_list;
+
+/* "a,b,c" or "[a, b, c]". */
+gesso_status value_reals(pool *memory, const char *flag, const char *text, value_list *list,
+                         gesso_error *err);
+
+enum { VALUE_WORD_BYTES = 64 };
+
+/* In lower case. */
+typedef struct value_entry {
+    char key[VALUE_WORD_BYTES]; /* "default" if the entry has none */
+    char value[VALUE_WORD_BYTES];
+} value_entry;
+
+/* Reads "value" or "key=value", and moves *list past it and its comma. */
+gesso_status value_next_entry(const char *flag, const char **list, value_entry *e, gesso_error *err);
 
 #endif

@@ -1,11 +1,18 @@
 """What the command-line tests share."""
 
+import contextlib
 import json
+import os
+import pty
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+from PIL import Image, PngImagePlugin
 
+RUN = "gesso run"
+UPSCALER = Path(__file__).parent.parent / "upscale" / "data" / "real-x2.pth"
 QUICK = ("-p", "a fox", "-W", 16, "-H", 16, "--steps", 2, "--cfg-scale", 1, "--backend", "cpu", "-t", 1)
 
 
@@ -18,13 +25,23 @@ class Picture:
 
     @property
     def settings(self):
-        return json.loads(self.parameters.rpartition(", SDCPP: ")[2])
+        return json.loads(self.parameters.rpartition("\n")[2].partition(", SDCPP: ")[2])
 
 
 def read_picture(path):
     with Image.open(path) as image:
         pixels = image.tobytes()
         return Picture(image.size, image.format, pixels, image.info.get("parameters"))
+
+
+def write_picture(path, width=16, height=16, seed=0, parameters=None):
+    """Seeded noise."""
+    info = PngImagePlugin.PngInfo()
+    if parameters is not None:
+        info.add_text("parameters", parameters)
+    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(path, pnginfo=info)
+    return path
 
 
 def files_in(folder):
@@ -48,6 +65,21 @@ class Cli:
 
     def __call__(self, *flags, program="sd-cli", family="anima", **options):
         return self.run(*self.arguments(*flags, program=program, family=family), cwd=self.folder, **options)
+
+    def on_terminal(self, *flags, program=RUN, **variables):
+        """All that a successful run sends to a terminal, which has these variables."""
+        screen, terminal = pty.openpty()
+        hints = ("TERM", "TERM_PROGRAM", "LC_TERMINAL", "TMUX", "STY")
+        environment = {k: v for k, v in os.environ.items() if k not in hints} | variables
+        argv, text = self.argv(*flags, program=program), b""
+        with subprocess.Popen(argv, cwd=self.folder, stdout=terminal, env=environment) as process:
+            os.close(terminal)
+            with contextlib.suppress(OSError):  # how Linux says that the other side has closed
+                while chunk := os.read(screen, 65536):
+                    text += chunk
+        os.close(screen)
+        assert process.returncode == 0
+        return text.decode()
 
     def picture(self, *flags, **options):
         self(*flags, **options)

@@ -31,12 +31,12 @@ HARMLESS = shlex.split("""
     --preview-path p.png --preview-interval 1 --preview-noisy --taesd-preview-only --convert-name
     --image i.png --metadata-format json --metadata-raw --metadata-brief --metadata-all --canny --taesd ""
     --color --log-level debug --max-vram 0 --clip-on-cpu --vae-on-cpu --no-mmap --precision auto --auto-fit
+    -i "" --mask "" -r "" --upscale-model "" --mask-blur 4 --only-masked --max-ram 0 --max-buffer 0
 """)
 
 LACKING = [
-    *(("-M", mode) for mode in ("convert", "upscale", "metadata", "vid_gen", "adetailer")),
-    *((flag,) for flag in ("--hires", "--circular", "--circularx", "--circulary")),
-    ("--preview", "proj"),
+    *(("-M", mode) for mode in ("vid_gen", "adetailer")),
+    *((flag,) for flag in ("--circular", "--circularx", "--circulary")),
     ("--cache-mode", "easycache"),
     ("--slg-scale", "2.5"),
     ("--timestep-shift", "250"),
@@ -44,7 +44,7 @@ LACKING = [
     *(
         (flag, "x")
         for flag in shlex.split("""
-            -i --init-img --mask -r --ref-image --taesd --tae --upscale-model --tokenizer --tensor-type-rules
+            --tokenizer --tensor-type-rules
             --model-args --extra-sample-args --rpc-servers --clip_l --clip_g --clip_vision --t5xxl
             --control-net --ip-adapter --photo-maker --pulid-weights --motion-module
             --high-noise-diffusion-model --uncond-diffusion-model --embeddings-connectors --audio-vae
@@ -75,6 +75,11 @@ BAD_VALUES = {
     "--flash-attn": ["--mmap", "on,vae=maybe"],
     "--backend": ["", "brain=cpu", "te=", "diffusion=cuda0&cuda1", "c" * 100],
     "--max-vram": ["lots", "cuda0=nan", "1e300", ""],
+    "--max-ram": ["-1", "lots"],
+    "--max-buffer": ["-1"],
+    "--mask-blur": ["-1"],
+    "--upscale-repeats": ["0"],
+    "--preview": ["all"],
     "--vae": [""],
     "-o": [""],
 }
@@ -87,13 +92,6 @@ def test_harmless_flags_change_nothing(cli, plain_picture):
 @pytest.mark.parametrize("flags", LACKING, ids=" ".join)
 def test_a_lacking_feature_is_refused_by_name(cli, flags):
     assert f"{' '.join(flags)}: Gesso does not support" in cli.refusal(*flags)
-
-
-def test_a_lora_tag_is_refused_unless_its_weight_is_zero(cli, plain_picture):
-    assert "<lora:sub/ink:0.8>" in cli.refusal("-p", "a <lora:sub/ink:0.8> fox")
-    picture = cli.picture("-p", "a <lora:ink:0.0>fox")
-    assert picture.pixels == plain_picture.pixels
-    assert picture.parameters.startswith("a <lora:ink:0.0>fox\n")
 
 
 @pytest.mark.parametrize(("flag", "value"), [(f, v) for f, values in BAD_VALUES.items() for v in values])
@@ -114,6 +112,10 @@ def test_a_bad_value_is_refused(cli, flag, value):
         (["--backend", "cpu", "--backend", "VAE=abacus1"], "abacus1"),
         (["--backend", "*=cpu, text-encoder=abacus2"], "abacus2"),
         (["--backend", "auto", "--max-vram", "cuda0=2,cuda1=-2"], "a cap on one device"),
+        (["--backend", "vulkan99"], "vulkan99"),
+        (["-M", "upscale"], "needs -i and --upscale-model"),
+        (["-M", "metadata"], "--image"),
+        (["-M", "convert"], "one at a time"),
         (["--sigmas", "0.5,1"], "sigma"),
     ],
 )
@@ -149,7 +151,7 @@ def test_help_has_the_lists_that_front_ends_read(run):
     assert {"discrete", "sgm_uniform", "flux2", "beta"} <= menu("--scheduler")
     assert {"f16", "bf16", "q8_0"} <= menu("--type")
     assert menu("--rng") == menu("--sampler-rng") == {"cuda", "cpu", "std_default"}
-    assert menu("--preview") == {"none"}
+    assert menu("--preview") == {"none", "proj", "tae", "vae"}
     assert "flux_flow" in menu("--prediction")
     assert "--auto-fit [on|off]" in text
     flags = {word for word in HARMLESS if word.startswith("--")} | {flags[0] for flags in LACKING}

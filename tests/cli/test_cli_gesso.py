@@ -1,25 +1,22 @@
 """The commands of gesso."""
 
 import json
-import os
-import pty
 import re
+import shutil
 import subprocess
 
 import pytest
-from cli_support import files_in, read_picture
+from cli_support import QUICK, RUN, files_in, read_picture
 from safetensors import safe_open
-
-RUN = "gesso run"
 
 
 def test_help(run):
     overview = run("gesso", "--help").stdout
     assert run("gesso", status=1).stderr == overview
-    for command in ("run", "bench", "devices", "inspect"):
+    for command in ("run", "upscale", "plan", "bench", "convert", "pull", "list", "devices", "inspect"):
         assert f"  {command} " in overview
         text = run("gesso", command, "--help").stdout
-        assert "--json" in text
+        assert ("--json" in text) == (command not in ("upscale", "convert", "pull"))
         assert ("--repeats" in text) == (command == "bench")
 
 
@@ -32,6 +29,10 @@ def test_help(run):
         ("run demo -p a fox", "Put quotes"),
         ("run nowhere -p x", "nowhere"),
         ("bench demo --repeats 0", "--repeats"),
+        ("pull", "name a model"),
+        ("convert", "name a file"),
+        ("upscale a.png", "--upscale-model"),
+        ("run demo -p x --device-profile strix-halo", "does not apply"),
         ("inspect", "name a file"),
         ("inspect nowhere.gguf", "nowhere.gguf"),
         ("devices --steps 4", "does not apply"),
@@ -69,14 +70,7 @@ def test_the_variant_chooses_the_official_settings(run, model_flags, tmp_path):
 
 
 def test_a_terminal_gets_one_line_redrawn(cli):
-    screen, terminal = pty.openpty()
-    subprocess.run(cli.argv(program=RUN), cwd=cli.folder, stdout=terminal, check=True, timeout=120)
-    text = ""
-    while "Saved" not in text:
-        text += os.read(screen, 4096).decode()
-    os.close(screen)
-    os.close(terminal)
-    drawn = text.split("\r\n")[1]
+    drawn = cli.on_terminal().split("\r\n")[1]
     assert re.search(r"\rSampling \[=+> +\] 1/2, \d+:\d\d left\x1b\[K\r", drawn)
     assert "\r\x1b[KSaved output.png" in drawn
 
@@ -104,6 +98,27 @@ def test_json_has_stdout_to_itself(cli):
     images = [(image["path"], image["report"]["seed"]) for image in json.loads(done.stdout)["images"]]
     assert images == [('a"猫_0.png', "5"), ('a"猫_1.png', "6")]
     assert "Saved" in done.stderr
+
+
+def test_models_by_name(cli, run, tiny_models, comfyui):
+    assert "klein-4b" in run("gesso", "list").stdout
+    assert "klein-4b" in json.dumps(json.loads(run("gesso", "list", "--json").stdout))
+    assert "no-such-model" in run("gesso", "pull", "no-such-model", status=1).stderr
+    assert (
+        "gesso pull anima"
+        in run("gesso", "run", "anima", "-p", "x", status=1, stdin=subprocess.DEVNULL).stderr
+    )
+
+    for part, name in (("encoder", "text_encoders/qwen_3_06b_base"), ("vae", "vae/qwen_image_vae")):
+        (comfyui / f"{name}.safetensors").symlink_to(tiny_models / "anima" / f"{part}.safetensors")
+    shutil.copy(tiny_models / "anima" / "dit.safetensors", cli.folder / "my-finetune.safetensors")
+    run("gesso", "run", "my-finetune.safetensors", *QUICK, cwd=cli.folder)
+    picture = read_picture(cli.folder / "output.png")
+    assert (
+        "Model: my-finetune.safetensors, " in picture.parameters
+        and "VAE: qwen_image_vae" in picture.parameters
+    )
+    assert picture.pixels == cli.picture(program=RUN).pixels
 
 
 def test_inspect(run, tiny_models):

@@ -1,0 +1,154 @@
+/* --prompts: a job for each line of a file. */
+#include "cli/commands.h"
+
+#include "cli/output.h"
+#include "cli/session.h"
+#include "cli/signals.h"
+#include "common/log.h"
+#include "common/prompt.h"
+
+#include <string.h>
+#include <strings.h>
+
+typedef struct batch {
+    const app_options *options;
+    prompt_file *file;
+    session session;
+    int jobs, failures, first_failure;
+} batch;
+
+/* "{red|blue} fox" and "{{fox}}" are prompts. What opens as an object does, even a mistyped one, is not. */
+static bool is_json(const char *path, const char *line)
+{
+    const char *dot = strrchr(path, '.');
+    if (dot &&
+        (strcasecmp(dot, ".json") == 0 || strcasecmp(dot, ".jsonl") == 0 || strcasecmp(dot, ".ndjson") == 0))
+        return true;
+    if (*line != '{')
+        return false;
+    line += 1 + strspn(line + 1, " \t");
+    const size_t word_bytes = strspn(line, "abcdefghijklmnopqrstuvwxyz_");
+    return !*line || strchr("\"'}", *line) || strncmp(line, "\xE2\x80\x9C", 3) == 0 /* a curly quote */ ||
+           (word_bytes > 0 && strncmp(line + word_bytes, ": ", 2) == 0);
+}
+
+/* A member is named as its flag is, with or without the dashes, and with '_' or '-'. */
+static gesso_status set_member(app_options *o, const char *key, const json_t *value, gesso_error *err)
+{
+    char name[64];
+    snprintf(name, sizeof name, "--%s",
+             strcmp(key, "sampler") == 0 ? "sampling-method" : key + strspn(key, "-"));
+    for (char *c = name; (c = strchr(c, '_')) != NULL;)
+        *c = '-';
+    if (json_is_null(value) || options_set(o, APP_FROM_LINE, name, value, err) == GESSO_OK)
+        return GESSO_OK;
+    return app_blame(err, "\"%.100s\"", key);
+}
+
+static gesso_status read_settings(app_options *o, const char *line, gesso_error *err)
+{
+    json_error_t error;
+    json_t *settings = json_loads(line, JSON_REJECT_DUPLICATES, &error);
+    gesso_status status = GESSO_OK;
+    if (!json_is_object(settings))
+        status = app_fail(err, GESSO_BAD_FILE, "the line is not one JSON object%s%s", settings ? "" : ": ",
+                          settings ? "" : error.text);
+    for (void *at = json_object_iter(settings); at && status == GESSO_OK;
+         at = json_object_iter_next(settings, at))
+        status = set_member(o, json_object_iter_key(at), json_object_iter_value(at), err);
+    json_decref(settings);
+    if (status == GESSO_OK && !o->prompt)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "there is no \"prompt\", here or in -p");
+    return status;
+}
+
+static gesso_status run_options(batch *b, app_options *o, app_job *job, const char *line, gesso_error *err)
+{
+    if (o->seed.random)
+        APP_TRY(value_draw_seed(&o->seed, err));
+    if (is_json(o->prompts, line)) {
+        APP_TRY(read_settings(o, line, err));
+    } else {
+        APP_TRY(prompt_check("--prompts", line, err));
+        o->prompt = line;
+        OPTIONS_ORIGIN(o, prompt) = APP_FROM_LINE;
+    }
+    options_settle(o);
+    APP_TRY(job_load(job, o, err));
+    APP_TRY(output_check(o, err));
+    return session_run(&b->session, job, err);
+}
+
+static gesso_status run_line(batch *b, int number, const char *line, gesso_error *err)
+{
+    app_options o = *b->options;
+    app_job job = {0};
+    o.memory = (pool){0};
+    o.line = number;
+    const gesso_status status = run_options(b, &o, &job, line, err);
+    job_clear(&job);
+    options_clear(&o);
+    return status;
+}
+
+/* Fails only for what would fail every later line too. */
+static gesso_status run_lines(batch *b, gesso_error *err)
+{
+    for (int number = 1; number < INT_MAX; number++) {
+        const char *line;
+        if (signals_received())
+            return app_fail(err, GESSO_CANCELLED, "cancelled");
+        gesso_status status = prompt_file_next(b->file, &line, err);
+        if (status != GESSO_BAD_FILE && !line)
+            return status;
+        if (line && !*line)
+            continue;
+        b->jobs++;
+        log_set_line(number);
+        if (line)
+            status = run_line(b, number, line, err);
+        if (status == GESSO_CANCELLED || b->session.cannot_save)
+            return status;
+        if (status != GESSO_OK) {
+            log_line(LOG_ERROR, "%s", err->message);
+            b->first_failure = b->failures++ ? b->first_failure : number;
+        }
+    }
+    return app_fail(err, GESSO_BAD_FILE, "--prompts: the file has more than %d lines", INT_MAX - 1);
+}
+
+static gesso_status run_batch(batch *b, gesso_error *err)
+{
+    const app_options *o = b->options;
+    session *s = &b->session;
+    app_options first = *o;
+    first.line = 1;
+    APP_TRY(prompt_file_open("--prompts", o->prompts, &b->file, err));
+    APP_TRY(output_check(&first, err));
+    APP_TRY(session_open(s, o, err));
+    APP_TRY(journal_open(&first, s->model, &s->journal, err));
+
+    const gesso_status status = run_lines(b, err);
+    if (status == GESSO_OK || status == GESSO_CANCELLED)
+        log_set_line(0);
+    APP_TRY(status);
+    if (b->jobs == 0)
+        return app_fail(err, GESSO_BAD_FILE, "--prompts: '%s' has no prompt", o->prompts);
+    log_line(LOG_INFO, "Pictures: %d made, %d already there", s->d.saved, journal_kept(s->journal));
+    if (b->failures > 0)
+        return app_fail(err, GESSO_BAD_FILE,
+                        "%d of %d jobs failed, the first on line %d. The same command tries them again and "
+                        "keeps the rest.",
+                        b->failures, b->jobs, b->first_failure);
+    return GESSO_OK;
+}
+
+gesso_status command_batch(const app_options *o, gesso_error *err)
+{
+    batch b = {.options = o};
+    const gesso_status status = run_batch(&b, err);
+    session_close(&b.session);
+    prompt_file_close(b.file);
+    journal_close(b.session.journal, status == GESSO_OK);
+    return status;
+}

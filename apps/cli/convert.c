@@ -1,0 +1,62 @@
+/* gesso convert and -M convert. */
+#include "cli/commands.h"
+
+#include "cli/display.h"
+#include "cli/output.h"
+#include "cli/signals.h"
+#include "common/log.h"
+
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+enum { BAR_CELLS = 30 };
+
+static int on_progress(int64_t done_bytes, int64_t total_bytes, void *user)
+{
+    int *shown_percent = user;
+    const gesso_progress p = {
+        .done = total_bytes > 0 ? (int)(100.0 * (double)done_bytes / (double)total_bytes) : 100,
+        .total = 100};
+    if (p.done != *shown_percent && log_is_terminal() && log_shows(LOG_INFO)) {
+        char bar[BAR_CELLS + 1];
+        display_bar(bar, BAR_CELLS, &p, '=', '>');
+        log_bar(false, "Converting [%s] %d%%", bar, p.done);
+    }
+    *shown_percent = p.done;
+    return signals_received();
+}
+
+gesso_status command_convert(const app_options *o, gesso_error *err)
+{
+    int shown_percent = -1;
+    const gesso_convert_options options = {
+        .size = sizeof options,
+        .input = o->model             ? o->model
+                 : o->diffusion_model ? o->diffusion_model
+                 : o->text_encoder    ? o->text_encoder
+                                      : o->autoencoder,
+        .output = o->output ? o->output : "output.gguf",
+        .weight_type = o->weight_type,
+        .type_rules = o->type_rules,
+        .threads = o->threads > 0 ? o->threads : 0,
+        .on_progress = on_progress,
+        .user = &shown_percent,
+    };
+    APP_TRY(output_check_file(o, options.output, err));
+    const char *dot = strrchr(options.output, '.');
+    if (dot && strcasecmp(dot, ".safetensors") == 0)
+        return app_fail(err, GESSO_UNSUPPORTED, "-o %s: Gesso converts to GGUF only", options.output);
+    APP_TRY(output_make_folders(options.output, err));
+    signals_set_writing(true);
+    const gesso_status status = gesso_convert(&options, err);
+    signals_set_writing(false);
+    log_erase_bar();
+    APP_TRY(status);
+
+    char size[APP_SIZE_BYTES];
+    struct stat info;
+    log_line(LOG_INFO, "Converted '%s' to '%s' (%s)", options.input, options.output,
+             app_size_text(stat(options.output, &info) == 0 ? (double)info.st_size : 0, size));
+    return GESSO_OK;
+}

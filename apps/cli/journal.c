@@ -1,0 +1,216 @@
+#include "cli/journal.h"
+
+#include "cli/output.h"
+#include "common/log.h"
+#include "common/metadata.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char records_name[] = "done";
+
+struct journal {
+    char folder[PATH_MAX], records_path[PATH_MAX + sizeof records_name];
+    int records;
+    uint64_t model_digest;
+    uint64_t digest; /* of the picture that was last looked up */
+    off_t offset;    /* of its record */
+    int kept;
+    bool told_of_change;
+};
+
+/* ---- Digests: 64-bit FNV-1a, which guards against accidents and not against forgers ---- */
+
+#define DIGEST_START UINT64_C(0xCBF29CE484222325)
+
+static uint64_t add_bytes(uint64_t digest, const void *data, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i++)
+        digest = (digest ^ ((const uint8_t *)data)[i]) * UINT64_C(0x100000001B3);
+    return digest;
+}
+
+static uint64_t add_number(uint64_t digest, int64_t number)
+{
+    for (int shift = 0; shift < 64; shift += 8)
+        digest = add_bytes(digest, &(uint8_t){(uint8_t)((uint64_t)number >> shift)}, 1);
+    return digest;
+}
+
+static uint64_t add_text(uint64_t digest, const char *text)
+{
+    return add_bytes(digest, text, strlen(text) + 1);
+}
+
+/* A file is known by its size and time, as make knows it. Renaming keeps both. */
+static uint64_t add_file(uint64_t digest, const char *path)
+{
+    struct stat info;
+    if (!path || stat(path, &info) != 0)
+        return add_text(digest, "");
+    return add_number(add_number(add_number(digest, info.st_size), info.st_mtim.tv_sec),
+                      info.st_mtim.tv_nsec);
+}
+
+static uint64_t add_picture(uint64_t digest, const gesso_image *image)
+{
+    if (!image)
+        return digest;
+    const size_t bytes = (size_t)image->width * (size_t)image->height * (size_t)image->channels;
+    return add_bytes(add_number(digest, image->width), image->pixels, bytes);
+}
+
+/* The devices are left out, so that a batch may go on with another. */
+static uint64_t digest_model(const app_options *o, const json_t *model)
+{
+    uint64_t digest = add_text(DIGEST_START, app_json_string(model, "variant"));
+    const json_t *part;
+    for (size_t i = 0; (part = app_json_item(model, "parts", i)) != NULL; i++)
+        digest = add_file(digest, app_json_string(part, "path"));
+    digest = add_file(digest, o->tiny_previews_only ? NULL : o->tiny_autoencoder);
+    return add_number(add_file(digest, o->upscale_model), o->no_metadata);
+}
+
+/* The metadata names every setting, and the files add their contents. A random seed is as good as any other.
+ */
+static gesso_status digest_job(const app_job *job, int index, uint64_t *digest, gesso_error *err)
+{
+    gesso_request r = job->request;
+    char *text;
+    r.seed = job->options->seed.random ? 0 : r.seed + (uint64_t)index;
+    const gesso_status status = metadata_format(job->options, &r, NULL, &text, err);
+    if (status == GESSO_OK)
+        *digest = add_number(add_text(*digest, text), job->options->seed.random);
+    free(text);
+    *digest = add_number(*digest, isnan(r.eta) != 0); /* without a report, the sampler's own reads as 0 */
+    for (int i = 0; i < r.lora_count; i++)
+        *digest = add_file(*digest, r.loras[i].path);
+    for (int i = 0; i < r.reference_count; i++)
+        *digest = add_picture(*digest, &r.references[i]);
+    *digest = add_file(add_picture(add_picture(*digest, r.init_image), r.mask), r.hires_upscaler);
+    return status;
+}
+
+/* ---- The folder ---- */
+
+static gesso_status refuse(const char *path, gesso_error *err)
+{
+    return app_fail(err, GESSO_IO_ERROR, "cannot write '%.1500s': %s", path, strerror(errno));
+}
+
+/* Removes every file but the records. */
+static void sweep(const journal *j)
+{
+    DIR *folder = opendir(j->folder);
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;)
+        if (strcmp(entry->d_name, records_name) != 0)
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    closedir(folder);
+}
+
+static gesso_status take_folder(journal *j, const app_options *o, gesso_error *err)
+{
+    char first[PATH_MAX];
+    struct stat info;
+    APP_TRY(output_name(o, 0, first, err));
+    const char *name = app_base_name(first);
+    errno = ENAMETOOLONG;
+    if (snprintf(j->folder, sizeof j->folder, "%.*s.gesso-batch-%016" PRIx64, (int)(name - first), first,
+                 add_text(DIGEST_START, app_base_name(o->output))) >= PATH_MAX - NAME_MAX)
+        return refuse(first, err);
+    snprintf(j->records_path, sizeof j->records_path, "%s/%s", j->folder, records_name);
+    APP_TRY(output_make_folders(j->records_path, err));
+    if (lstat(j->folder, &info) != 0 || !S_ISDIR(info.st_mode)) /* a link would have another folder swept */
+        return app_fail(err, GESSO_IO_ERROR, "'%.1500s' is in the way of the batch's record. Remove it.",
+                        j->folder);
+    j->records = open(j->records_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (j->records < 0)
+        return refuse(j->records_path, err);
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    if (fcntl(j->records, F_SETLK, &lock) != 0 && (errno == EACCES || errno == EAGAIN)) {
+        close(j->records);
+        return app_fail(err, GESSO_IO_ERROR,
+                        "another batch is writing '%.1500s'. Wait for it, or use another -o.", first);
+    }
+    sweep(j);
+    return GESSO_OK;
+}
+
+gesso_status journal_open(const app_options *o, const json_t *model, journal **result, gesso_error *err)
+{
+    journal *j = calloc(1, sizeof *j);
+    const gesso_status status = j ? take_folder(j, o, err) : app_no_memory(err);
+    *result = status == GESSO_OK ? j : NULL;
+    if (status == GESSO_OK)
+        j->model_digest = digest_model(o, model);
+    else
+        free(j);
+    return status;
+}
+
+void journal_close(journal *j, bool finished)
+{
+    if (!j)
+        return;
+    sweep(j);
+    if (finished || lseek(j->records, 0, SEEK_END) == 0) {
+        unlink(j->records_path);
+        rmdir(j->folder);
+    }
+    close(j->records);
+    free(j);
+}
+
+/* ---- Pictures ---- */
+
+gesso_status journal_look_up(journal *j, const app_job *job, int index, bool *done, gesso_error *err)
+{
+    const app_options *o = job->options;
+    char path[PATH_MAX];
+    uint64_t record = 0;
+    APP_TRY(output_name(o, index, path, err));
+    j->digest = add_text(j->model_digest, app_base_name(path));
+    APP_TRY(digest_job(job, index, &j->digest, err));
+    j->offset = ((off_t)(o->line - 1) * o->batch_count + index) * (off_t)sizeof record;
+
+    const bool recorded =
+        pread(j->records, &record, sizeof record, j->offset) == sizeof record && record != 0;
+    *done = recorded && record == add_file(j->digest, path);
+    j->kept += *done;
+    if (recorded && !*done && !j->told_of_change && access(path, F_OK) == 0) {
+        log_line(LOG_WARN,
+                 "'%s' or its settings changed since the last run. It is made again, as are any others that "
+                 "changed.",
+                 path);
+        j->told_of_change = true;
+    }
+    return GESSO_OK;
+}
+
+gesso_status journal_save(journal *j, const char *path, const gesso_image *image, const char *parameters,
+                          gesso_error *err)
+{
+    char waiting[PATH_MAX + NAME_MAX + 1];
+    snprintf(waiting, sizeof waiting, "%s/%s", j->folder, app_base_name(path));
+    APP_TRY(gesso_image_save(image, waiting, parameters, err));
+    const uint64_t record = add_file(j->digest, waiting);
+    errno = ENOSPC; /* what a short write means */
+    if (pwrite(j->records, &record, sizeof record, j->offset) != sizeof record)
+        return refuse(j->records_path, err);
+    APP_TRY(output_make_folders(path, err));
+    return rename(waiting, path) == 0 ? GESSO_OK : refuse(path, err);
+}
+
+int journal_kept(const journal *j)
+{
+    return j->kept;
+}

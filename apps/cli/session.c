@@ -1,0 +1,222 @@
+#include "cli/session.h"
+
+#include "cli/output.h"
+#include "cli/signals.h"
+#include "cli/upscale.h"
+#include "common/log.h"
+#include "common/metadata.h"
+#include "common/settings.h"
+
+#include <stdlib.h>
+
+#define SAY(s, event, ...)                  \
+    do {                                    \
+        if ((s)->voice->event)              \
+            (s)->voice->event(__VA_ARGS__); \
+    } while (0)
+
+/* In a stage with nothing to do, 0 of 0 is both the start and the end, however often it comes. */
+static void on_progress(const gesso_progress *p, void *user)
+{
+    session *s = user;
+    const unsigned stage_bit = 1U << p->stage;
+    if (!(s->stages_started & stage_bit)) {
+        s->stages_started |= stage_bit;
+        s->d.previous = (gesso_progress){0};
+        SAY(s, stage_started, &s->d, p);
+    }
+    if (p->done > s->d.previous.done) {
+        SAY(s, stage_advanced, &s->d, p);
+        s->d.previous = *p;
+    }
+    if (p->done == p->total && !(s->stages_ended & stage_bit)) {
+        s->stages_ended |= stage_bit;
+        preview_erase(&s->preview);
+        SAY(s, stage_ended, &s->d, p);
+    }
+}
+
+static void on_preview(const gesso_image *image, int step, void *user)
+{
+    session *s = user;
+    (void)step;
+    preview_show(&s->preview, image);
+}
+
+/* Every picture of a job would bring the same ones. */
+static void on_warning(const char *message, void *user)
+{
+    session *s = user;
+    preview_erase(&s->preview);
+    if (s->d.index == 0)
+        log_line(LOG_WARN, "%s", message);
+}
+
+static gesso_status update_report(session *s, const gesso_job *job, gesso_error *err)
+{
+    char *text;
+    APP_TRY(gesso_job_report(job, &text, err));
+    json_decref(s->d.report);
+    return app_json_take(text, &s->d.report, err);
+}
+
+/* A batch prints a line of JSON for each picture, so that nothing piles up. */
+static gesso_status list_picture(session *s, const char *path, gesso_error *err)
+{
+    const app_options *o = s->d.options;
+    json_t *item = json_pack("{s:o, s:o*, s:O}", "path", app_json_text(path), "line",
+                             o->line ? json_integer(o->line) : NULL, "report", s->d.report);
+    if (!item)
+        return app_no_memory(err);
+    if (!o->line)
+        return json_array_append_new(json_object_get(s->result, "images"), item) == 0 ? GESSO_OK
+                                                                                      : app_no_memory(err);
+    output_print_json(stdout, item, false);
+    json_decref(item);
+    return GESSO_OK;
+}
+
+/* `o` is the job's options, or those without a step that failed. */
+static gesso_status save_picture(session *s, const app_options *o, const gesso_image *image, gesso_error *err)
+{
+    char path[PATH_MAX], *parameters = NULL;
+    APP_TRY(output_name(o, s->d.index, path, err));
+    gesso_status status =
+        o->no_metadata ? GESSO_OK : metadata_format(o, &s->d.request, s->d.report, &parameters, err);
+    if (status == GESSO_OK)
+        status = s->journal ? journal_save(s->journal, path, image, parameters, err)
+                            : output_save_picture(path, image, parameters, err);
+    free(parameters);
+    SAY(s, saved, &s->d, path, status == GESSO_OK);
+    APP_TRY(status);
+    s->d.saved++;
+    return o->json && o->command == APP_RUN ? list_picture(s, path, err) : GESSO_OK;
+}
+
+static gesso_status save_files(session *s, const app_options *o, const gesso_image *image, gesso_error *err)
+{
+    signals_set_writing(true);
+    gesso_status status = output_count(o) > 0 ? save_picture(s, o, image, err) : GESSO_OK;
+    if (status == GESSO_OK && o->report)
+        status = output_save_json(o->report, s->d.report, err);
+    signals_set_writing(false);
+    s->cannot_save = status != GESSO_OK;
+    return status;
+}
+
+/* A picture that cannot be enlarged is saved as it is, except in a batch, which will make it again. */
+static gesso_status upscale_and_save(session *s, const gesso_image *image, gesso_error *err)
+{
+    gesso_image *large;
+    gesso_status status = upscale_run(s->upscaler, s->d.options, image, &large, err);
+    if (status == GESSO_OK) {
+        status = save_files(s, s->d.options, large, err);
+    } else if (!s->journal) {
+        gesso_error ignored; /* the first failure is the one to report */
+        app_options plain = *s->d.options;
+        plain.upscale_model = NULL;
+        log_line(LOG_WARN, "the picture keeps its first size");
+        save_files(s, &plain, image, &ignored);
+    }
+    gesso_image_free(large);
+    return status;
+}
+
+/* For gesso plan and gesso bench. */
+static gesso_status measure(session *s, gesso_job *job, gesso_error *err)
+{
+    const app_options *o = s->d.options;
+    char *text;
+    APP_TRY(o->command == APP_PLAN ? gesso_job_explain(job, &text, err)
+                                   : gesso_job_bench(job, o->repeats, &text, err));
+    json_decref(s->result);
+    return app_json_take(text, &s->result, err);
+}
+
+static gesso_status run_job(session *s, gesso_job *job, gesso_error *err)
+{
+    const app_command command = s->d.options->command;
+    APP_TRY(update_report(s, job, err));
+    SAY(s, planned, &s->d);
+    s->d.planned++;
+    if (command == APP_PLAN)
+        return measure(s, job, err);
+    const gesso_status status = command == APP_BENCH ? measure(s, job, err) : gesso_job_run(job, err);
+    preview_erase(&s->preview);
+    APP_TRY(status);
+    APP_TRY(update_report(s, job, err));
+    SAY(s, made, &s->d);
+    return s->upscaler ? upscale_and_save(s, gesso_job_image(job), err)
+                       : save_files(s, s->d.options, gesso_job_image(job), err);
+}
+
+static gesso_status make_picture(session *s, gesso_error *err)
+{
+    gesso_job *job;
+    s->d.job_start = app_seconds();
+    s->stages_started = s->stages_ended = 0;
+    APP_TRY(gesso_job_create(s->engine, &s->d.request, &job, err));
+    signals_watch(job);
+    const gesso_status status = run_job(s, job, err);
+    signals_watch(NULL);
+    gesso_job_destroy(job);
+    return status;
+}
+
+static gesso_status make_pictures(session *s, const app_job *job, gesso_error *err)
+{
+    const app_options *o = job->options;
+    const int count = o->command == APP_PLAN ? 1 : o->batch_count;
+    s->d.run_start = app_seconds();
+    for (s->d.index = 0; s->d.index < count; s->d.index++, s->d.request.seed++) {
+        bool done = false;
+        if (s->journal)
+            APP_TRY(journal_look_up(s->journal, job, s->d.index, &done, err));
+        if (!done)
+            APP_TRY(make_picture(s, err));
+    }
+    return GESSO_OK;
+}
+
+gesso_status session_run(session *s, app_job *job, gesso_error *err)
+{
+    const app_options *usual = s->d.options;
+    APP_TRY(job_describe(job, s->engine, err));
+    s->d.request = job->request;
+    s->d.request.on_progress = usual->command == APP_BENCH ? NULL : on_progress;
+    s->d.request.on_preview = on_preview;
+    s->d.request.on_warning = on_warning;
+    s->d.request.user = s;
+
+    s->d.options = job->options;
+    const gesso_status status = make_pictures(s, job, err);
+    s->d.options = usual;
+    return status;
+}
+
+gesso_status session_open(session *s, const app_options *o, gesso_error *err)
+{
+    s->d.options = o;
+    s->voice = o->command == APP_SD_CLI ? &display_sd_cli : &display_gesso;
+    s->result = json_pack("{s:[]}", "images");
+    APP_TRY(preview_start(&s->preview, o, err));
+    SAY(s, opening, &s->d);
+    APP_TRY(settings_open_engine(o, &s->engine, &s->model, err));
+    s->d.model = s->model;
+    if (o->upscale_model && o->command == APP_PLAN)
+        log_line(LOG_WARN, "the plan leaves out --upscale-model, which runs after the job");
+    else if (o->upscale_model)
+        return upscale_open(o, &s->upscaler, err);
+    return GESSO_OK;
+}
+
+void session_close(session *s)
+{
+    if (s->voice)
+        SAY(s, closing, &s->d);
+    upscale_close(s->upscaler);
+    gesso_engine_close(s->engine);
+    json_decref(s->d.report);
+    json_decref(s->result);
+    json_decref(s->model);
+}

@@ -1,0 +1,31 @@
+/* One loaded model, and the pictures that are made with it. */
+#ifndef GESSO_APPS_SESSION_H
+#define GESSO_APPS_SESSION_H
+
+#include "cli/display.h"
+#include "cli/journal.h"
+#include "cli/preview.h"
+#include "common/job.h"
+
+/* Start from zero. */
+typedef struct session {
+    display d;
+    const display_voice *voice;
+    gesso_engine *engine;
+    json_t *model; /* gesso_engine_describe */
+    gesso_upscaler *upscaler;
+    preview preview;
+    journal *journal;                      /* set by a batch, which can resume */
+    json_t *result;                        /* what --json prints */
+    unsigned stages_started, stages_ended; /* of the present job, a bit for each */
+    bool cannot_save;                      /* the last failure was in writing a file */
+} session;
+
+/* Close the session, after a failure too. */
+gesso_status session_open(session *s, const app_options *o, gesso_error *err);
+void session_close(session *s);
+
+/* Makes and saves the pictures of a loaded job, apart from those that the journal has. Stops at a failure. */
+gesso_status session_run(session *s, app_job *job, gesso_error *err);
+
+#endif

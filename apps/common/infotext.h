@@ -1,0 +1,12 @@
+/* Reads the "parameters" text of a picture, as Gesso, stable-diffusion.cpp and A1111 write it. */
+#ifndef GESSO_APPS_INFOTEXT_H
+#define GESSO_APPS_INFOTEXT_H
+
+#include "common/util.h"
+
+/* Gives an object with the whole text as "parameters", its "prompt" and "negative_prompt", "settings" (the
+ * last line's names and values, all strings) and, if that line ends with stable-diffusion.cpp's JSON,
+ * "sdcpp". A picture without the text is an error. */
+gesso_status infotext_load(const char *path, json_t **result, gesso_error *err);
+
+#endif

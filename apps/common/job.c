@@ -1,0 +1,265 @@
+#include "common/job.h"
+
+#include "common/flags.h"
+#include "common/log.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MOST_SIDE = 8192 };
+
+/* ---- Files ---- */
+
+static gesso_status load_picture(const char *name, const char *path, gesso_image **image, gesso_error *err)
+{
+    const gesso_status status = path ? gesso_image_load(path, image, NULL, err) : GESSO_OK;
+    return status == GESSO_OK ? status : app_blame(err, "%s", name);
+}
+
+/* One "key=value" of --ref-image-args. Those that choose how a model takes references may only agree with
+ * klein. */
+static gesso_status read_reference_argument(app_job *job, const value_entry *e, bool *resize,
+                                            gesso_error *err)
+{
+    static const char yes[] = "1, true, on, yes", no[] = "0, false, off, no";
+    static const char *const agreeing[][2] = {
+        {"preset", "flux2, default"}, {"ref_index_mode", "increase"},  {"pass_to_dit", yes},
+        {"pass_to_vlm", no},          {"force_ref_timestep_zero", no},
+    };
+    if (strcmp(e->key, "vae_input_max_pixels") == 0)
+        return value_int("--ref-image-args vae_input_max_pixels", e->value, 1, MOST_SIDE * MOST_SIDE,
+                         &job->reference_pixels, err);
+    if (strcmp(e->key, "resize_before_vae") == 0 &&
+        (app_is_listed(yes, e->value) || app_is_listed(no, e->value))) {
+        *resize = app_is_listed(yes, e->value);
+        return GESSO_OK;
+    }
+    bool accepted = app_is_listed("vlm_resize_mode, vlm_size, vlm_min_size, vlm_max_size", e->key);
+    for (size_t i = 0; i < APP_COUNT(agreeing); i++)
+        accepted |= strcmp(agreeing[i][0], e->key) == 0 && app_is_listed(agreeing[i][1], e->value);
+    if (!accepted)
+        return app_fail(err, GESSO_UNSUPPORTED, "--ref-image-args %s=%s: Gesso does not support it", e->key,
+                        e->value);
+    return GESSO_OK;
+}
+
+static gesso_status load_references(app_job *job, gesso_error *err)
+{
+    const app_options *o = job->options;
+    bool resize = !o->keep_reference_size;
+    for (const char *list = o->reference_arguments; list && *list;) {
+        value_entry e;
+        APP_TRY(value_next_entry("--ref-image-args", &list, &e, err));
+        APP_TRY(read_reference_argument(job, &e, &resize, err));
+    }
+    if (!resize)
+        job->reference_pixels = MOST_SIDE * MOST_SIDE;
+    for (int i = 0; i < o->references.count; i++) {
+        APP_TRY(load_picture("--ref-image", o->references.paths[i], &job->loaded_references[i], err));
+        job->references[i] = *job->loaded_references[i];
+    }
+    return GESSO_OK;
+}
+
+bool job_find_upscaler(const app_options *o, const char *name, char path[PATH_MAX])
+{
+    return app_find_file(o->upscaler_folder, name, ".safetensors, .pth, .pt, .gguf", path);
+}
+
+static gesso_status find_hires_upscaler(app_job *job, gesso_error *err)
+{
+    const app_options *o = job->options;
+    const char *name = o->hires_upscaler;
+    char path[PATH_MAX], choices[FLAG_CHOICES_BYTES];
+    job->hires_upscaler = app_match_name(GESSO_LIST_UPSCALERS, name);
+    if (job->hires_upscaler)
+        return GESSO_OK;
+    const bool trusted = OPTIONS_ORIGIN(o, hires_upscaler) != APP_FROM_PICTURE;
+    const bool found = ((trusted || app_stays_inside(name)) && job_find_upscaler(o, name, path)) ||
+                       (trusted && app_find_file(".", name, "", path));
+    if (!found)
+        return app_fail(
+            err, GESSO_BAD_ARGUMENT,
+            "--hires-upscaler: '%.200s' is not one of [%s], nor a file in --hires-upscalers-dir '%s'", name,
+            flag_choices(&(flag){.kind = FLAG_NAME, .list = GESSO_LIST_UPSCALERS}, choices),
+            o->upscaler_folder);
+    job->hires_upscaler = pool_print(&job->memory, "%s", path);
+    return job->hires_upscaler ? GESSO_OK : app_no_memory(err);
+}
+
+static void warn_if_idle(const app_options *o, bool given, const char *flags, const char *needed)
+{
+    if (given && o->command != APP_SD_CLI) /* front ends send every flag with every job */
+        log_line(LOG_WARN, "%s without %s changes nothing", flags, needed);
+}
+
+static gesso_status check_combination(const app_options *o, gesso_error *err)
+{
+#define ASKED(member) (OPTIONS_ORIGIN(o, member) >= APP_FROM_FLAG)
+    warn_if_idle(o, !o->init_image && ASKED(strength), "--strength", "-i");
+    warn_if_idle(o, !o->mask && (ASKED(mask_blur) || ASKED(only_masked)), "--mask-blur or --only-masked",
+                 "--mask");
+    warn_if_idle(o, !o->only_masked && ASKED(mask_padding), "--mask-padding", "--only-masked");
+    warn_if_idle(o,
+                 !o->hires &&
+                     (ASKED(hires_scale) || ASKED(hires_width) || ASKED(hires_height) || ASKED(hires_steps) ||
+                      ASKED(hires_strength) || ASKED(hires_upscaler) || ASKED(hires_sigmas)),
+                 "a flag of the second pass", "--hires");
+#undef ASKED
+    if (o->prompt && !*o->prompt)
+        log_line(LOG_WARN, "the prompt is empty");
+    if (o->mask && !o->init_image)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "--mask needs the picture to repaint. Name it with -i.");
+    if (o->image_preprocess && *o->image_preprocess && (o->init_image || o->references.count > 0))
+        return app_fail(err, GESSO_UNSUPPORTED,
+                        "--image-preprocess %.200s: Gesso does not support rules for cropping and padding",
+                        o->image_preprocess);
+    return GESSO_OK;
+}
+
+gesso_status job_load(app_job *job, const app_options *o, gesso_error *err)
+{
+    *job = (app_job){.options = o};
+    APP_TRY(check_combination(o, err));
+    APP_TRY(lora_take_tags(o, &job->memory, &job->prompt, job->loras, &job->lora_count, err));
+    APP_TRY(load_picture("--init-img", o->init_image, &job->init_image, err));
+    APP_TRY(load_picture("--mask", o->mask, &job->mask, err));
+    if (o->references.count > 0)
+        APP_TRY(load_references(job, err));
+    return o->hires && o->hires_upscaler ? find_hires_upscaler(job, err) : GESSO_OK;
+}
+
+void job_clear(app_job *job)
+{
+    gesso_image_free(job->init_image);
+    gesso_image_free(job->mask);
+    for (size_t i = 0; i < APP_MOST_REFERENCES; i++)
+        gesso_image_free(job->loaded_references[i]);
+    pool_clear(&job->memory);
+    *job = (app_job){0};
+}
+
+/* ---- The request ---- */
+
+/* In stable-diffusion.cpp, three samplers bring their own scheduler. */
+static const char *sd_cpp_scheduler(const char *sampler, const char *models_own)
+{
+    if (app_is_listed("lcm, tcd", sampler))
+        return "lcm";
+    return strcmp(sampler, "ddim_trailing") == 0 ? "simple" : models_own;
+}
+
+static const char *text_or(const char *given, const char *usual)
+{
+    return given ? given : usual;
+}
+
+static float float_or(float given, float usual)
+{
+    return isnan(given) ? usual : given;
+}
+
+static void set_sampling(gesso_request *r, const app_options *o)
+{
+    r->steps = o->steps ? o->steps : r->steps;
+    r->cfg_scale = float_or(o->cfg_scale, r->cfg_scale);
+    r->seed = OPTIONS_ORIGIN(o, seed) ? o->seed.value : r->seed;
+    r->sampler = text_or(o->sampler, r->sampler);
+    r->scheduler =
+        text_or(o->scheduler, o->sd_cpp_defaults ? sd_cpp_scheduler(r->sampler, r->scheduler) : r->scheduler);
+    r->rng = text_or(o->rng, r->rng);
+    r->sampler_rng = text_or(o->sampler_rng, r->sampler_rng);
+    r->eta = float_or(o->eta, r->eta);
+    r->flow_shift = float_or(o->flow_shift, r->flow_shift);
+    r->sigmas = o->sigmas.values;
+    r->sigma_count = o->sigmas.count;
+}
+
+static void set_pictures(gesso_request *r, const app_job *job)
+{
+    const app_options *o = job->options;
+    r->init_image = job->init_image;
+    r->strength = o->strength;
+    r->mask = job->mask;
+    r->mask_blur = o->mask ? o->mask_blur : 0;
+    r->only_masked = o->mask && o->only_masked;
+    r->mask_padding = o->mask_padding;
+    r->references = o->references.count > 0 ? job->references : NULL;
+    r->reference_count = o->references.count;
+    r->reference_pixels = job->reference_pixels;
+}
+
+static void set_second_pass(gesso_request *r, const app_job *job)
+{
+    const app_options *o = job->options;
+    /* A size takes the place of the scale, which then only turns the pass on. */
+    r->hires_scale = o->hires_scale == 0 && (o->hires_width || o->hires_height) ? 1 : o->hires_scale;
+    r->hires_width = o->hires_width;
+    r->hires_height = o->hires_height;
+    r->hires_steps = o->hires_steps;
+    r->hires_strength = o->hires_strength;
+    r->hires_upscaler = text_or(job->hires_upscaler, r->hires_upscaler);
+    r->hires_sigmas = o->hires_sigmas.values;
+    r->hires_sigma_count = o->hires_sigmas.count;
+}
+
+static void set_preview(gesso_request *r, const app_options *o)
+{
+    r->preview = strcmp(o->preview, "proj") == 0  ? GESSO_PREVIEW_LINEAR
+                 : strcmp(o->preview, "tae") == 0 ? GESSO_PREVIEW_TINY
+                 : strcmp(o->preview, "vae") == 0 ? GESSO_PREVIEW_FULL
+                                                  : GESSO_PREVIEW_NONE;
+    r->preview_interval = o->preview_interval > 1 ? o->preview_interval : 1;
+    r->preview_noisy = o->preview_noisy;
+}
+
+/* Unless both sides are given, the first picture supplies them: in sd-cli both, in gesso the one that keeps
+ * its shape. With --only-masked the size is that of the repainted area, which has nothing to do with the
+ * picture's. */
+static gesso_status set_size(gesso_request *r, const app_options *o, gesso_error *err)
+{
+    const gesso_image *first = r->only_masked ? NULL : r->init_image ? r->init_image : r->references;
+    if (!first || (o->width && o->height)) {
+        r->width = o->width ? o->width : r->width;
+        r->height = o->height ? o->height : r->height;
+        return GESSO_OK;
+    }
+    const double scale = o->command == APP_SD_CLI ? 1
+                         : o->width               ? (double)o->width / first->width
+                         : o->height              ? (double)o->height / first->height
+                                                  : 1;
+    const double width = fmax(round(scale * first->width), 1), height = fmax(round(scale * first->height), 1);
+    if (width > MOST_SIDE || height > MOST_SIDE)
+        return app_fail(
+            err, GESSO_BAD_ARGUMENT,
+            "the first picture gives a size of %.0fx%.0f, and a side is at most %d. Use -W and -H.", width,
+            height, MOST_SIDE);
+    r->width = (int)width;
+    r->height = (int)height;
+    return GESSO_OK;
+}
+
+gesso_status job_describe(app_job *job, const gesso_engine *engine, gesso_error *err)
+{
+    const app_options *o = job->options;
+    gesso_request *r = &job->request;
+    *r = (gesso_request){.size = sizeof *r};
+    gesso_request_defaults(engine, o->sd_cpp_defaults ? GESSO_DEFAULTS_SD_CPP : GESSO_DEFAULTS_OFFICIAL, r);
+    r->prompt = job->prompt;
+    r->negative_prompt = text_or(o->negative_prompt, r->negative_prompt);
+    r->prompt_weights = o->prompt_weights;
+    r->loras = job->lora_count > 0 ? job->loras : NULL;
+    r->lora_count = job->lora_count;
+    set_sampling(r, o);
+    set_pictures(r, job);
+    if (o->hires)
+        set_second_pass(r, job);
+    set_preview(r, o);
+    /* It guides by the pictures that the model is shown, and an init picture is only where sampling starts.
+     */
+    if (r->references && o->image_cfg_scale >= 0 && o->image_cfg_scale != r->cfg_scale)
+        return app_fail(err, GESSO_UNSUPPORTED,
+                        "--img-cfg-scale %g: Gesso does not support another scale than --cfg-scale",
+                        o->image_cfg_scale);
+    return set_size(r, o, err);
+}

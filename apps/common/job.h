@@ -1,0 +1,30 @@
+/* From options to the library's request, with the files that they name. */
+#ifndef GESSO_APPS_JOB_H
+#define GESSO_APPS_JOB_H
+
+#include "common/lora.h"
+
+/* It points into itself and into its options, so it is not copied. */
+typedef struct app_job {
+    const app_options *options;
+    gesso_request request;
+
+    const char *prompt, *hires_upscaler;
+    gesso_lora loras[LORA_MOST];
+    int lora_count, reference_pixels;
+    gesso_image *init_image, *mask, *loaded_references[APP_MOST_REFERENCES];
+    gesso_image references[APP_MOST_REFERENCES];
+    pool memory;
+} app_job;
+
+/* Finds the adapters and reads the pictures, which needs no model. Clear `job`, after a failure too. */
+gesso_status job_load(app_job *job, const app_options *o, gesso_error *err);
+void job_clear(app_job *job);
+
+/* Fills `request`: the command's defaults for this model, overridden by the options. */
+gesso_status job_describe(app_job *job, const gesso_engine *engine, gesso_error *err);
+
+/* Looks for an upscaler's file in --hires-upscalers-dir, by its name or its stem. */
+bool job_find_upscaler(const app_options *o, const char *name, char path[PATH_MAX]);
+
+#endif

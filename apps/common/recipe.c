@@ -1,0 +1,283 @@
+#include "common/recipe.h"
+
+#include "common/infotext.h"
+#include "common/job.h"
+#include "common/log.h"
+
+#include <string.h>
+#include <strings.h>
+
+typedef struct recipe {
+    app_options *options;
+    json_t *text;     /* from infotext_load */
+    json_t *settings; /* its line of settings, which loses each name as it is used */
+    const json_t *sdcpp;
+} recipe;
+
+/* Never NULL. The value lasts as long as the options. */
+static const char *take(recipe *r, const char *label)
+{
+    const char *value = pool_print(&r->options->memory, "%s", app_json_string(r->settings, label));
+    json_object_del(r->settings, label);
+    return value ? value : "";
+}
+
+static gesso_status set(recipe *r, const char *flag, const json_t *value, gesso_error *err)
+{
+    const bool empty = !value || (json_is_array(value) && json_array_size(value) == 0);
+    return empty ? GESSO_OK : options_set(r->options, APP_FROM_PICTURE, flag, value, err);
+}
+
+static gesso_status set_text(recipe *r, const char *flag, const char *text, gesso_error *err)
+{
+    json_t *value = *text ? json_string(text) : NULL;
+    const gesso_status status = set(r, flag, value, err);
+    json_decref(value);
+    return status;
+}
+
+/* ---- Settings ---- */
+
+/* The JSON has more digits than the line, and comes first. */
+static gesso_status set_plain(recipe *r, gesso_error *err)
+{
+    static const struct {
+        const char *flag, *member, *label;
+    } rows[] = {
+        {"--steps", "sampling.steps", "Steps"},
+        {"--cfg-scale", "sampling.guidance.txt_cfg", "CFG scale"},
+        {"--guidance", "sampling.guidance.distilled_guidance", "Guidance"},
+        {"--flow-shift", "sampling.flow_shift", ""},
+        {"--seed", "", "Seed"},
+        {"--sampler-rng", "sampler_rng", "Sampler RNG"},
+        {"--clip-skip", "clip_skip", "Clip skip"},
+        {"--type", "gesso.type", ""},
+        {"--precision", "gesso.precision", ""},
+        {"--ref-image-args", "ref_image_args", ""},
+        {"--mask-blur", "gesso.mask.blur", "Mask blur"},
+        {"--only-masked", "gesso.mask.only_masked", ""},
+        {"--mask-padding", "gesso.mask.padding", "Masked area padding"},
+        {"--upscale-repeats", "gesso.upscale.repeats", ""},
+        {"--hires-scale", "hires.scale", "Hires scale"},
+        {"--hires-width", "hires.target_width", ""},
+        {"--hires-height", "hires.target_height", ""},
+        {"--hires-steps", "hires.steps", "Hires steps"},
+        {"--hires-sigmas", "hires.custom_sigmas", ""},
+        {"--hires-upscaler", "hires.upscaler", "Hires upscaler"},
+    };
+    for (size_t i = 0; i < APP_COUNT(rows); i++) {
+        const json_t *member = *rows[i].member ? app_json_at(r->sdcpp, rows[i].member) : NULL;
+        const char *text = take(r, rows[i].label);
+        APP_TRY(member ? set(r, rows[i].flag, member, err) : set_text(r, rows[i].flag, text, err));
+    }
+    return GESSO_OK;
+}
+
+/* "WxH". */
+static gesso_status set_size(recipe *r, const char *label, const char *width_flag, const char *height_flag,
+                             gesso_error *err)
+{
+    char width[32];
+    const char *text = take(r, label), *cross = strchr(text, 'x');
+    if (!cross)
+        return *text ? app_fail(err, GESSO_BAD_FILE, "%s: '%.100s' is not WIDTHxHEIGHT", label, text)
+                     : GESSO_OK;
+    snprintf(width, sizeof width, "%.*s", (int)(cross - text), text);
+    APP_TRY(set_text(r, width_flag, width, err));
+    return set_text(r, height_flag, cross + 1, err);
+}
+
+/* Gesso's name for one of A1111's, which mostly differ in case and punctuation; else the name as it is. */
+static const char *translate(gesso_list list, const char *name)
+{
+    static const struct {
+        gesso_list list;
+        const char *theirs, *ours;
+    } others[] = {
+        {GESSO_LIST_SAMPLERS, "DDIM", "ddim_trailing"},
+        {GESSO_LIST_SCHEDULERS, "Automatic", ""},
+        {GESSO_LIST_SCHEDULERS, "Normal", "discrete"},
+        {GESSO_LIST_SCHEDULERS, "Uniform", "discrete"},
+        {GESSO_LIST_SCHEDULERS, "Align Your Steps", "ays"},
+        {GESSO_LIST_RNGS, "GPU", "cuda"},
+        {GESSO_LIST_RNGS, "NV", "cuda"},
+    };
+    for (size_t i = 0; i < APP_COUNT(others); i++)
+        if (others[i].list == list && strcasecmp(others[i].theirs, name) == 0)
+            return others[i].ours;
+    const char *match = app_match_name(list, name);
+    return match ? match : name;
+}
+
+/* Old versions of A1111, and stable-diffusion.cpp, put the scheduler after the sampler: "DPM++ 2M Karras". */
+static gesso_status set_sampler(recipe *r, gesso_error *err)
+{
+    app_options *o = r->options;
+    const bool own_sampler = o->sampler != NULL;
+    char sampler[128];
+    snprintf(sampler, sizeof sampler, "%s", take(r, "Sampler"));
+    const char *scheduler = take(r, "Schedule type"), *sigmas = take(r, "Custom Sigmas"),
+               *eta = take(r, "Eta");
+    char *blank = strrchr(sampler, ' ');
+    if (blank && app_match_name(GESSO_LIST_SCHEDULERS, blank + 1)) {
+        *blank = '\0';
+        scheduler = blank + 1;
+    }
+    APP_TRY(set_text(r, "--sampling-method", translate(GESSO_LIST_SAMPLERS, sampler), err));
+    APP_TRY(set_text(r, "--scheduler", translate(GESSO_LIST_SCHEDULERS, scheduler), err));
+    APP_TRY(set_text(r, "--rng", translate(GESSO_LIST_RNGS, take(r, "RNG")), err));
+    APP_TRY(r->sdcpp ? set(r, "--sigmas", app_json_at(r->sdcpp, "sampling.custom_sigmas"), err)
+                     : set_text(r, "--sigmas", sigmas, err));
+    if (own_sampler) /* another sampler has another eta */
+        return GESSO_OK;
+    /* stable-diffusion.cpp writes the sampler's own as "inf", or as null. */
+    return r->sdcpp ? set(r, "--eta", app_json_at(r->sdcpp, "sampling.eta"), err)
+                    : set_text(r, "--eta", strcmp(eta, "inf") == 0 ? "" : eta, err);
+}
+
+/* On the line, one strength serves an init picture or the second pass. "Hires upscale" is the scale for A1111
+ * and the upscaler for stable-diffusion.cpp. */
+static gesso_status set_passes(recipe *r, bool *had_init, gesso_error *err)
+{
+    const char *strength = take(r, "Denoising strength"), *upscale = take(r, "Hires upscale");
+    const bool hires = r->sdcpp ? json_is_true(app_json_at(r->sdcpp, "hires.enabled"))
+                                : *upscale || json_object_get(r->settings, "Hires resize");
+    *had_init = r->sdcpp ? app_json_at(r->sdcpp, "gesso.init_image") != NULL : *strength && !hires;
+    APP_TRY(set(r, "--hires", hires ? json_true() : NULL, err));
+    APP_TRY(set_size(r, "Hires resize", "--hires-width", "--hires-height", err));
+    APP_TRY(set(r, "--only-masked", strcmp(take(r, "Inpaint area"), "Only masked") == 0 ? json_true() : NULL,
+                err));
+    if (r->sdcpp) {
+        APP_TRY(set(r, "--strength", app_json_at(r->sdcpp, "strength"), err));
+        return set(r, "--hires-denoising-strength", app_json_at(r->sdcpp, "hires.denoising_strength"), err);
+    }
+    APP_TRY(
+        set_text(r, *upscale >= '0' && *upscale <= '9' ? "--hires-scale" : "--hires-upscaler", upscale, err));
+    return set_text(r, hires ? "--hires-denoising-strength" : "--strength", strength, err);
+}
+
+/* A server's request names its adapters apart from the prompt, and so does the picture. */
+static gesso_status set_prompts(recipe *r, gesso_error *err)
+{
+    const char *prompt = app_json_string(r->text, "prompt");
+    const bool has_tags = strstr(prompt, "<lora:") != NULL;
+    const json_t *lora;
+    for (size_t i = 0;
+         !has_tags && prompt && i <= LORA_MOST && (lora = app_json_item(r->sdcpp, "loras", i)) != NULL; i++)
+        prompt = pool_print(&r->options->memory, "%s<lora:%s:%.9g>", prompt, app_json_string(lora, "name"),
+                            app_json_number(lora, "multiplier"));
+    if (!prompt)
+        return app_no_memory(err);
+    APP_TRY(set_text(r, "--prompt", prompt, err));
+    APP_TRY(set(r, "--negative-prompt", app_json_at(r->text, "negative_prompt"), err));
+
+    const bool by_gesso = strncmp(take(r, "Version"), "Gesso", strlen("Gesso")) == 0;
+    const json_t *weights = app_json_at(r->sdcpp, "gesso.prompt_weights");
+    r->options->sd_cpp_defaults = r->sdcpp && !by_gesso;
+    return set(r, "--prompt-weights", weights ? weights : json_boolean(!by_gesso), err);
+}
+
+/* ---- Files ---- */
+
+static void warn_unless(bool given, const char *what, const json_t *name, const char *flag)
+{
+    if (!given && json_is_string(name))
+        log_line(LOG_WARN,
+                 "the picture was made with the %s '%.200s', which it does not hold. Name it with %s, or the "
+                 "result will differ.",
+                 what, json_string_value(name), flag);
+}
+
+static gesso_status find_inputs(recipe *r, bool had_init, gesso_error *err)
+{
+    app_options *o = r->options;
+    char path[PATH_MAX];
+    const json_t *init = app_json_at(r->sdcpp, "gesso.init_image"),
+                 *upscaler = app_json_at(r->sdcpp, "gesso.upscale.model");
+    if (had_init && !init && !o->init_image)
+        log_line(LOG_WARN, "the picture was made from an init picture, which it does not hold. Name it with "
+                           "-i, or the result will differ.");
+    warn_unless(o->init_image, "init picture", init, "-i");
+    warn_unless(o->mask, "mask", app_json_at(r->sdcpp, "gesso.mask.name"), "--mask");
+    for (size_t i = 0; i < APP_MOST_REFERENCES; i++)
+        warn_unless((int)i < o->references.count, "reference",
+                    app_json_item(app_json_at(r->sdcpp, "gesso"), "references", i), "-r");
+    warn_unless(o->tiny_autoencoder, "tiny autoencoder", app_json_at(r->sdcpp, "models.taesd"), "--taesd");
+
+    if (json_is_string(upscaler) && app_stays_inside(json_string_value(upscaler)) &&
+        job_find_upscaler(o, json_string_value(upscaler), path))
+        APP_TRY(set_text(r, "--upscale-model", path, err));
+    warn_unless(OPTIONS_ORIGIN(o, upscale_model), "upscaler", upscaler, "--upscale-model");
+    return GESSO_OK;
+}
+
+/* A1111 leaves the extension out. */
+static bool has_name(const char *path, const char *name)
+{
+    const char *base = app_base_name(path);
+    const size_t bytes = strlen(name);
+    return bytes > 0 && strncmp(base, name, bytes) == 0 && (!base[bytes] || base[bytes] == '.');
+}
+
+static gesso_status note_model(recipe *r, gesso_error *err)
+{
+    app_options *o = r->options;
+    o->recorded = (app_recorded){take(r, "Model"), take(r, "Unet"), take(r, "TE"), take(r, "VAE")};
+    const char *given = o->diffusion_model ? o->diffusion_model : o->model;
+    const char *made_by = *o->recorded.diffusion_model ? o->recorded.diffusion_model : o->recorded.model;
+    const bool is_folder = given && !*app_base_name(given); /* typed with its slash, which hides its name */
+    if (!given || is_folder || has_name(given, made_by) || has_name(given, o->recorded.model))
+        return set(r, "--variant", app_json_at(r->sdcpp, "gesso.variant"), err);
+    if (*made_by)
+        log_line(LOG_WARN, "the picture was made with the model '%.200s'", made_by);
+    return GESSO_OK;
+}
+
+static void warn_of_the_rest(recipe *r)
+{
+    static const char notes[] =
+        "Model hash, VAE hash, Lora hashes, TI hashes, Hashes, Civitai resources, Civitai metadata, "
+        "Created Date, User, Distilled CFG Scale, Emphasis";
+    char names[512] = "";
+    size_t used = 0;
+    if (app_json_at(r->sdcpp, "gesso.upscale"))
+        json_object_del(r->settings, "Postprocess upscaler");
+    if (app_json_at(r->sdcpp, "cache"))
+        json_object_set_new(r->settings, "cache", json_true());
+    for (void *at = json_object_iter(r->settings); at && used < sizeof names;
+         at = json_object_iter_next(r->settings, at))
+        if (!app_is_listed(notes, json_object_iter_key(at)))
+            used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
+                                     json_object_iter_key(at));
+    if (used > 0)
+        log_line(LOG_WARN, "the picture has settings that are not applied: %s", names);
+}
+
+static gesso_status apply(recipe *r, gesso_error *err)
+{
+    bool had_init;
+    if (json_object_size(r->settings) == 0)
+        return app_fail(err, GESSO_BAD_FILE,
+                        "its parameters have no line of settings that starts with \"Steps:\"");
+    APP_TRY(set_plain(r, err));
+    APP_TRY(set_size(r, "Size", "--width", "--height", err));
+    APP_TRY(set_sampler(r, err));
+    APP_TRY(set_passes(r, &had_init, err));
+    APP_TRY(set_prompts(r, err));
+    APP_TRY(note_model(r, err));
+    APP_TRY(find_inputs(r, had_init, err));
+    warn_of_the_rest(r);
+    return GESSO_OK;
+}
+
+gesso_status recipe_apply(app_options *o, gesso_error *err)
+{
+    recipe r = {.options = o};
+    APP_TRY(infotext_load(o->from, &r.text, err));
+    r.settings = json_object_get(r.text, "settings");
+    r.sdcpp = app_json_at(r.text, "sdcpp");
+    const gesso_status status = apply(&r, err);
+    json_decref(r.text);
+    options_settle(o);
+    return status == GESSO_OK ? status : app_blame(err, "--from %s", o->from);
+}
