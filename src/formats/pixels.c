@@ -86,11 +86,14 @@ static void resize_nearest(const gesso_image *image, int width, int height, uint
     double step_x = (double)image->width / width, step_y = (double)image->height / height;
     size_t channels = (size_t)image->channels;
     double at_y = step_y / 2;
-    for (int y = 0; y < height; y++, at_y += step_y) {
+    for (int y = 0; y < height; y++) {
         const uint8_t *row = image->pixels + (size_t)at_y * row_bytes(image);
         double at_x = step_x / 2;
-        for (int x = 0; x < width; x++, at_x += step_x, out += channels)
+        for (int x = 0; x < width; x++, out += channels) {
             memcpy(out, row + (size_t)at_x * channels, channels);
+            at_x += step_x;
+        }
+        at_y += step_y;
     }
 }
 

@@ -78,8 +78,19 @@ static void test_each_kind_gives_spandrels_picture(void **state)
     check_models((gesso_engine_options){.device = "ref", .precision = "f32", .no_mmap = 1}, 70);
     check_models((gesso_engine_options){.device = "cpu", .precision = "f32"}, 70);
     check_models((gesso_engine_options){.device = "cpu"}, 45);
-    check_models((gesso_engine_options){.precision = "f32"}, 70); /* on a GPU, if there is one */
-    check_models((gesso_engine_options){0}, 45);
+}
+
+static void test_each_kind_on_cuda(void **state)
+{
+    (void)state;
+    gesso_engine_options options = {.size = sizeof options, .model = DATA "real-x1.pth", .device = "cuda0"};
+    gesso_upscaler *u;
+    if (gesso_upscaler_open(&options, &u, NULL) == GESSO_UNSUPPORTED)
+        skip();
+    gesso_upscaler_close(u);
+    check_models(options, 45);
+    options.precision = "f32";
+    check_models(options, 70);
 }
 
 /* Uncut, each of the last two activations would take 4.7 MiB. */
@@ -164,6 +175,7 @@ int main(void)
     old_model = load(DATA "old-x4.pth");
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_kind_gives_spandrels_picture),
+        cmocka_unit_test(test_each_kind_on_cuda),
         cmocka_unit_test(test_little_memory_leaves_no_seams),
         cmocka_unit_test(test_one_upscaler_takes_any_pictures_until_cancelled),
         folder_test(test_other_files_are_refused_when_opened),
