@@ -185,6 +185,11 @@ static void image_to_image_follows_on_a_capped_engine(void **state)
                     r.options.max_host_bytes);
     }
     assert_true(r.gpu.peak_bytes + r.gpu.overhead_bytes <= r.options.max_device_bytes);
+
+    /* With no room above the floor, the encoder's vectors must go too. */
+    r.job->layouts[0].planned_bytes = r.job->layouts[0].floor_bytes;
+    assert_ok(gesso_job_run(r.job, &r.err), r.err);
+    assert_int_equal(r.job->figures.peak_bytes, r.job->layouts[0].floor_bytes);
     rig_close(&r);
     rig_close(&roomy);
 }

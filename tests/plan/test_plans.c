@@ -116,6 +116,7 @@ static void any_block_that_holds_a_few_lines_will_do(void **state)
             (plan_limits){&t.device.base, lines * dt_bytes(DT_F32, 2 * SIDE * COLS), 1024 * MIB, 0, false};
         plan_clear(&t.plan);
         assert_ok(plan_create(&t.graph, &t.limits, &t.plan, &too_small, &err), err);
+        assert_int_equal(t.plan.band_bytes, t.limits.block_bytes); /* at the first try */
     }
     trial_clear(&t);
 }
