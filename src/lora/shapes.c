@@ -57,7 +57,6 @@ static gesso_status measure(lora_module *m, const ckpt_tensor *witness, extent *
 {
     extent second;
     switch (m->kind) {
-    case KIND_BIAS: break;
     case KIND_LORA: return measure_pair(m, PART_UP, witness, e, err);
     case KIND_LOHA:
         TRY(measure_pair(m, PART_HADA2_A, witness, &second, err));
@@ -66,9 +65,8 @@ static gesso_status measure(lora_module *m, const ckpt_tensor *witness, extent *
             return misfit(e->tall, second.tall, err);
         return second.cols == e->cols ? GESSO_OK : misfit(e->wide, second.wide, err);
     case KIND_LOKR: return measure_kron(m, witness, e, err);
-    case KIND_DIFF: *e = extent_of(witness); break;
+    default: *e = extent_of(witness); return GESSO_OK;
     }
-    return GESSO_OK;
 }
 
 static lora_kind kind_of(lora_part part)
