@@ -5,7 +5,7 @@
 
 static const char *const layer = "VK_LAYER_KHRONOS_validation";
 static atomic_int complaints;
-static VkDebugUtilsMessengerEXT messenger; /* of the one instance that exists at a time */
+static VkDebugUtilsMessengerEXT messenger; /* of the one instance that is in use */
 
 #define SYSTEM(instance, name) ((PFN_##name)vk_system_loader()(instance, #name))
 

@@ -14,15 +14,16 @@ typedef struct vk_adapter {
     VkPhysicalDeviceProperties properties;
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t heaps; /* a bit for each heap that `reserve` uses */
-    bool has_budget;
 
     uint32_t main_family, copy_family; /* the same if there is no transfer queue */
     uint32_t timestamp_bits;
 
     uint32_t subgroup;
-    bool fixes_subgroup;                   /* a pipeline can ask for that size */
     uint32_t matrix_m, matrix_n, matrix_k; /* KHR matrices, f16 into f32; 0 without them */
-    bool has_tensors;                      /* NVIDIA's workgroup matrices */
+
+    bool has_budget;
+    bool fixes_subgroup; /* a pipeline can ask for `subgroup` */
+    bool has_tensors;    /* NVIDIA's workgroup matrices */
 } vk_adapter;
 
 /* The usable devices, in the driver's order; fails, saying why, if there is none. */

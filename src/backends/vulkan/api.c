@@ -2,6 +2,19 @@
 
 #include "base/system.h"
 
+#ifdef __SANITIZE_ADDRESS__
+/* lavapipe's compiler and the validation layer leak on their own. */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libLLVM\nleak:libVkLayer_khronos_validation\n";
+}
+
+const char *__lsan_default_options(void)
+{
+    return "print_suppressions=0";
+}
+#endif
+
 PFN_vkGetInstanceProcAddr vk_system_loader(void)
 {
 #ifdef _WIN32
@@ -71,7 +84,11 @@ gesso_status vk_api_open(PFN_vkGetInstanceProcAddr loader, vk_api *vk, gesso_err
 
 void vk_api_close(vk_api *vk)
 {
+    /* The loader unloads a driver with its last instance, and LeakSanitizer would then report what the
+     * driver's globals held. So sanitised builds keep their instances. */
+#ifndef __SANITIZE_ADDRESS__
     if (vk->instance && vk->DestroyInstance)
         vk->DestroyInstance(vk->instance, NULL);
+#endif
     vk->instance = NULL;
 }

@@ -37,6 +37,7 @@ typedef struct vk_matrix_kind {
     uint32_t scope;
 } vk_matrix_kind;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): Vulkan sets the layout */
 typedef struct vk_matrix_shape { /* VkCooperativeMatrixPropertiesKHR */
     VkStructureType type;
     void *next;

@@ -129,8 +129,8 @@ void vk_launch_attention(const vk_adapter *a, const vk_tuning *t, const op *o, v
     int64_t queries = o->x.rows / o->batches, keys = o->keys.rows / o->batches;
     launch->groups =
         CEIL_DIV(queries, tile.rows) * CEIL_DIV(head_dim, slice) * (o->x.cols / o->head_dim) * o->batches;
-    set_path(a, t, launch, path, tile,
-             2.0 * (double)(launch->groups * ROUND_UP(keys, tile.cols)) * tile.rows * (head_dim + slice));
+    int64_t scores = launch->groups * tile.rows * ROUND_UP(keys, tile.cols);
+    set_path(a, t, launch, path, tile, 2.0 * (double)scores * (head_dim + slice));
 
     vk_arguments *p = &launch->arguments;
     p->rows = (uint32_t)queries;
