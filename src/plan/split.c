@@ -46,7 +46,7 @@ static int add_banding(splitter *s, graph_buffer whole, int64_t unit_bytes)
     if (!bandings)
         return 0;
     s->bandings = bandings;
-    int64_t row_bytes = whole.bytes / whole.rows, rows = whole.rows;
+    int64_t row_bytes = whole.bytes / MAX(whole.rows, 1), rows = whole.rows;
     if (whole.bytes > MAX(s->p->band_bytes, unit_bytes))
         rows = power_of_two_within(s->p->band_bytes / unit_bytes) * (unit_bytes / row_bytes);
     bandings[s->banding_count] = (banding){(int)s->g->buffer_count, rows * row_bytes};
@@ -127,7 +127,7 @@ static int64_t scratch_of(const splitter *s, const op *o)
 
 static void emit(splitter *s, graph_op o)
 {
-    if (stopped(s))
+    if (stopped(s) || !s->bandings)
         return;
     for (int i = 0; i < OP_OPERANDS; i++) {
         op_tensor *t = &o.op.operands[i];
@@ -330,7 +330,7 @@ static void split_heads(splitter *s, const graph_op *o)
                    (whole_queries && rows_in_bands(s, o, 0) < a->x.rows);
     int64_t head_bytes =
         dt_bytes(a->x.type, a->head_dim) * MAX(a->keys.rows, whole_queries ? a->x.rows * shared : 0);
-    if (gathers)
+    if (gathers && head_bytes > 0)
         most = CEIL_DIV(heads, CEIL_DIV(heads, MAX(s->p->band_bytes / head_bytes, 1)));
     for (int64_t first = 0; first < heads && !stopped(s); first += most) {
         graph_op piece = *o;

@@ -120,7 +120,7 @@ static void add(writer *w, const char *prefix, const tensor *tensors)
         snprintf(name, sizeof name, "%s%s", prefix, t->name);
         json_object_set_new(w->header, name,
                             json_pack("{ss so s[II]}", "dtype", "BF16", "shape", shape, "data_offsets",
-                                      (json_int_t)(2 * first), (json_int_t)(2 * w->count)));
+                                      2 * (json_int_t)first, 2 * (json_int_t)w->count));
     }
 }
 

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { QUEUE_ENTRIES = 128, POISON = 0xFF }; /* NaN in every float type */
+enum { QUEUE_ENTRIES = 512, POISON = 0xFF }; /* NaN in every float type */
 enum { MAIN, COPIES, QUEUES };
 
 typedef enum region_kind { GONE, BUFFER, STAGING, PINNED } region_kind;
