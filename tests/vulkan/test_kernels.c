@@ -19,6 +19,7 @@ typedef struct setting {
     const char *vector_bits; /* lavapipe's: 32 for each thread of a subgroup */
     uint32_t vendor;         /* take this maker's tiles */
     void (*cases)(check *c);
+    pid_t child; /* once it has started */
 } setting;
 
 static vk_device *device;
@@ -105,41 +106,49 @@ static int run_cases(const setting *s)
     return check_close(c) + watch_complaints() > 0;
 }
 
-static void test_setting(void **state)
+static void start(setting *s)
 {
     fflush(NULL);
-    pid_t child = fork();
-    if (child == 0)
-        exit(run_cases(*state));
+    s->child = fork();
+    if (s->child == 0)
+        exit(run_cases(s));
+}
+
+static void test_setting(void **state)
+{
+    setting *s = *state;
+    if (!s->child)
+        start(s);
     int status;
-    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(s->child > 0);
+    assert_int_equal(waitpid(s->child, &status, 0), s->child);
     assert_true(WIFEXITED(status));
     if (WEXITSTATUS(status) == SKIPPED)
         skip();
     assert_int_equal(WEXITSTATUS(status), 0);
 }
 
-#define SETTING(name, ...)                         \
-    {                                              \
-        name, test_setting, NULL, NULL, &(setting) \
-        {                                          \
-            __VA_ARGS__                            \
-        }                                          \
-    }
+/* clang-format off */
+#define TEST(name, setting) {name, test_setting, NULL, NULL, setting}
+#define SETTING(name, ...) TEST(name, (&(setting){__VA_ARGS__, 0}))
+/* clang-format on */
 
 int main(int argc, char **argv)
 {
+    setting matrices = {"coopmat2", PATH_MATRICES, NULL, 0, all_cases, 0};
     const struct CMUnitTest tests[] = {
         SETTING("plain", "coopmat", PATH_PLAIN, NULL, 0, all_cases),
-        SETTING("matrices", "coopmat2", PATH_MATRICES, NULL, 0, all_cases),
-        SETTING("tensors", NULL, PATH_TENSORS, NULL, 0, all_cases),
         SETTING("plain_as_on_amd", "coopmat", PATH_PLAIN, NULL, VENDOR_AMD, large_cases),
-        SETTING("matrices_as_on_amd", "coopmat2", PATH_MATRICES, NULL, VENDOR_AMD, large_cases),
         SETTING("plain_as_on_intel", "coopmat", PATH_PLAIN, NULL, VENDOR_INTEL, large_cases),
         SETTING("subgroups_of_4", "coopmat", PATH_PLAIN, "128", 0, some_cases),
         SETTING("subgroups_of_16", "coopmat", PATH_PLAIN, "512", 0, some_cases),
+        SETTING("tensors", NULL, PATH_TENSORS, NULL, 0, all_cases),
+        TEST("matrices", &matrices),
+        SETTING("matrices_as_on_amd", "coopmat2", PATH_MATRICES, NULL, VENDOR_AMD, large_cases),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);
+    else
+        start(&matrices); /* it takes as long as all the others, so it runs beside them */
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
