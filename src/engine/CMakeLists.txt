@@ -1,8 +1,8 @@
-set(uses gesso_lora gesso_models gesso_run gesso_sample gesso_cpu gesso_cuda gesso_ref dep::jansson dep::utf8proc)
+set(uses gesso_lora gesso_models gesso_run gesso_sample gesso_cpu gesso_cuda gesso_vulkan gesso_ref dep::jansson dep::utf8proc)
 gesso_module(gesso_engine
   SOURCES adapters.c bench.c canvas.c devices.c engine.c explain.c graphs.c hires.c images.c job.c json.c parts.c planning.c profile.c
           reports.c request.c stages.c
-          setup.c
+          setup.c upscaler.c
   USES ${uses})
 target_compile_definitions(gesso_engine PRIVATE GESSO_VERSION="${PROJECT_VERSION}")
 foreach(part transformer text_encoder vae)
@@ -20,6 +20,7 @@ if(NOT GESSO_STATIC_DEPS)
   target_include_directories(gesso_shared INTERFACE ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(gesso_shared PRIVATE ${uses})
   target_link_options(gesso_shared PRIVATE
+    LINKER:--undefined=gesso_image_load,--undefined=gesso_convert
     LINKER:--undefined=gesso_image_save LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(gesso_shared PROPERTIES
     OUTPUT_NAME gesso SOVERSION 0 LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -4,6 +4,7 @@
 
 const engine_backend engine_backends[] = {
     {"cuda", &be_cuda, false},
+    {"vulkan", &be_vulkan, false},
     {"cpu", &be_cpu, false},
     {"ref", &be_ref, true},
     {0},
@@ -55,9 +56,11 @@ gesso_status devices_choose(const engine_backend *backends, const char *name, en
 
 static json_t *describe(const be_info *info)
 {
-    return json_pack("{ss so sI s[s*s*s]}", "name", info->name, "description", json_text(info->description),
-                     "total_bytes", (json_int_t)info->total_bytes, "compute_types",
-                     info->has_bf16 ? "bf16" : NULL, info->has_f16 ? "f16" : NULL, "f32");
+    static const char *const kinds[] = {"discrete", "integrated", "software"};
+    return json_pack("{ss ss so sI s[s*s*s]}", "name", info->name, "kind",
+                     info->host_memory ? "cpu" : kinds[info->gpu_class], "description",
+                     json_text(info->description), "total_bytes", (json_int_t)info->total_bytes,
+                     "compute_types", info->has_bf16 ? "bf16" : NULL, info->has_f16 ? "f16" : NULL, "f32");
 }
 
 gesso_status gesso_devices(char **json, gesso_error *err)
