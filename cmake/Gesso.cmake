@@ -13,7 +13,6 @@ function(gesso_module name)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:C>:${GESSO_WARNINGS}>)
   target_link_libraries(${name} PUBLIC ${ARG_USES})
-  set_property(GLOBAL APPEND PROPERTY GESSO_MODULES ${name})
 endfunction()
 
 # gesso_embed(TARGET SYMBOL FILE): packs a file into a target of this folder; see src/base/embedded.h.

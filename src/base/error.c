@@ -32,7 +32,7 @@ void err_prefix(gesso_error *err, const char *format, ...)
     va_start(args, format);
     vsnprintf(err->message, sizeof err->message / 2, format, args); /* the cause always has room */
     va_end(args);
-    append(err, util_ends_with(err->message, ".") ? " " : ". ");
+    append(err, ": ");
     append(err, cause.message);
 }
 

@@ -177,11 +177,10 @@ static gesso_status add_tensors(loader *l, const pickle_value *v, size_t length,
         }
         char *end = l->name + length;
         size_t room = sizeof l->name - length;
-        if (key->kind == PICKLE_INTEGER)
-            snprintf(end, room, "%s%" PRId64, length ? "." : "", key->number);
-        else
-            snprintf(end, room, "%s%.*s", length ? "." : "", (int)room, key->text);
-        TRY(add_tensors(l, cell->value, length + strlen(end), depth + 1));
+        const char *dot = length ? "." : "";
+        int added = key->kind == PICKLE_INTEGER ? snprintf(end, room, "%s%" PRId64, dot, key->number)
+                                                : snprintf(end, room, "%s%.*s", dot, (int)room, key->text);
+        TRY(add_tensors(l, cell->value, length + MIN((size_t)added, room - 1), depth + 1));
     }
     return GESSO_OK;
 }
