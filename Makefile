@@ -13,15 +13,16 @@ C_FILES = $(shell find include src apps tests bench -name '*.[ch]' -o -name '*.c
 build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) --parallel $(JOBS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all test test-release lint format clean
+.PHONY: all test test-release lint format lavapipe clean
 
 all:
 	$(call build,build)
 
-# Every test, under AddressSanitizer and UndefinedBehaviorSanitizer. CUDA cannot run under them.
+# Every test, under AddressSanitizer and UndefinedBehaviorSanitizer. CUDA cannot run under them, and
+# Vulkan drivers leak, so the only GPU is lavapipe, once `make lavapipe` has installed it.
 test: build/venv/ready
 	$(call build,build/sanitize,$(CHECKED) -DGESSO_SANITIZE=ON -DGESSO_CUDA=OFF)
-	GESSO_BIN_DIR=build/sanitize/bin $(PYTEST)
+	VK_DRIVER_FILES=none VK_ICD_FILENAMES=none GESSO_BIN_DIR=build/sanitize/bin $(PYTEST)
 
 # The same tests on the optimised build, and on every GPU that it finds.
 test-release: build/venv/ready
@@ -40,6 +41,13 @@ lint: build/venv/ready
 format: build/venv/ready
 	clang-format -i $(C_FILES)
 	$(PYTHON) -m ruff format .
+
+# Debian's lavapipe lacks cooperative matrices. Only these of conda-forge's libraries go on the search path.
+lavapipe: build/lavapipe/libraries
+build/lavapipe/libraries:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) -c conda-forge mesa-lavapipe vulkan-validation-layers
+	mkdir $@
+	ln -s $(addprefix ../lib/,libVkLayer_khronos_validation.so libstdc++.so.6 libgcc_s.so.1) $@
 
 build/venv/ready: tests/requirements.txt
 	python3 -m venv build/venv

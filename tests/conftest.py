@@ -70,6 +70,20 @@ def model_flags(tiny_models):
     return flags
 
 
+@pytest.fixture(scope="session")
+def lavapipe():
+    """The environment in which Mesa's software renderer is the only Vulkan device, or None without it."""
+    folder = TESTS.parent / "build" / "lavapipe"
+    if not (folder / "libraries").exists():
+        return None
+    return os.environ | {
+        "VK_DRIVER_FILES": str(folder / "share/vulkan/icd.d/lvp_icd.x86_64.json"),
+        "VK_LAYER_PATH": str(folder / "share/vulkan/explicit_layer.d"),
+        "LD_LIBRARY_PATH": str(folder / "libraries"),
+        "GESSO_TEST_VULKAN": "1",
+    }
+
+
 def pytest_unconfigure(config):
     """The last line counts errors as failures."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")

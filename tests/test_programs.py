@@ -17,8 +17,10 @@ def test_programs_were_built():
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.name)
-def test_program(program, tiny_models):
-    environment = {**os.environ, "GESSO_TINY_MODELS": str(tiny_models)}
+def test_program(program, tiny_models, lavapipe):
+    """Sanitised builds test Vulkan on lavapipe, and others on the machine's own device."""
+    on_lavapipe = lavapipe and "vulkan" in program.name and os.environ.get("VK_DRIVER_FILES") == "none"
+    environment = {**(lavapipe if on_lavapipe else os.environ), "GESSO_TINY_MODELS": str(tiny_models)}
     done = subprocess.run(
         [program], cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=600
     )

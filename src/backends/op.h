@@ -81,6 +81,7 @@ enum { OP_OPERANDS = 14 };
  * OP_GROUP_APPLY. Otherwise it shares no element with an operand, though their rows may interleave. */
 typedef struct op {
     op_kind kind;
+    op_act act;
     union {
         struct {
             op_tensor out, x;
@@ -94,7 +95,6 @@ typedef struct op {
     };
     op_tensor scratch; /* as many bytes as `query` asked for, aligned to 256, holding anything */
 
-    op_act act;
     float eps;
     bool causal;
     bool centred; /* OP_NORM: LayerNorm rather than RMS */

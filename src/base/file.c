@@ -20,6 +20,7 @@
 struct file_reader {
     int descriptor;
     int64_t bytes;
+    file_version version;
     void *mapping;
     char path[];
 };
@@ -155,8 +156,16 @@ gesso_status file_open(mem_heap *heap, const char *path, file_reader **result, g
         return fail_with(code, "open", path, err);
     }
     f->bytes = info.st_size;
+    f->version =
+        (file_version){{(int64_t)info.st_dev, (int64_t)info.st_ino, info.st_size, info.st_mtim.tv_sec,
+                        info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec}};
     *result = f;
     return GESSO_OK;
+}
+
+file_version file_version_of(const file_reader *f)
+{
+    return f->version;
 }
 
 void file_close(file_reader *f)

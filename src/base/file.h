@@ -38,6 +38,12 @@ gesso_status file_open(mem_heap *heap, const char *path, file_reader **result, g
 void file_close(file_reader *f);
 int64_t file_bytes(const file_reader *f); /* when it was opened */
 
+/* The file as it was opened: these bytes differ once it has been written to or replaced. */
+typedef struct file_version {
+    int64_t facts[7];
+} file_version;
+file_version file_version_of(const file_reader *f);
+
 /* Reads all of the range or fails. Safe from several threads at once. */
 gesso_status file_read(const file_reader *f, int64_t offset_bytes, int64_t bytes, void *data,
                        gesso_error *err);

@@ -23,6 +23,9 @@ static gesso_status check_name(gesso_list list, const char *what, const char *na
 
 static gesso_status check_features(const char *without, gesso_error *err)
 {
+    if (without && strlen(without) >= RUN_MAX_WITHOUT_BYTES)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the list of device features is longer than %d bytes",
+                        RUN_MAX_WITHOUT_BYTES - 1);
     for (const char *word = without; word && *word;) {
         size_t length = strcspn(word, ","), i = 0;
         while (i < COUNT(features) && !(strlen(features[i]) == length && util_starts_with(word, features[i])))
@@ -91,6 +94,8 @@ gesso_status setup_device(mem_heap *heap, pool *threads, engine_choice choice, c
         TRY(choice.backend->open(choice.index, &options, &be, err));
     run_device_init(device, be, heap, threads,
                     (run_caps){o->max_device_bytes, o->max_buffer_bytes, o->max_host_bytes});
+    device->index = choice.index;
+    snprintf(device->without, sizeof device->without, "%s", o->without ? o->without : "");
     return GESSO_OK;
 }
 

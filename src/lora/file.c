@@ -1,11 +1,9 @@
 /* Sorts an adapter's tensors into modules, matches those to the model, and says what is left over. */
-#define _POSIX_C_SOURCE 200809L
 #include "lora/internal.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 enum { NAMED_STRAYS = 4, NAME_SHOWN_BYTES = 120 };
 
@@ -231,20 +229,15 @@ static uint64_t mix(uint64_t hash, const void *data, size_t bytes)
 }
 
 /* A trainer saves again under the same name and at the same size, so the times are what tell. */
-static gesso_status stamp(lora_file *f, gesso_error *err)
+static void stamp(lora_file *f)
 {
     f->stamp = mix(0xCBF29CE484222325U, &f->strength, sizeof f->strength);
     for (const ckpt_file *part = f->file->files; part; part = part->next) {
-        struct stat s;
-        if (stat(part->path, &s) != 0)
-            return ckpt_bad(err, part->path, "the file has gone while it was being read");
-        int64_t facts[] = {(int64_t)s.st_dev, (int64_t)s.st_ino, s.st_size,        s.st_mtim.tv_sec,
-                           s.st_mtim.tv_nsec, s.st_ctim.tv_sec,  s.st_ctim.tv_nsec};
-        f->stamp = mix(f->stamp, facts, sizeof facts);
+        file_version version = file_version_of(part->reader);
+        f->stamp = mix(f->stamp, &version, sizeof version);
     }
     for (size_t i = 0; i < f->module_count; i++)
         f->stamp = mix(f->stamp, &f->modules[i].scale, sizeof f->modules[i].scale);
-    return GESSO_OK;
 }
 
 uint64_t lora_identity(lora_file *const *files, size_t count, bool for_prompts)
@@ -272,7 +265,8 @@ static gesso_status read_file(lora_file *f, const lora_layers *l, const char *pa
         warn_of_depth(f, l, &t, warner);
         warn_of_strays(f, &t, warner);
     }
-    return stamp(f, err);
+    stamp(f);
+    return GESSO_OK;
 }
 
 gesso_status lora_file_open(mem_heap *heap, const lora_layers *layers, gesso_lora lora, lora_warner warner,

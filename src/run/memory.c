@@ -204,8 +204,29 @@ static int64_t held_with_floor(run_device *d, run_list programs, const run_layou
     return bytes;
 }
 
+static void close_backend(run_device *d)
+{
+    while (d->pin_count > 0)
+        d->be->backend->unpin(d->be, d->pins[--d->pin_count].first);
+    d->be->backend->close(d->be);
+}
+
+/* A lost device stays lost until it is opened again. It holds no memory by now. */
+static gesso_status reopen(run_device *d, gesso_error *err)
+{
+    be_device *fresh;
+    be_options options = {.heap = d->heap, .pool = d->pool, .without = d->without};
+    TRY(d->be->backend->open(d->index, &options, &fresh, err));
+    close_backend(d);
+    d->be = fresh;
+    d->lost = false;
+    return GESSO_OK;
+}
+
 gesso_status run_reserve(run_device *d, run_list programs, const run_layout *l, gesso_error *err)
 {
+    if (d->lost)
+        TRY(reopen(d, err));
     int64_t most_bytes = l->planned_bytes - d->be->info.overhead_bytes;
     drop_floor(d, l);
     while (held_with_floor(d, programs, l) > most_bytes &&
@@ -328,6 +349,7 @@ void run_release(run_device *d)
     if (d->in_doubt) {
         drop_slabs(d);
         drop_floor(d, &(run_layout){0});
+        d->lost = !run_on_host(d);
     }
     d->in_doubt = false;
 }
@@ -339,10 +361,8 @@ void run_device_close(run_device *d)
     drop_slabs(d);
     drop_floor(d, &(run_layout){0});
     drop_conversions(d);
-    for (size_t i = 0; i < d->pin_count; i++)
-        d->be->backend->unpin(d->be, d->pins[i].first);
     mem_free(d->weights);
     mem_free(d->slabs);
-    d->be->backend->close(d->be);
+    close_backend(d);
     *d = (run_device){0};
 }

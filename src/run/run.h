@@ -8,7 +8,7 @@
 
 #include "plan/plan.h"
 
-enum { RUN_FLIGHTS = 32, RUN_MAX_PINS = 32 };
+enum { RUN_FLIGHTS = 32, RUN_MAX_PINS = 32, RUN_MAX_WITHOUT_BYTES = 128 };
 
 typedef struct run_place {
     void *buffer;
@@ -63,6 +63,11 @@ typedef struct run_device {
     int64_t ports_bytes, slots_bytes;
     int next_slot;
     bool in_doubt; /* a call has failed, so queued work may have been lost or may still be running */
+    bool lost;     /* the last job ended in doubt, so the next opens the device again */
+
+    /* How `be` was opened. */
+    int index;
+    char without[RUN_MAX_WITHOUT_BYTES];
 
     run_weight *weights;
     size_t weight_count, weight_capacity, last_found;
@@ -86,7 +91,7 @@ typedef struct run_device {
     int64_t held_host_bytes;
 } run_device;
 
-/* Takes ownership of `be`. */
+/* Takes ownership of `be`. Then set `index` and `without`, unless they are 0 and empty. */
 void run_device_init(run_device *d, be_device *be, mem_heap *heap, pool *threads, run_caps caps);
 void run_device_close(run_device *d);
 

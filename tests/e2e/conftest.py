@@ -1,7 +1,6 @@
-"""Fixtures that run a case of expected/cases.json. `-k cuda0` selects the tests that need a GPU."""
+"""Fixtures that run a case of expected/cases.json. `-k cuda0` and `-k vulkan0` select those on a GPU."""
 
 import json
-import re
 import shutil
 
 import pictures
@@ -11,17 +10,18 @@ from cases import CASES
 
 @pytest.fixture(scope="session")
 def need_device(run):
-    listing = run("gesso", "devices").stdout
+    listing = json.loads(run("gesso", "devices", "--json").stdout)
+    present = {"ref"} | {found["name"] for found in listing["devices"] if found["kind"] != "software"}
 
     def need(name):
-        if name.startswith("cuda") and not re.search(rf"^\s*{name}\b", listing, re.MULTILINE):
+        if name not in present:
             pytest.skip(f"no {name}")
         return name
 
     return need
 
 
-@pytest.fixture(params=["cpu", "cuda0"])
+@pytest.fixture(params=["cpu", "cuda0", "vulkan0"])
 def device(request, need_device):
     return need_device(request.param)
 

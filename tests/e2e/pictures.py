@@ -12,6 +12,7 @@ ACCURACY = {"f32": 50, "auto": 35}
 LOWER_LEVELS = {
     "cpu": ["bf16", "avx512", "avx512,avx2", "avx512,avx2,avx"],
     "cuda0": ["bf16", "cudnn", "bf16,cudnn"],
+    "vulkan0": ["coopmat2", "coopmat"],
 }
 
 

@@ -25,7 +25,7 @@ def planted(tmp_path):
     return write
 
 
-@pytest.fixture(params=["ref", "cuda0"])
+@pytest.fixture(params=["ref", "cuda0", "vulkan0"])
 def in_f16(request, need_device):
     """Flags that compute one part in f16. The reference device is slow, so it gets that part alone."""
     device = need_device(request.param)

@@ -136,8 +136,8 @@ static void add_epilogue(check *c, op *o)
 static void add_angles(check *c, op *o)
 {
     o->angles = matrix(c, DT_F32, o->x.rows, o->head_dim, 0, 0);
-    for (int64_t i = 0; i < o->x.rows * o->head_dim / 2; i++) {
-        int64_t pairs = o->head_dim / 2;
+    int64_t pairs = o->head_dim / 2;
+    for (int64_t i = 0; pairs > 0 && i < o->x.rows * pairs; i++) {
         float angle = 3.2F * uniform(c), cosine = cosf(angle), sine = sinf(angle);
         memcpy(element(c->block, &o->angles, i / pairs, i % pairs), &cosine, sizeof cosine);
         memcpy(element(c->block, &o->angles, i / pairs, pairs + i % pairs), &sine, sizeof sine);

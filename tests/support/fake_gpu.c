@@ -75,10 +75,13 @@ static gesso_status require(const fake_device *d, bool kept, const char *rule, g
 static gesso_status admit(fake_gpu *gpu, gesso_status failure, gesso_error *err)
 {
     gpu->calls++;
+    if (gpu->is_lost)
+        return err_fail(err, GESSO_DEVICE_ERROR, "the device is lost");
     if (gpu->fail_at == 0 || gpu->calls < gpu->fail_at ||
         (gpu->calls > gpu->fail_at && gpu->failure != FAKE_FROM_THEN_ON))
         return GESSO_OK;
     gpu->failed_calls++;
+    gpu->is_lost = gpu->failure == FAKE_DEVICE_LOST;
     return err_fail(err, failure, "call %lld was made to fail", gpu->calls);
 }
 
@@ -437,6 +440,7 @@ static gesso_status fake_open(int index, const be_options *options, be_device **
 {
     *device = NULL;
     be_device *inner;
+    selected->is_lost = false;
     TRY(admit(selected, GESSO_DEVICE_ERROR, err));
     TRY(selected->inner->open(index, options, &inner, err));
     fake_device *d = mem_alloc(options->heap, 1, sizeof *d);

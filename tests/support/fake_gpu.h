@@ -17,7 +17,8 @@ typedef enum fake_order {
 typedef enum fake_failure {
     FAKE_ONCE,
     FAKE_FROM_THEN_ON,
-    FAKE_SILENTLY, /* a call that queues work succeeds, but the work is lost, and one `wait` reports it */
+    FAKE_SILENTLY,    /* a call that queues work succeeds, but the work is lost, and one `wait` reports it */
+    FAKE_DEVICE_LOST, /* every later call fails too, until the device is opened again */
     FAKE_FAILURES
 } fake_failure;
 
@@ -40,6 +41,7 @@ typedef struct fake_gpu {
     int64_t held_bytes, peak_bytes, largest_buffer_bytes; /* the overhead aside */
     int64_t staging_bytes, peak_staging_bytes;
     int open_devices;
+    bool is_lost;
     char breach[160]; /* the first, leaks included; empty if there was none */
 } fake_gpu;
 

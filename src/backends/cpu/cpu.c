@@ -12,10 +12,8 @@ typedef struct cpu_device {
 
 static be_info describe(const cpu_kernels *kernels)
 {
-    be_info info = {.name = "cpu",
-                    .total_bytes = os_total_bytes(),
-                    .host_memory = true,
-                    .has_bf16 = kernels->has_bf16};
+    be_info info = {
+        .name = "cpu", .total_bytes = os_total_bytes(), .host_memory = true, .has_bf16 = kernels->has_bf16};
     char processor[CPU_NAME_BYTES];
     cpu_processor_name(processor);
     snprintf(info.description, sizeof info.description, "%s, %s kernels", processor, kernels->name);

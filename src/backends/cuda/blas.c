@@ -5,7 +5,7 @@
 typedef struct matmul {
     const cuda_product *product;
     cublasLtMatmulDescOpaque_t description;
-    cublasLtMatrixLayoutOpaque_t weight, x, out;
+    cublasLtMatrixLayoutOpaque_t weight, x, addend, out;
     cublasLtMatmulHeuristicResult_t choice;
 } matmul;
 
@@ -39,6 +39,12 @@ static gesso_status lay_out(const cuda_libraries *api, cublasLtMatrixLayout_t la
                      (uint64_t)t->cols, (uint64_t)t->rows, MAX(t->stride, t->cols));
 }
 
+/* cuBLASLt wants one even if beta is 0. */
+static const op_tensor *addend(const cuda_product *p)
+{
+    return op_has(&p->addend) ? &p->addend : &p->out;
+}
+
 /* CUBLAS_COMPUTE_32F sums in f32, and does not round f32 inputs to TF32. */
 static gesso_status describe(const cuda_libraries *api, matmul *m, gesso_error *err)
 {
@@ -49,6 +55,7 @@ static gesso_status describe(const cuda_libraries *api, matmul *m, gesso_error *
                   &transposed, sizeof transposed));
     TRY(lay_out(api, &m->weight, &m->product->weight, err));
     TRY(lay_out(api, &m->x, &m->product->x, err));
+    TRY(lay_out(api, &m->addend, addend(m->product), err));
     return lay_out(api, &m->out, &m->product->out, err);
 }
 
@@ -68,7 +75,7 @@ static gesso_status choose(const cuda_device *d, matmul *m, gesso_error *err)
     } wishes[] = {
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(&p->weight)},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(&p->x)},
-        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(&p->out)},
+        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(addend(p))},
         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(&p->out)},
         /* The other schemes round partial sums to out's type. */
         {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
@@ -83,7 +90,7 @@ static gesso_status choose(const cuda_device *d, matmul *m, gesso_error *err)
                       &wishes[i].value, sizeof wishes[i].value));
     int found = 0;
     TRY(BLAS_CALL(&d->api, err, cublasLtMatmulAlgoGetHeuristic, d->blas, &m->description, &m->weight, &m->x,
-                  &m->out, &m->out, &preference, 1, &m->choice, &found));
+                  &m->addend, &m->out, &preference, 1, &m->choice, &found));
     return found > 0 ? GESSO_OK : err_fail(err, GESSO_UNSUPPORTED, "cuBLASLt has no kernel for this product");
 }
 
@@ -91,9 +98,9 @@ static gesso_status multiply(cuda_device *d, void *context, gesso_error *err)
 {
     matmul *m = context;
     const cuda_product *p = m->product;
-    const float one = 1, zero = 0;
+    const float one = 1, beta = op_has(&p->addend) ? 1 : 0;
     return BLAS_CALL(&d->api, err, cublasLtMatmul, d->blas, &m->description, &one, cuda_address(&p->weight),
-                     &m->weight, cuda_address(&p->x), &m->x, &zero, cuda_address(&p->out), &m->out,
+                     &m->weight, cuda_address(&p->x), &m->x, &beta, cuda_address(addend(p)), &m->addend,
                      cuda_address(&p->out), &m->out, &m->choice.algo, cuda_address(&p->workspace),
                      (size_t)p->workspace.cols, d->stream);
 }

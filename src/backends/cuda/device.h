@@ -124,9 +124,9 @@ int64_t cuda_linear_scratch(const cuda_device *d, const op *o);
 gesso_status cuda_prepare_linear(cuda_device *d, const op *o, void **state, gesso_error *err);
 gesso_status cuda_run_linear(const cuda_run *r, gesso_error *err);
 
-/* out = x weight^T, on stored numbers. */
+/* out = x weight^T + addend, on stored numbers. The addend is optional, and has the type of `out`. */
 typedef struct cuda_product {
-    op_tensor out, x, weight, workspace;
+    op_tensor out, x, weight, addend, workspace;
 } cuda_product;
 
 gesso_status cuda_blas_open(cuda_device *d, gesso_error *err);

@@ -11,6 +11,7 @@ enum { TILE_ROWS = 128, TILE_COLS = 256 };
 
 typedef struct layout {
     bool expands;
+    bool adds;        /* the epilogue is a residual alone, which cuBLASLt adds */
     bool maps;        /* the product is not yet the result */
     bool keeps_apart; /* the product goes to scratch, rather than to `out` */
     dtype product_type;
@@ -49,10 +50,12 @@ static layout lay_out(const cuda_device *d, const op *o)
      * So could a product of integer weights before its scale. */
     bool narrow = compute == DT_BF16 ? o->out.type == compute || op_has(&o->residual)
                                      : o->out.type == compute && !scaled;
+    bool changed = scaled || op_has(&o->bias) || op_has(&o->gate) || o->act != ACT_NONE;
+    l.adds = op_has(&o->residual) && !changed && !op_has(&o->times) && o->out.type == compute &&
+             o->residual.type == compute;
     l.product_type = narrow ? compute : DT_F32;
-    l.keeps_apart = reads_rows || l.product_type != o->out.type;
-    l.maps = l.keeps_apart || scaled || op_has(&o->bias) || op_has(&o->gate) || o->act != ACT_NONE ||
-             (compute == DT_F16 && l.product_type == DT_F32);
+    l.keeps_apart = (reads_rows && !l.adds) || l.product_type != o->out.type;
+    l.maps = l.keeps_apart || changed || (compute == DT_F16 && l.product_type == DT_F32);
 
     int64_t value_bytes = l.keeps_apart ? dt_block_bytes(l.product_type) : 0;
     int64_t weight_row_bytes = l.expands ? dt_bytes(compute, o->x.cols) : 0;
@@ -126,6 +129,7 @@ static piece piece_at(const op *o, const layout *l, int64_t index)
         .out = p.map.x,
         .x = part(o->x, row, rows, 0, in),
         .weight = l->expands ? in_scratch(o, l->weight_at, o->x.type, cols, in, in) : p.stored,
+        .addend = l->adds ? p.map.residual : (op_tensor){0},
         .workspace = in_scratch(o, 0, DT_I8, 1, l->weight_at, l->weight_at),
     };
     return p;
