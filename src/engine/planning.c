@@ -3,6 +3,10 @@
 
 enum { SMALLEST_ADVISED_SIDE = 64 };
 
+/* Plans near the edge of what fits have many small ops. So that a refusal is quick, each search for advice
+ * keeps what it has found once it has planned this many. */
+enum { SEARCH_EFFORT = 40000 };
+
 #define GIB (1024 * MIB)
 #define BOUNDLESS_BYTES (1024 * GIB)
 
@@ -42,8 +46,8 @@ static bool fits_in(gesso_job *job, size_t device, int64_t hundredths)
     return fits(job, device, from_hundredths(hundredths));
 }
 
-/* An amount with which the job was planned, at most a quarter above one with which it could not be; or 0.
- * The search comes from above, as it is the plans that do not fit that take long. */
+/* An amount with which the job was planned, or 0. The search comes from above, and ends within a quarter
+ * of an amount that is too little, unless it runs out of effort. */
 static int64_t find_enough(gesso_job *job, size_t device, int64_t capacity_bytes)
 {
     int64_t overhead = job->engine->devices[device].be->info.overhead_bytes * 100 / GIB;
@@ -54,7 +58,8 @@ static int64_t find_enough(gesso_job *job, size_t device, int64_t capacity_bytes
     for (; !fits_in(job, device, high); high += (high - overhead) / 2 + 1)
         if (from_hundredths(low = high) > BOUNDLESS_BYTES)
             return 0;
-    while (high - low > MAX((low - overhead) / 4, 1)) {
+    const int64_t *effort = &job->engine->devices[device].planning_effort, end = *effort + SEARCH_EFFORT;
+    while (high - low > MAX((low - overhead) / 4, 1) && *effort < end) {
         int64_t middle = (low + high) / 2;
         *(fits_in(job, device, middle) ? &high : &low) = middle;
     }
@@ -79,13 +84,14 @@ static model_size shrunk(const gesso_job *job, int turn)
 }
 
 /* A smaller size of the same shape that was planned; a width of 0 if there is none. */
-static model_size find_smaller(gesso_job *job)
+static model_size find_smaller(gesso_job *job, size_t device)
 {
+    const int64_t *effort = &job->engine->devices[device].planning_effort, end = *effort + SEARCH_EFFORT;
     int turns = 0;
     while (MIN(shrunk(job, turns).width, shrunk(job, turns).height) >= SMALLEST_ADVISED_SIDE)
         turns++;
     model_size found = {0};
-    while (turns-- > 0) {
+    while (turns-- > 0 && *effort < end) {
         job_build_sized_graphs(job, shrunk(job, turns));
         if (!fits_every_device(job))
             break;
@@ -116,7 +122,7 @@ static gesso_status refuse(gesso_job *job, size_t device, int64_t capacity_bytes
     set_caps(job, device, (run_caps){0});
     int64_t free_bytes = run_capacity(d);
     set_caps(job, device, caps);
-    model_size smaller = find_smaller(job);
+    model_size smaller = find_smaller(job, device);
 
     bool capped = caps.device_bytes < 0 || (caps.device_bytes > 0 && caps.device_bytes <= capacity_bytes);
     if (enough > 0)

@@ -62,8 +62,10 @@ static bool split(const graph *g, const plan_limits *limits, int64_t band_bytes,
         p->port_offsets[i] = p->ports_bytes;
         p->ports_bytes += port_bytes(&g->buffers[i]);
     }
-    return p->port_offsets && !is_too_fine(g, band_bytes) && plan_split(g, limits, p) &&
-           !plan_failed(&p->graph);
+    bool done = p->port_offsets && !is_too_fine(g, band_bytes) && plan_split(g, limits, p);
+    if (limits->effort)
+        *limits->effort += (int64_t)p->graph.op_count;
+    return done && !plan_failed(&p->graph);
 }
 
 static bool place(plan *p, plan_span *spans, size_t count, const plan_limits *limits, int64_t most_bytes,

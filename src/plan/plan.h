@@ -19,6 +19,7 @@ typedef struct plan_limits {
     int64_t block_bytes;     /* a multiple of PLAN_ALIGNMENT */
     int64_t work_bytes, spill_bytes;
     bool as_written; /* keep the graph's ops and their order, or fail */
+    int64_t *effort; /* unless NULL, grows by the ops of every plan that is tried */
 } plan_limits;
 
 /* A place in work or spill, in use from step `first` to step `last`. */

@@ -137,7 +137,7 @@ gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, 
         run_on_host(d) ? largest : MAX(MIN(usable / 8, 4 * largest_of_first(d, programs)), largest);
     l->ring_bytes -= l->ring_bytes % PLAN_ALIGNMENT;
 
-    plan_limits limits = {.device = d->be, .block_bytes = d->block_bytes};
+    plan_limits limits = {.device = d->be, .block_bytes = d->block_bytes, .effort = &d->planning_effort};
     limits.work_bytes =
         usable - l->ring_bytes - l->vector_bytes - (run_on_host(d) ? l->ports_bytes + MIB : 0);
     limits.spill_bytes = run_on_host(d) ? 0 : run_host_capacity(d) - l->ports_bytes - l->slots_bytes;

@@ -89,6 +89,7 @@ typedef struct run_device {
 
     int64_t held_bytes, peak_bytes, largest_buffer_bytes; /* of the device's memory, its overhead aside */
     int64_t held_host_bytes;
+    int64_t planning_effort; /* as in plan_limits */
 } run_device;
 
 /* Takes ownership of `be`. Then set `index` and `without`, unless they are 0 and empty. */
