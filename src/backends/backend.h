@@ -21,7 +21,8 @@ typedef struct be_info {
     int64_t total_bytes;
     int64_t max_buffer_bytes; /* the most that `reserve` can give and ops can address; 0 for no limit */
     int64_t overhead_bytes;   /* device memory that the driver and the kernels take for this process */
-    be_class gpu_class;       /* any but a discrete GPU's memory is the host's too */
+    int64_t page_bytes; /* the driver rounds buffers up to this, and takes one for each GiB pinned; or 0 */
+    be_class gpu_class; /* any but a discrete GPU's memory is the host's too */
 
     /* Buffers are host addresses, work is done when `run` returns, and weights can be read in place. */
     bool host_memory;

@@ -52,10 +52,9 @@ static json_t *explain_device(run_device *d, const run_layout *l)
                      json_text(info->description), "total_bytes", (json_int_t)info->total_bytes,
                      "available_bytes", (json_int_t)run_capacity(d), "planned_bytes",
                      (json_int_t)l->planned_bytes, "floor_bytes", (json_int_t)l->floor_bytes,
-                     "overhead_bytes", (json_int_t)info->overhead_bytes, "work_bytes",
-                     (json_int_t)l->work_bytes, "ring_bytes", (json_int_t)l->ring_bytes, "vector_bytes",
-                     (json_int_t)l->vector_bytes, "resident_bytes",
-                     (json_int_t)(l->planned_bytes - l->floor_bytes), "max_buffer_bytes",
+                     "overhead_bytes", (json_int_t)l->driver_bytes, "work_bytes", (json_int_t)l->work_bytes,
+                     "ring_bytes", (json_int_t)l->ring_bytes, "vector_bytes", (json_int_t)l->vector_bytes,
+                     "resident_bytes", (json_int_t)(l->planned_bytes - l->floor_bytes), "max_buffer_bytes",
                      (json_int_t)d->block_bytes, "host_bytes", (json_int_t)(l->ports_bytes + l->spill_bytes));
 }
 

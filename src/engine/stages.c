@@ -66,7 +66,7 @@ static gesso_status load(gesso_job *job, const bool cached[2], gesso_error *err)
     }
     run_device *d = e->roles[MODEL_DENOISER].device;
     run_count_weights(d, (run_list){&job->programs[PROGRAM_STEP], 1}, &unloaded, &f->streamed_bytes);
-    f->peak_bytes = d->peak_bytes + d->be->info.overhead_bytes;
+    f->peak_bytes = d->peak_bytes + job->layouts[d - e->devices].driver_bytes;
     f->largest_buffer_bytes = d->largest_buffer_bytes;
 
     job->loaded_bytes = 0;

@@ -24,7 +24,7 @@ void run_set_caps(run_device *d, run_caps caps)
         d->block_bytes = MIN(d->block_bytes, be->info.max_buffer_bytes);
     if (caps.buffer_bytes > 0)
         d->block_bytes = MIN(d->block_bytes, caps.buffer_bytes);
-    d->block_bytes -= d->block_bytes % PLAN_ALIGNMENT;
+    d->block_bytes = run_within_pages(d, d->block_bytes - d->block_bytes % PLAN_ALIGNMENT);
 
     /* This does not depend on what is free, so that one command gives one picture. */
     int64_t total_bytes =
@@ -130,16 +130,20 @@ gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, 
         TRY(find_weights(p, err));
         l->ports_bytes += plan_ports_bytes(&p->graph);
     }
+    int64_t largest = measure_weights(d, programs, l), page_bytes = d->be->info.page_bytes;
+    l->driver_bytes = d->be->info.overhead_bytes + CEIL_DIV(l->matrix_bytes, 1024 * MIB) * page_bytes;
+    int64_t usable = capacity_bytes - l->driver_bytes;
+
     /* A ring of four of the first program's matrices keeps its copies running. The host's own copies are not
      * worth hiding. */
-    int64_t largest = measure_weights(d, programs, l), usable = capacity_bytes - d->be->info.overhead_bytes;
     l->ring_bytes =
         run_on_host(d) ? largest : MAX(MIN(usable / 8, 4 * largest_of_first(d, programs)), largest);
     l->ring_bytes -= l->ring_bytes % PLAN_ALIGNMENT;
 
     plan_limits limits = {.device = d->be, .block_bytes = d->block_bytes, .effort = &d->planning_effort};
+    int64_t fixed_bytes = run_paged(d, l->ring_bytes) + run_paged(d, l->vector_bytes);
     limits.work_bytes =
-        usable - l->ring_bytes - l->vector_bytes - (run_on_host(d) ? l->ports_bytes + MIB : 0);
+        run_within_pages(d, usable - fixed_bytes - (run_on_host(d) ? l->ports_bytes + MIB : 0));
     limits.spill_bytes = run_on_host(d) ? 0 : run_host_capacity(d) - l->ports_bytes - l->slots_bytes;
     if (largest > d->block_bytes || limits.work_bytes <= 0 || limits.spill_bytes < 0)
         return too_little(too_small, err);
@@ -158,8 +162,9 @@ gesso_status run_plan(run_device *d, run_list programs, int64_t capacity_bytes, 
         l->work_bytes = MAX(l->work_bytes, p->plan.work_bytes);
         l->spill_bytes = MAX(l->spill_bytes, p->plan.spill_bytes);
     }
-    l->floor_bytes = d->be->info.overhead_bytes + l->work_bytes + l->ring_bytes + l->vector_bytes +
-                     (run_on_host(d) ? l->ports_bytes : 0);
-    l->planned_bytes = MIN(l->floor_bytes + l->matrix_bytes, capacity_bytes);
+    l->floor_bytes =
+        l->driver_bytes + run_paged(d, l->work_bytes) + fixed_bytes + (run_on_host(d) ? l->ports_bytes : 0);
+    int64_t most_slabs = 2 * CEIL_DIV(l->matrix_bytes, MIN(SLAB_BYTES, d->block_bytes)); /* half full */
+    l->planned_bytes = MIN(l->floor_bytes + l->matrix_bytes + most_slabs * page_bytes, capacity_bytes);
     return GESSO_OK;
 }

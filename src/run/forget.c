@@ -1,5 +1,7 @@
 #include "run/forget.h"
 
+#include "run/internal.h"
+
 static bool is_passing(const run_weight *w, run_passing passing)
 {
     return (uintptr_t)w->what.tensor - (uintptr_t)passing.tensors < passing.count * sizeof *passing.tensors;
@@ -42,7 +44,7 @@ static void release_empty_slabs(run_device *d)
             d->slabs[kept++] = slab;
         } else {
             d->be->backend->release(d->be, slab.buffer, slab.bytes);
-            d->held_bytes -= slab.bytes;
+            d->held_bytes -= run_paged(d, slab.bytes);
         }
     }
     d->slab_count = kept;

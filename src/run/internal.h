@@ -16,6 +16,22 @@ static inline bool run_on_host(const run_device *d)
     return d->be->info.host_memory;
 }
 
+#define SLAB_BYTES (256 * MIB)
+
+/* What buffers of this size take from the device. Those of up to half a page share one. */
+static inline int64_t run_paged(const run_device *d, int64_t bytes)
+{
+    int64_t page = d->be->info.page_bytes;
+    return page > 0 && bytes > page / 2 ? ROUND_UP(bytes, page) : bytes;
+}
+
+/* The largest size that takes at most `bytes`. */
+static inline int64_t run_within_pages(const run_device *d, int64_t bytes)
+{
+    int64_t page = d->be->info.page_bytes;
+    return page > 0 && bytes > page / 2 ? MAX(bytes - bytes % page, page / 2) : bytes;
+}
+
 static inline run_place run_locate(const run_device *d, const run_space *space, int64_t offset)
 {
     return (run_place){space->blocks[offset / d->block_bytes], offset % d->block_bytes};

@@ -1,8 +1,6 @@
 /* Reserves, fills and releases a job's memory on one device. */
 #include "run/internal.h"
 
-#define SLAB_BYTES (256 * MIB)
-
 /* Staging memory is the host's. A device whose own memory is the host's needs no other kind. */
 typedef enum side { ON_DEVICE, STAGING } side;
 
@@ -17,7 +15,7 @@ static gesso_status take(run_device *d, side where, int64_t bytes, void **buffer
         d->held_host_bytes += bytes;
     } else {
         TRY(be->reserve(d->be, bytes, &taken, err));
-        d->held_bytes += bytes;
+        d->held_bytes += run_paged(d, bytes);
         d->peak_bytes = MAX(d->peak_bytes, d->held_bytes);
         d->largest_buffer_bytes = MAX(d->largest_buffer_bytes, where == ON_DEVICE ? bytes : 0);
     }
@@ -34,7 +32,7 @@ static void give_back(run_device *d, side where, void *buffer, int64_t bytes)
         d->held_host_bytes -= bytes;
     } else {
         d->be->backend->release(d->be, buffer, bytes);
-        d->held_bytes -= bytes;
+        d->held_bytes -= run_paged(d, bytes);
     }
 }
 
@@ -196,12 +194,14 @@ static gesso_status add_slab(run_device *d, run_list programs, bool of_vectors, 
 /* What the device will hold once it has the floor. */
 static int64_t held_with_floor(run_device *d, run_list programs, const run_layout *l)
 {
-    int64_t bytes = d->held_bytes + l->work_bytes - d->work.bytes + l->ring_bytes - d->ring.bytes +
+    int64_t bytes = d->held_bytes + run_paged(d, l->work_bytes) - run_paged(d, d->work.bytes) +
+                    run_paged(d, l->ring_bytes) - run_paged(d, d->ring.bytes) +
                     (run_on_host(d) ? l->ports_bytes - d->ports_bytes : 0);
+    int64_t vector_bytes = 0;
     run_walk walk = run_walk_start(d, programs, false);
     for (const run_weight *w; (w = run_walk_next(&walk));)
-        bytes += w->what.is_vector && !w->home.buffer ? w->bytes : 0;
-    return bytes;
+        vector_bytes += w->what.is_vector && !w->home.buffer ? w->bytes : 0;
+    return bytes + run_paged(d, vector_bytes);
 }
 
 static void close_backend(run_device *d)
@@ -227,7 +227,7 @@ gesso_status run_reserve(run_device *d, run_list programs, const run_layout *l, 
 {
     if (d->lost)
         TRY(reopen(d, err));
-    int64_t most_bytes = l->planned_bytes - d->be->info.overhead_bytes;
+    int64_t most_bytes = l->planned_bytes - l->driver_bytes;
     drop_floor(d, l);
     while (held_with_floor(d, programs, l) > most_bytes &&
            (drop_slab(d, false) > 0 || drop_slab(d, true) > 0))
@@ -241,9 +241,10 @@ gesso_status run_reserve(run_device *d, run_list programs, const run_layout *l, 
     TRY(take_staging(d, &d->slots, &d->slots_bytes, l->slots_bytes, err));
     for (bool added = true; added;)
         TRY(add_slab(d, programs, true, INT64_MAX, &added, err));
-    for (bool added = true; added;)
-        TRY(add_slab(d, programs, false, MIN(run_room(d, run_slab_margin(d)), most_bytes - d->held_bytes),
-                     &added, err));
+    for (bool added = true; added;) {
+        int64_t room_bytes = MIN(run_room(d, run_slab_margin(d)), most_bytes - d->held_bytes);
+        TRY(add_slab(d, programs, false, run_within_pages(d, room_bytes), &added, err));
+    }
 
     uint8_t *ports = d->ports;
     for (size_t i = 0; i < programs.count; i++) {

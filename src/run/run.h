@@ -43,11 +43,12 @@ typedef struct run_caps {
 
 /* What a job needs of a device. */
 typedef struct run_layout {
-    int64_t work_bytes, ring_bytes, vector_bytes;  /* on the device, with its overhead: the floor */
+    int64_t work_bytes, ring_bytes, vector_bytes;  /* on the device */
+    int64_t driver_bytes;                          /* its overhead, and what pinning the weights may take */
     int64_t ports_bytes, spill_bytes, slots_bytes; /* on the host */
-    int64_t floor_bytes;
-    int64_t matrix_bytes;  /* all that are not read in place */
-    int64_t planned_bytes; /* the floor, and as many of those as fit */
+    int64_t floor_bytes;                           /* all of the device's above, in whole pages */
+    int64_t matrix_bytes;                          /* all that are not read in place */
+    int64_t planned_bytes;                         /* the floor, and as many of those as fit */
 } run_layout;
 
 typedef struct run_device {

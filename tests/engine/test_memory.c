@@ -108,6 +108,28 @@ static void tight_caps_are_kept_and_agree_to_rounding(void **state)
     }
 }
 
+static void a_drivers_rounding_stays_within_the_plan(void **state)
+{
+    rig usual = rig_for(*state);
+    usual.gpu.page_bytes = 4096;
+    usual.gpu.max_buffer_bytes = 70000;
+    run_layout layout = rig_measure(usual, 16, 16);
+    for (int64_t fifths = 0; fifths <= 6; fifths++) {
+        rig r = usual;
+        r.options.max_device_bytes =
+            layout.floor_bytes + (layout.planned_bytes - layout.floor_bytes) * fifths / 5;
+        rig_open(&r);
+        for (int again = 0; again < 2; again++) {
+            rig_draw(&r, &actual);
+            assert_true(r.gpu.peak_bytes + r.job->layouts[0].driver_bytes <= r.job->layouts[0].planned_bytes);
+            assert_true(r.job->layouts[0].planned_bytes <= r.options.max_device_bytes);
+            assert_int_equal(r.job->figures.peak_bytes, r.gpu.peak_bytes + r.job->layouts[0].driver_bytes);
+            assert_true(fifths < 5 || r.job->figures.streamed_bytes == 0);
+        }
+        rig_close(&r);
+    }
+}
+
 static void the_cpu_keeps_its_caps(void **state)
 {
     rig r = rig_for(*state);
@@ -304,6 +326,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(residency_changes_no_bit),
         cmocka_unit_test(tight_caps_are_kept_and_agree_to_rounding),
+        cmocka_unit_test(a_drivers_rounding_stays_within_the_plan),
         cmocka_unit_test(the_cpu_keeps_its_caps),
         cmocka_unit_test(jobs_of_many_sizes_share_a_capped_engine),
         cmocka_unit_test(image_to_image_follows_on_a_capped_engine),

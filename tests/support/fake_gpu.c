@@ -211,6 +211,11 @@ static int64_t remove_region(fake_device *d, region *r)
     return r->bytes;
 }
 
+static int64_t paged(const fake_gpu *gpu, int64_t bytes)
+{
+    return gpu->page_bytes > 0 && 2 * bytes > gpu->page_bytes ? ROUND_UP(bytes, gpu->page_bytes) : bytes;
+}
+
 static gesso_status fake_reserve(be_device *device, int64_t bytes, void **buffer, gesso_error *err)
 {
     fake_device *d = self(device);
@@ -224,7 +229,7 @@ static gesso_status fake_reserve(be_device *device, int64_t bytes, void **buffer
     }
     add_region(d, BUFFER, NULL, bytes);
     *buffer = (void *)(uintptr_t)d->region_count;
-    gpu->held_bytes += bytes;
+    gpu->held_bytes += paged(gpu, bytes);
     gpu->peak_bytes = MAX(gpu->peak_bytes, gpu->held_bytes);
     gpu->largest_buffer_bytes = MAX(gpu->largest_buffer_bytes, bytes);
     return GESSO_OK;
@@ -235,7 +240,7 @@ static void fake_release(be_device *device, void *buffer, int64_t bytes)
     fake_device *d = self(device);
     require(d, remove_region(d, find_buffer(d, buffer)) == bytes, "a buffer was released with another size",
             NULL);
-    d->gpu->held_bytes -= bytes;
+    d->gpu->held_bytes -= paged(d->gpu, bytes);
 }
 
 static gesso_status fake_reserve_staging(be_device *device, int64_t bytes, void **host, gesso_error *err)
@@ -423,6 +428,7 @@ static be_info describe(const fake_gpu *gpu, const be_info *inner)
                      .total_bytes = gpu->total_bytes,
                      .max_buffer_bytes = gpu->max_buffer_bytes,
                      .overhead_bytes = gpu->overhead_bytes,
+                     .page_bytes = gpu->page_bytes,
                      .gpu_class = BE_DISCRETE,
                      .has_bf16 = inner->has_bf16,
                      .has_f16 = inner->has_f16};

@@ -25,7 +25,7 @@ typedef enum fake_failure {
 /* The test owns this. It may change the second group between calls. */
 typedef struct fake_gpu {
     const backend *inner;
-    int64_t total_bytes, overhead_bytes, max_buffer_bytes;
+    int64_t total_bytes, overhead_bytes, max_buffer_bytes, page_bytes;
     bool can_pin;
     uint64_t seed;
 

@@ -273,8 +273,8 @@ static void test_each_call_may_fail(void **state)
         bool reached = fault.calls >= at;
         rig_close(&r);
         failed_jobs += status != GESSO_OK;
-        assert_true(status == GESSO_OK ||
-                    strstr(err.message, at % 2 ? "device was lost" : "out of host memory"));
+        if (status != GESSO_OK && !strstr(err.message, at % 2 ? "device was lost" : "out of host memory"))
+            fail_msg("call %d: %s", at, err.message);
         assert_int_equal(status != GESSO_OK, reached);
         if (fault.calls < at)
             break;

@@ -56,6 +56,7 @@ static gesso_status describe(cuda_device *d, int ordinal, const char *without, g
     be_info *info = &d->base.info;
     *info = (be_info){.total_bytes = (int64_t)total_bytes,
                       .overhead_bytes = overhead_bytes(d),
+                      .page_bytes = 2 * MIB,
                       .gpu_class = attribute(d, CU_DEVICE_ATTRIBUTE_INTEGRATED) ? BE_INTEGRATED : BE_DISCRETE,
                       .has_bf16 = !d->as_sm75 && !be_lacks(without, "bf16"),
                       .has_f16 = true};

@@ -267,6 +267,8 @@ gesso_status vk_find_adapters(const vk_api *vk, const char *without, vk_adapter 
         *a = (vk_adapter){.handle = handles[i]};
         gesso_error why;
         status = examine(vk, without, a, &why);
+        if (a->properties.vendorID == VENDOR_NVIDIA)
+            vk_keep_drivers();
         if (status == GESSO_OK)
             snprintf(a->info.name, sizeof a->info.name, "vulkan%u", (unsigned)(*count)++ % VK_MOST_ADAPTERS);
         else if (status != GESSO_UNSUPPORTED || (i + 1 == found && *count == 0))

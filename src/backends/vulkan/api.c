@@ -2,6 +2,8 @@
 
 #include "base/system.h"
 
+#include <stdatomic.h>
+
 #ifdef __SANITIZE_ADDRESS__
 /* lavapipe's compiler and the validation layer leak on their own. */
 const char *__lsan_default_suppressions(void)
@@ -80,6 +82,14 @@ gesso_status vk_api_open(PFN_vkGetInstanceProcAddr loader, vk_api *vk, gesso_err
     vk_api_close(vk);
     return err_fail(err, GESSO_UNSUPPORTED, "the Vulkan loader is older than version 1.2: it lacks %s",
                     missing);
+}
+
+void vk_keep_drivers(void)
+{
+    static atomic_flag is_kept = ATOMIC_FLAG_INIT;
+    static vk_api keeper;
+    if (!atomic_flag_test_and_set(&is_kept) && vk_api_open(vk_system_loader(), &keeper, NULL) != GESSO_OK)
+        atomic_flag_clear(&is_kept);
 }
 
 void vk_api_close(vk_api *vk)

@@ -88,6 +88,10 @@ PFN_vkGetInstanceProcAddr vk_system_loader(void);
 
 /* Creates an instance. `loader` may be NULL, which is reported. */
 gesso_status vk_api_open(PFN_vkGetInstanceProcAddr loader, vk_api *vk, gesso_error *err);
+/* Keeps the system's drivers loaded from now on. The loader unloads them with their last instance, and
+ * NVIDIA's can be loaded only a few dozen times in one process. */
+void vk_keep_drivers(void);
+
 void vk_api_close(vk_api *vk);
 
 /* GESSO_NO_MEMORY or GESSO_DEVICE_ERROR, unless the call succeeded. */
