@@ -112,7 +112,7 @@ static void a_drivers_rounding_stays_within_the_plan(void **state)
 {
     rig usual = rig_for(*state);
     usual.gpu.page_bytes = 4096;
-    usual.gpu.max_buffer_bytes = 70000;
+    usual.gpu.max_buffer_bytes = 500000;
     run_layout layout = rig_measure(usual, 16, 16);
     for (int64_t fifths = 0; fifths <= 6; fifths++) {
         rig r = usual;

@@ -41,7 +41,7 @@ static bool try_seed(trial *t, const void *weights, uint64_t seed)
     bool too_small;
     *t = (trial){.device = {{.backend = &query_only}, (int)random_between(&random, 0, 4)}};
     t->graph = random_graph(weights, &t->heap, seed, types[seed % COUNT(types)]);
-    t->limits = (plan_limits){&t->device.base, 1024 * MIB, 1024 * MIB, 0, true};
+    t->limits = (plan_limits){&t->device.base, 1024 * MIB, 1024 * MIB, 0, true, NULL};
     assert_ok(plan_create(&t->graph, &t->limits, &t->plan, &too_small, &err), err);
     assert_int_equal(t->plan.graph.op_count, t->graph.op_count);
     int64_t whole_bytes = t->plan.work_bytes;
@@ -112,8 +112,8 @@ static void any_block_that_holds_a_few_lines_will_do(void **state)
     for (int64_t lines = 3; lines <= 2 * SIDE; lines++) {
         gesso_error err;
         bool too_small;
-        t.limits =
-            (plan_limits){&t.device.base, lines * dt_bytes(DT_F32, 2 * SIDE * COLS), 1024 * MIB, 0, false};
+        t.limits = (plan_limits){
+            &t.device.base, lines * dt_bytes(DT_F32, 2 * SIDE * COLS), 1024 * MIB, 0, false, NULL};
         plan_clear(&t.plan);
         assert_ok(plan_create(&t.graph, &t.limits, &t.plan, &too_small, &err), err);
         assert_int_equal(t.plan.band_bytes, t.limits.block_bytes); /* at the first try */
