@@ -1,0 +1,39 @@
+// What the other modules share. Text from users and from the server is never parsed as markup.
+
+export const $ = (selector) => document.querySelector(selector);
+export const $$ = (selector) => [...document.querySelectorAll(selector)];
+export const clone = (name) => $(`#${name}-template`).content.firstElementChild.cloneNode(true);
+
+export function setOptions(select, names) {
+    select.replaceChildren(...names.map((name) => new Option(name, name)));
+}
+
+// Shows a blob in an <img>, or hides the element. The URL of its last blob is released.
+export function setPicture(img, blob) {
+    URL.revokeObjectURL(img.src);
+    img.hidden = !blob;
+    if (blob) img.src = URL.createObjectURL(blob);
+    else img.removeAttribute("src");
+}
+
+const NOTICE_MS = 10000;
+
+// An error stays until it is dismissed or the next job starts. The same text is never shown twice.
+export function notify(text, { error = false, undo } = {}) {
+    $$("#notices > div").find((old) => old.firstElementChild.textContent === text)?.remove();
+    const notice = clone("notice");
+    const [words, undoButton] = notice.children;
+    words.textContent = text;
+    notice.classList.toggle("error", error);
+    undoButton.hidden = !undo;
+    undoButton.onclick = undo;
+    notice.onclick = (event) => event.target.matches("button") && notice.remove();
+    $("#notices").append(notice);
+    if (!error) setTimeout(() => notice.remove(), NOTICE_MS);
+}
+
+export const report = (error) => notify(error.message, { error: true });
+
+export function clearErrors() {
+    for (const notice of $$("#notices .error")) notice.remove();
+}

@@ -1,0 +1,89 @@
+// The pictures that go into a job, as blobs: {references, start, mask}. The mask is paint on a clear layer.
+import { toDataUrl } from "./api.js";
+import { $, $$, clone, setPicture } from "./dom.js";
+import { flattenMask, paintMask } from "./mask.js";
+import { changed, fitSize } from "./settings.js";
+
+let inputs = { references: [], start: null, mask: null };
+
+function referenceItem(blob, index) {
+    const item = clone("reference");
+    const [img, remove] = item.children;
+    setPicture(img, blob);
+    img.alt = img.title = blob.name ?? `Reference ${index + 1}`;
+    remove.ariaLabel = `Remove ${img.alt}`;
+    remove.onclick = () => {
+        writeInputs({ references: inputs.references.filter((_, other) => other !== index) });
+        $("[data-choose=reference]").focus();
+    };
+    return item;
+}
+
+export const takesReferences = () => !$("#references-section").hidden;
+
+export function offerInputs({ features }) {
+    for (const part of $$("#references-section, #as-reference, [data-drop=reference]"))
+        part.hidden = !features.ref_images;
+    writeInputs({});
+}
+
+export const readInputs = () => ({ ...inputs, references: takesReferences() ? inputs.references : [] });
+
+export function writeInputs(changes) {
+    inputs = { ...inputs, ...changes };
+    for (const img of $$("#references img")) setPicture(img, null);
+    $("#references").replaceChildren(...inputs.references.map(referenceItem));
+    setPicture($("#start-picture"), inputs.start);
+    setPicture($("#start-mask"), inputs.mask);
+    $("#start").hidden = !inputs.start;
+    $("#no-start").hidden = Boolean(inputs.start);
+    $("[name=strength]").disabled = !inputs.start;
+    for (const field of $$(".masked > input")) field.disabled = !inputs.mask;
+    changed();
+}
+
+// The members of an img_gen body that carry these pictures.
+export async function encodeInputs({ references, start, mask }) {
+    return {
+        ref_images: await Promise.all(references.map(toDataUrl)),
+        init_image: start && (await toDataUrl(start)),
+        mask_image: mask && (await flattenMask(mask)),
+    };
+}
+
+// Copies the file, which may change on disk while the gallery still needs it.
+async function load(file) {
+    const name = file.name ?? "picture";
+    if (!/^image\/(png|jpeg|webp)$/.test(file.type)) throw new Error(`${name} is not a PNG, JPEG or WebP picture.`);
+    const blob = new File([await file.arrayBuffer()], name, { type: file.type });
+    const bitmap = await createImageBitmap(blob).catch(() => {
+        throw new Error(`${name} is damaged, or too large to open.`);
+    });
+    const { width, height } = bitmap;
+    bitmap.close();
+    return { blob, width, height };
+}
+
+export async function addReference(file) {
+    const { blob, width, height } = await load(file);
+    if (!inputs.start && inputs.references.length === 0) fitSize(width, height);
+    writeInputs({ references: [...inputs.references, blob] });
+}
+
+export async function setStart(file) {
+    const { blob, width, height } = await load(file);
+    fitSize(width, height);
+    writeInputs({ start: blob, mask: null });
+}
+
+export async function editMask() {
+    const mask = await paintMask(inputs.start, inputs.mask);
+    if (mask && !inputs.mask) $("[name=strength]").value = 1; // less would leave what was painted over
+    writeInputs({ mask });
+}
+
+$("#paint").onclick = editMask;
+$("#remove-start").onclick = () => {
+    writeInputs({ start: null, mask: null });
+    $("[data-choose=start]").focus();
+};

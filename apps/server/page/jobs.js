@@ -1,0 +1,114 @@
+// This page's jobs, a picture each: queueing them, following the oldest, and cancelling.
+import { call, fromBase64 } from "./api.js";
+import { $, notify, report, setPicture } from "./dom.js";
+import { addPicture } from "./gallery.js";
+import { encodeInputs } from "./inputs.js";
+import { forget, keep } from "./store.js";
+
+const POLL_MS = 150;
+const RETRY_MS = 2000;
+const STAGES = { load: "Loading weights", encode: "Encoding", decode: "Decoding" };
+
+const waiting = []; // records, oldest first
+let cancellations = 0; // tells `submit` that Cancel was pressed while it sent
+let shownPreview = null;
+
+const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const pathOf = ({ id }) => `sdcpp/v1/jobs/${id}`;
+const stop = (record) => call(`${pathOf(record)}/cancel`, {}).catch(report);
+
+function describe({ status, queue_position, cancel_requested, progress }) {
+    if (cancel_requested) return "Cancelling";
+    if (status === "queued") return `Number ${queue_position} in the queue`;
+    if (progress?.stage !== "sample") return STAGES[progress?.stage] ?? "Starting";
+    const { step, total_steps, s_per_it } = progress;
+    const left = s_per_it > 0 ? ` · ${Math.ceil((total_steps - step) * s_per_it)} s left` : "";
+    return `Step ${step} of ${total_steps}${left}`;
+}
+
+function showPreview(text) {
+    if (text !== shownPreview) setPicture($("#preview"), text && fromBase64(text));
+    shownPreview = text;
+}
+
+function show(words, fraction) {
+    $("#status").textContent = waiting.length > 1 ? `${words} · ${waiting.length - 1} more to come` : words;
+    if (fraction > 0) $("#progress").value = fraction;
+    else $("#progress").removeAttribute("value");
+    document.title = `${Math.round(100 * fraction)}% · Gesso`;
+}
+
+// Polls until the job ends. A server that does not answer may come back, so only Cancel gives up on it.
+async function outcome(record) {
+    const before = cancellations;
+    for (;;) {
+        try {
+            const job = await call(pathOf(record));
+            if (job.status !== "queued" && job.status !== "generating") return job;
+            show(describe(job), job.progress?.fraction ?? 0);
+            showPreview(job.preview?.b64_json ?? null);
+            await pause(POLL_MS);
+        } catch (error) {
+            if (error.status !== 0 || cancellations !== before) throw error;
+            show(`${error.message} Trying again`, 0);
+            await pause(RETRY_MS);
+        }
+    }
+}
+
+async function finish(record) {
+    try {
+        const { status, result, error, warnings } = await outcome(record);
+        for (const warning of warnings) notify(warning);
+        if (status === "completed") {
+            const picture = fromBase64(result.images[0].b64_json);
+            const seconds = Object.values(result.timings).reduce((a, b) => a + b);
+            return addPicture({ ...record, picture, seconds });
+        }
+        if (status === "failed") report(error);
+        else notify("Cancelled.");
+    } catch (error) {
+        const gone = error.status === 404 || error.status === 410;
+        report(gone ? new Error("The server no longer has an unfinished picture of this page.") : error);
+    }
+    forget(record).catch(report);
+}
+
+function setRunning(running) {
+    $("#running").hidden = $("#cancel").disabled = !running;
+    if (running) show("Starting", 0);
+    else document.title = "Gesso";
+}
+
+export async function follow(record) {
+    if (waiting.push(record) > 1) return;
+    setRunning(true);
+    while (waiting.length > 0) {
+        await finish(waiting[0]);
+        showPreview(null);
+        waiting.shift();
+    }
+    setRunning(false);
+}
+
+// Picture i has the seed plus i, as in a batch.
+export async function submit(settings, inputs, count) {
+    const before = cancellations;
+    const pictures = await encodeInputs(inputs);
+    const first = BigInt(settings.seed === -1 ? crypto.getRandomValues(new Uint32Array(1))[0] : settings.seed);
+    for (let i = 0; i < count && cancellations === before; i++) {
+        const own = { ...settings, seed: String(first + BigInt(i)) };
+        const fixed = { batch_count: 1, output_format: "png", preview: "proj" };
+        const { id } = await call("sdcpp/v1/img_gen", { ...own, ...pictures, ...fixed });
+        const record = { id, created: performance.timeOrigin + performance.now(), settings: own, inputs };
+        keep(record).catch(report);
+        follow(record);
+        if (cancellations !== before) stop(record);
+    }
+}
+
+// Newest first, so that none starts only to be stopped.
+export async function cancel() {
+    cancellations++;
+    for (const record of [...waiting].reverse()) await stop(record);
+}
