@@ -96,10 +96,22 @@ gesso_status gesso_image_decode(const void *data, size_t bytes, gesso_image **im
                                 gesso_error *err);
 void gesso_image_free(gesso_image *image);
 
+/* gesso_image_decode for pictures from strangers: one of more than `max_pixels` is refused before it takes
+ * memory. Unless `transparency` is NULL it gets a second picture, white where the first was clear and black
+ * where it was opaque, or NULL if all of it was opaque. */
+gesso_status gesso_image_decode_within(const void *data, size_t bytes, int64_t max_pixels,
+                                       gesso_image **image, gesso_image **transparency, char **parameters,
+                                       gesso_error *err);
+
 /* The extension chooses the format, in any case: .png, .jpg, .jpeg, .jpe or .webp. `parameters`, unless
  * NULL, is stored as text. The file appears whole or not at all, and replaces any file of that name. */
 gesso_status gesso_image_save(const gesso_image *image, const char *path, const char *parameters,
                               gesso_error *err);
+
+/* The same file in memory, for gesso_free. `format` is "png", "jpeg" or "webp". `quality`, from 0 to 100, is
+ * for the last two. */
+gesso_status gesso_image_encode(const gesso_image *image, const char *format, int quality,
+                                const char *parameters, char **data, size_t *bytes, gesso_error *err);
 
 /* ---- Engines: a model on its devices ---- */
 
@@ -140,8 +152,8 @@ typedef struct gesso_engine_options {
     int64_t max_buffer_bytes; /* the largest buffer on any device, at least 1 MiB */
     int64_t max_host_bytes;   /* the most host memory for weights and activations, mapped files aside */
 
-    /* "rtx-2080-ti", "rx-6700-xt", "strix-halo" or a JSON file: a GPU that stands in for the machine's own.
-     * Jobs can be created and explained for it, but not run. */
+    /* "rtx-2080-ti", "rx-6700-xt", "strix-halo", a JSON file or its text: a GPU that stands in for the
+     * machine's own. Jobs can be created and explained for it, but not run. */
     const char *device_profile;
 
     int threads; /* at most 1024; by default one for each physical core that the process may use */

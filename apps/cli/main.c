@@ -1,10 +1,11 @@
-/* One program with two faces: named sd-cli or sd it stands in for stable-diffusion.cpp, otherwise it is
- * gesso. */
+/* One program with two faces: named sd-cli, sd or sd-server it stands in for stable-diffusion.cpp, otherwise
+ * it is gesso. */
 #include "cli/commands.h"
 #include "cli/models.h"
 #include "cli/signals.h"
 #include "common/log.h"
 #include "common/recipe.h"
+#include "server/serve.h"
 #include "store/store.h"
 
 #include <fcntl.h>
@@ -23,8 +24,12 @@ typedef struct command {
     "--llm and --vae each name one part. Settings default to those of the model's makers.\n"             \
     "The other flags of sd-cli are understood too: see sd-cli --help.\n"
 
+#define SERVER_NOTES "The flags of a picture are the defaults of each request.\n"
+
 static const command commands[] = {
     {APP_RUN, "run", "[MODEL] -p TEXT", "Make a picture", MODEL_NOTES},
+    {APP_SERVE, "serve", "[MODEL]", "Serve a page to paint in, and three HTTP APIs",
+     MODEL_NOTES SERVER_NOTES},
     {APP_UPSCALE, "upscale", "PICTURE", "Enlarge a picture with an ESRGAN model", ""},
     {APP_PLAN, "plan", "[MODEL]", "Show the memory that a job would take, without running it", MODEL_NOTES},
     {APP_BENCH, "bench", "[MODEL]", "Time each stage of a job beside its limit", MODEL_NOTES},
@@ -36,10 +41,20 @@ static const command commands[] = {
     {APP_INSPECT, "inspect", "FILE", "Say what a weight file holds", "With -v, every tensor is listed.\n"},
 };
 
-static const command sd_cli = {
-    APP_SD_CLI, "sd-cli", "", "Make pictures with FLUX.2-klein, Anima and Krea2",
-    "This is Gesso, with the flags, defaults and log of stable-diffusion.cpp.\n"
-    "Defaults: 512x512, 20 steps, CFG scale 7, seed 42, euler, the cuda noise generator.\n"};
+#define STAND_IN_NOTES                                                           \
+    "This is Gesso, with the flags, defaults and log of stable-diffusion.cpp.\n" \
+    "Defaults: 512x512, 20 steps, CFG scale 7, seed 42, euler, the cuda noise generator.\n"
+
+static const command sd_cli = {APP_SD_CLI, "sd-cli", "", "Make pictures with FLUX.2-klein, Anima and Krea2",
+                               STAND_IN_NOTES};
+static const command sd_server = {APP_SD_SERVER, "sd-server", "",
+                                  "Serve FLUX.2-klein, Anima and Krea2 over HTTP",
+                                  STAND_IN_NOTES SERVER_NOTES};
+
+static bool stands_in(const command *c)
+{
+    return (c->id & APP_STAND_INS) != 0;
+}
 
 static void print_version(bool as_sd_cli)
 {
@@ -51,9 +66,9 @@ static void print_version(bool as_sd_cli)
 
 static void print_usage(const command *c)
 {
-    if (c == &sd_cli)
+    if (stands_in(c))
         print_version(true);
-    printf("Usage: %s%s%s%s [options]\n\n%s.\n%s", c == &sd_cli ? "" : "gesso ", c->name,
+    printf("Usage: %s%s%s%s [options]\n\n%s.\n%s", stands_in(c) ? "" : "gesso ", c->name,
            *c->operands ? " " : "", c->operands, c->summary, c->notes);
     options_print_help(stdout, c->id);
 }
@@ -95,7 +110,7 @@ static void configure_log(const app_options *o)
                  : strcmp(name, "info") == 0           ? LOG_INFO
                  : strcmp(name, "warn") == 0           ? LOG_WARN
                                                        : LOG_ERROR,
-        .tagged = o->command == APP_SD_CLI,
+        .tagged = (o->command & APP_STAND_INS) != 0,
         .color = o->color,
         .stdout_taken = o->json,
     });
@@ -115,8 +130,10 @@ static gesso_status work(app_options *o, int *saved, gesso_error *err)
         return command_convert(o, err);
     if (strcmp(o->mode, "upscale") == 0)
         return command_upscale(o, err);
-    if (o->command != APP_SD_CLI)
+    if (!(o->command & APP_STAND_INS))
         APP_TRY(models_resolve(o, err));
+    if (o->command & APP_SERVERS)
+        return command_serve(o, err);
     return o->prompts ? command_batch(o, err) : command_generate(o, saved, err);
 }
 
@@ -125,7 +142,7 @@ static gesso_status dispatch(const command *c, app_options *o, int *saved, gesso
     if (o->help)
         print_usage(c);
     else if (o->version)
-        print_version(c == &sd_cli);
+        print_version(stands_in(c));
     else if (o->list_devices || c->id == APP_DEVICES)
         return command_devices(o, err);
     else if (c->id == APP_LIST)
@@ -147,7 +164,7 @@ static int run_command(const command *c, int argc, char **argv)
     configure_log(&o);
     if (status == GESSO_OK)
         status = dispatch(c, &o, &saved, &err);
-    else if (status == GESSO_BAD_ARGUMENT && c == &sd_cli)
+    else if (status == GESSO_BAD_ARGUMENT && stands_in(c))
         print_usage(c); /* before the message, which it would push off the screen */
 
     /* stable-diffusion.cpp counts a batch that was cut short as a success. */
@@ -155,7 +172,7 @@ static int run_command(const command *c, int argc, char **argv)
     options_clear(&o);
     if (status != GESSO_OK)
         log_line(LOG_ERROR, "%s", status == GESSO_CANCELLED ? "cancelled" : err.message);
-    if (signals_received())
+    if (signals_received() && !(c->id & APP_SERVERS && status == GESSO_OK)) /* that is how a server ends */
         return 128 + signals_received();
     return status == GESSO_OK || partial_success ? 0 : 1;
 }
@@ -165,6 +182,8 @@ int main(int argc, char **argv)
     prepare_streams();
     if (argc > 0 && app_is_listed("sd-cli, sd", app_base_name(argv[0])))
         return run_command(&sd_cli, argc - 1, argv + 1);
+    if (argc > 0 && strcmp(app_base_name(argv[0]), sd_server.name) == 0)
+        return run_command(&sd_server, argc - 1, argv + 1);
     if (argc < 2) {
         print_overview(stderr);
         return 1;

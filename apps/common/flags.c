@@ -9,7 +9,8 @@
 
 enum {
     GESSO_MAKERS = APP_RUN | APP_BENCH | APP_PLAN,
-    MAKERS = APP_SD_CLI | GESSO_MAKERS,
+    FILE_MAKERS = APP_SD_CLI | GESSO_MAKERS,
+    MAKERS = FILE_MAKERS | APP_SERVERS,
     DEVICE_USERS = MAKERS | APP_UPSCALE,
     WRITERS = DEVICE_USERS | APP_CONVERT,
     REPORTERS = GESSO_MAKERS | APP_DEVICES | APP_INSPECT | APP_LIST,
@@ -117,6 +118,27 @@ static const flag task_flags[] = {
     {"--metadata-brief", FLAG_SWITCH, APP_SD_CLI, TO(metadata_brief), .help = "without the JSON at its end"},
 };
 
+static const flag server_flags[] = {
+    {"-l, --listen-ip", FLAG_TEXT, APP_SERVERS, TO(listen_ip),
+     .help = "the address to listen on (127.0.0.1)"},
+    {"--listen-port", FLAG_INT, APP_SERVERS, TO(listen_port), RANGE(0, 65535),
+     .help = "its port; 0 for any free one (1234)"},
+    {"--models-dir", FLAG_PATH, APP_SERVERS, TO(models_folder),
+     .help = "offer each model in this folder; a request's \"model\" chooses"},
+    {"--idle-release", FLAG_FLOAT, APP_SERVERS, TO(idle_seconds), RANGE(0, 1e7),
+     .help = "give the device back after this many idle seconds (0: never)"},
+    {"--api-key", FLAG_TEXT, APP_SERVERS, TO(api_key),
+     .help = "the key that requests must bring; or set GESSO_API_KEY"},
+    {"--allow-host", FLAG_LIST, APP_SERVERS, TO(allowed_hosts),
+     .help = "names by which clients reach this server, besides localhost"},
+    {"--allow-origin", FLAG_LIST, APP_SERVERS, TO(allowed_origins),
+     .help = "web sites that may call it, such as https://example.com"},
+    {"--instance", FLAG_TEXT, APP_SERVERS, TO(instance),
+     .help = "a word that ends each job id, for a proxy to route by"},
+    {"--serve-html-path", FLAG_PATH, APP_SERVERS, TO(html_path),
+     .help = "a page to serve in place of the built-in one"},
+};
+
 static const flag device_flags[] = {
     {"--backend", FLAG_BACKEND, DEVICE_USERS, TO(placement),
      .help = "a device, or a list such as diffusion=cuda0,te=cpu,vae=cpu"},
@@ -145,19 +167,20 @@ static const flag device_flags[] = {
 };
 
 static const flag output_flags[] = {
-    {"-o, --output", FLAG_PATH, DEVICE_USERS, TO(output),
+    {"-o, --output", FLAG_PATH, FILE_MAKERS | APP_UPSCALE, TO(output),
      .help = ".png, .jpg or .webp; %d or %03d numbers a batch (output.png)"},
     {"-o, --output", FLAG_PATH, APP_CONVERT, TO(output), .help = "the GGUF file to write (output.gguf)"},
-    {"--output-begin-idx", FLAG_INT, TO(first_index), .help = "the first picture's number (0)"},
+    {"--output-begin-idx", FLAG_INT, FILE_MAKERS, TO(first_index), .help = "the first picture's number (0)"},
     {"--disable-image-metadata", FLAG_SWITCH, DEVICE_USERS, TO(no_metadata),
      .help = "leave the prompt and settings out of the file"},
     {"--preview", FLAG_CHOICE, TO(preview), .choices = "none, proj, tae, vae",
      .help = "show the picture as it forms"},
-    {"--preview-path", FLAG_PATH_OR_NONE, TO(preview_path),
+    {"--preview-path", FLAG_PATH_OR_NONE, FILE_MAKERS, TO(preview_path),
      .help = "where (preview.png; for gesso, the terminal if there is one)"},
     {"--preview-interval", FLAG_INT, TO(preview_interval), .help = "steps between previews (1)"},
     {"--preview-noisy", FLAG_SWITCH, TO(preview_noisy), .help = "show the noise too"},
-    {"--report", FLAG_PATH, TO(report), .help = "write the settings, memory plan and timings as JSON"},
+    {"--report", FLAG_PATH, FILE_MAKERS, TO(report),
+     .help = "write the settings, memory plan and timings as JSON"},
     {"--repeats", FLAG_INT, APP_BENCH, TO(repeats), RANGE(1, 1000), .help = "runs to take the median of (3)"},
     {"--json", FLAG_SWITCH, REPORTERS, TO(json), .help = "print the result as JSON"},
     {"-v, --verbose", FLAG_VERBOSE, EVERY_COMMAND, TO(log_level), .help = "say more"},
@@ -220,7 +243,8 @@ static const flag lacking_flags[] = {
     {"--model-args, --extra-sample-args", FLAG_TEXT, .help = "extra arguments to models and samplers"},
     {"--imat-in, --imat-out", FLAG_PATH, .help = "importance matrices"},
     {"--rpc-servers", FLAG_TEXT, .help = "remote devices"},
-    {"-l, --listen-ip, --listen-port, --serve-html-path", FLAG_TEXT, .help = "serving over HTTP"},
+    {"-l, --listen-ip, --listen-port, --serve-html-path", FLAG_TEXT, FILE_MAKERS,
+     .help = "serving over HTTP in this command: use sd-server or gesso serve"},
     {"--clip_l, --clip_g, --clip_vision, --t5xxl, --high-noise-diffusion-model, --uncond-diffusion-model, "
      "--embeddings-connectors",
      FLAG_PATH, .help = "models other than FLUX.2-klein, Anima and Krea2"},
@@ -242,6 +266,7 @@ _Static_assert(APP_COUNT(lacking_flags) <= FLAGS_MOST_LACKING, "the parser keeps
 
 const flag_group flag_groups[] = {
     GROUP("Model", FLAGS_ACTIVE, model_flags),
+    GROUP("Server", FLAGS_ACTIVE, server_flags),
     GROUP("Task", FLAGS_ACTIVE, task_flags),
     GROUP("Picture", FLAGS_OF_JOB, picture_flags),
     GROUP("From other pictures", FLAGS_OF_JOB, input_flags),

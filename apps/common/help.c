@@ -66,7 +66,7 @@ void options_print_help(FILE *stream, app_command command)
 {
     for (const flag_group *group = flag_groups; group->title; group++) {
         bool titled = false;
-        if (group->role > FLAGS_OF_JOB && command != APP_SD_CLI)
+        if (group->role > FLAGS_OF_JOB && !(command & APP_STAND_INS))
             continue;
         for (size_t i = 0; i < group->count; i++) {
             if (!flag_serves(&group->flags[i], command))

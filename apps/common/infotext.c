@@ -84,7 +84,7 @@ static void drop_returns(char *text)
     *kept = '\0';
 }
 
-static json_t *parse(char *text)
+json_t *infotext_parse(char *text)
 {
     json_t *result = json_pack("{s:s, s:{}}", "parameters", text, "settings");
     if (!result)
@@ -116,7 +116,7 @@ gesso_status infotext_load(const char *path, json_t **result, gesso_error *err)
     if (!text)
         return app_fail(err, GESSO_BAD_FILE,
                         "'%s' records no parameters. Editors and web sites often remove them.", path);
-    *result = parse(text);
+    *result = infotext_parse(text);
     gesso_free(text);
     return *result ? GESSO_OK
                    : app_fail(err, GESSO_BAD_FILE, "the parameters of '%s' are not UTF-8 text", path);

@@ -9,4 +9,7 @@
  * "sdcpp". A picture without the text is an error. */
 gesso_status infotext_load(const char *path, json_t **result, gesso_error *err);
 
+/* The same from the text itself, which it changes. NULL if that is not UTF-8. */
+json_t *infotext_parse(char *text);
+
 #endif

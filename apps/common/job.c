@@ -12,7 +12,7 @@ enum { MOST_SIDE = 8192 };
 
 static gesso_status load_picture(const char *name, const char *path, gesso_image **image, gesso_error *err)
 {
-    const gesso_status status = path ? gesso_image_load(path, image, NULL, err) : GESSO_OK;
+    const gesso_status status = path && !*image ? gesso_image_load(path, image, NULL, err) : GESSO_OK;
     return status == GESSO_OK ? status : app_blame(err, "%s", name);
 }
 
@@ -63,7 +63,8 @@ static gesso_status load_references(app_job *job, gesso_error *err)
 
 bool job_find_upscaler(const app_options *o, const char *name, char path[PATH_MAX])
 {
-    return app_find_file(o->upscaler_folder, name, ".safetensors, .pth, .pt, .gguf", path);
+    return o->upscaler_folder &&
+           app_find_file(o->upscaler_folder, name, ".safetensors, .pth, .pt, .gguf", path);
 }
 
 static gesso_status find_hires_upscaler(app_job *job, gesso_error *err)
@@ -74,7 +75,7 @@ static gesso_status find_hires_upscaler(app_job *job, gesso_error *err)
     job->hires_upscaler = app_match_name(GESSO_LIST_UPSCALERS, name);
     if (job->hires_upscaler)
         return GESSO_OK;
-    const bool trusted = OPTIONS_ORIGIN(o, hires_upscaler) != APP_FROM_PICTURE;
+    const bool trusted = OPTIONS_TRUSTS(o, hires_upscaler);
     const bool found = ((trusted || app_stays_inside(name)) && job_find_upscaler(o, name, path)) ||
                        (trusted && app_find_file(".", name, "", path));
     if (!found)
@@ -82,7 +83,7 @@ static gesso_status find_hires_upscaler(app_job *job, gesso_error *err)
             err, GESSO_BAD_ARGUMENT,
             "--hires-upscaler: '%.200s' is not one of [%s], nor a file in --hires-upscalers-dir '%s'", name,
             flag_choices(&(flag){.kind = FLAG_NAME, .list = GESSO_LIST_UPSCALERS}, choices),
-            o->upscaler_folder);
+            o->upscaler_folder ? o->upscaler_folder : "");
     job->hires_upscaler = pool_print(&job->memory, "%s", path);
     return job->hires_upscaler ? GESSO_OK : app_no_memory(err);
 }
@@ -95,7 +96,7 @@ static void warn_if_idle(const app_options *o, bool given, const char *flags, co
 
 static gesso_status check_combination(const app_options *o, gesso_error *err)
 {
-#define ASKED(member) (OPTIONS_ORIGIN(o, member) >= APP_FROM_FLAG)
+#define ASKED(member) (OPTIONS_ORIGIN(o, member) && OPTIONS_TRUSTS(o, member))
     warn_if_idle(o, !o->init_image && ASKED(strength), "--strength", "-i");
     warn_if_idle(o, !o->mask && (ASKED(mask_blur) || ASKED(only_masked)), "--mask-blur or --only-masked",
                  "--mask");
@@ -120,8 +121,14 @@ static gesso_status check_combination(const app_options *o, gesso_error *err)
 gesso_status job_load(app_job *job, const app_options *o, gesso_error *err)
 {
     *job = (app_job){.options = o};
+    return job_complete(job, err);
+}
+
+gesso_status job_complete(app_job *job, gesso_error *err)
+{
+    const app_options *o = job->options;
     APP_TRY(check_combination(o, err));
-    APP_TRY(lora_take_tags(o, &job->memory, &job->prompt, job->loras, &job->lora_count, err));
+    APP_TRY(lora_take_tags(o, &job->memory, &job->prompt, &job->loras, err));
     APP_TRY(load_picture("--init-img", o->init_image, &job->init_image, err));
     APP_TRY(load_picture("--mask", o->mask, &job->mask, err));
     if (o->references.count > 0)
@@ -135,6 +142,7 @@ void job_clear(app_job *job)
     gesso_image_free(job->mask);
     for (size_t i = 0; i < APP_MOST_REFERENCES; i++)
         gesso_image_free(job->loaded_references[i]);
+    lora_clear(&job->loras);
     pool_clear(&job->memory);
     *job = (app_job){0};
 }
@@ -159,7 +167,7 @@ static float float_or(float given, float usual)
     return isnan(given) ? usual : given;
 }
 
-static void set_sampling(gesso_request *r, const app_options *o)
+void job_set_sampling(gesso_request *r, const app_options *o)
 {
     r->steps = o->steps ? o->steps : r->steps;
     r->cfg_scale = float_or(o->cfg_scale, r->cfg_scale);
@@ -248,9 +256,9 @@ gesso_status job_describe(app_job *job, const gesso_engine *engine, gesso_error 
     r->prompt = job->prompt;
     r->negative_prompt = text_or(o->negative_prompt, r->negative_prompt);
     r->prompt_weights = o->prompt_weights;
-    r->loras = job->lora_count > 0 ? job->loras : NULL;
-    r->lora_count = job->lora_count;
-    set_sampling(r, o);
+    r->loras = job->loras.count > 0 ? job->loras.items : NULL;
+    r->lora_count = job->loras.count;
+    job_set_sampling(r, o);
     set_pictures(r, job);
     if (o->hires)
         set_second_pass(r, job);

@@ -10,8 +10,8 @@ typedef struct app_job {
     gesso_request request;
 
     const char *prompt, *hires_upscaler;
-    gesso_lora loras[LORA_MOST];
-    int lora_count, reference_pixels;
+    lora_list loras;
+    int reference_pixels;
     gesso_image *init_image, *mask, *loaded_references[APP_MOST_REFERENCES];
     gesso_image references[APP_MOST_REFERENCES];
     pool memory;
@@ -19,10 +19,17 @@ typedef struct app_job {
 
 /* Finds the adapters and reads the pictures, which needs no model. Clear `job`, after a failure too. */
 gesso_status job_load(app_job *job, const app_options *o, gesso_error *err);
+
+/* The same for a job that has its `options`, and may have adapters and pictures from elsewhere than files.
+ * The options still give a name for each picture. */
+gesso_status job_complete(app_job *job, gesso_error *err);
 void job_clear(app_job *job);
 
 /* Fills `request`: the command's defaults for this model, overridden by the options. */
 gesso_status job_describe(app_job *job, const gesso_engine *engine, gesso_error *err);
+
+/* The part of that which concerns sampling, for a request that holds defaults. */
+void job_set_sampling(gesso_request *r, const app_options *o);
 
 /* Looks for an upscaler's file in --hires-upscalers-dir, by its name or its stem. */
 bool job_find_upscaler(const app_options *o, const char *name, char path[PATH_MAX]);

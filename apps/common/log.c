@@ -1,11 +1,13 @@
 #include "common/log.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <unistd.h>
 
 enum { LINE_BYTES = 8192 }; /* room for a path or a library message; longer lines are cut */
 
 static log_style style = {.least = LOG_INFO};
+static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
 static bool bar_is_open;
 static int line_number;
 
@@ -80,6 +82,7 @@ void log_line(log_level level, const char *format, ...)
     };
     if (!log_shows(level))
         return;
+    pthread_mutex_lock(&writing);
     if (bar_is_open)
         fputc('\n', log_stream());
     bar_is_open = false;
@@ -98,6 +101,7 @@ void log_line(log_level level, const char *format, ...)
     print_escaped(stream, format, args);
     va_end(args);
     fflush(stream);
+    pthread_mutex_unlock(&writing);
 }
 
 void log_bar(bool last, const char *format, ...)
@@ -105,17 +109,21 @@ void log_bar(bool last, const char *format, ...)
     FILE *stream = log_stream();
     va_list args;
     va_start(args, format);
+    pthread_mutex_lock(&writing);
     fputc('\r', stream);
     vfprintf(stream, format, args);
     fputs(last ? "\033[K\n" : "\033[K", stream);
     va_end(args);
     fflush(stream);
     bar_is_open = !last;
+    pthread_mutex_unlock(&writing);
 }
 
 void log_erase_bar(void)
 {
+    pthread_mutex_lock(&writing);
     if (bar_is_open)
         fputs("\r\033[K", log_stream());
     bar_is_open = false;
+    pthread_mutex_unlock(&writing);
 }

@@ -1,5 +1,5 @@
 /* The programs' log. Errors go to stderr; every line is flushed at once. Nothing here allocates, so it can
- * be used between sampling steps. */
+ * be used between sampling steps, and on any thread. */
 #ifndef GESSO_APPS_LOG_H
 #define GESSO_APPS_LOG_H
 

@@ -6,9 +6,22 @@
 
 enum { LORA_MOST = 64 }; /* the library's limit */
 
-/* Gives the prompt without its tags, and the adapters that they name. A file that is named again adds to its
- * strength. sd-cli warns of a tag that it cannot use, as stable-diffusion.cpp does; gesso refuses it. */
-gesso_status lora_take_tags(const app_options *o, pool *memory, const char **plain,
-                            gesso_lora loras[LORA_MOST], int *count, gesso_error *err);
+/* Start from zero. */
+typedef struct lora_list {
+    gesso_lora items[LORA_MOST];
+    int count;
+    json_t *listing; /* of the folder, once it was needed */
+} lora_list;
+
+/* Finds an adapter's file, unless its weight is 0. A file that is named again adds to its strength. sd-cli
+ * warns of one that it cannot use, as stable-diffusion.cpp does; gesso and the servers refuse it. */
+gesso_status lora_add(const app_options *o, app_origin origin, pool *memory, lora_list *list,
+                      const char *name, const char *weight, gesso_error *err);
+
+/* Gives the prompt without its tags, and adds the adapters that they name. */
+gesso_status lora_take_tags(const app_options *o, pool *memory, const char **plain, lora_list *list,
+                            gesso_error *err);
+
+void lora_clear(lora_list *list);
 
 #endif

@@ -162,14 +162,15 @@ static gesso_status store_json(app_options *o, app_origin origin, use u, const j
     return u.value ? store(o, origin, &u, err) : app_no_memory(err);
 }
 
-gesso_status options_set(app_options *o, app_origin origin, const char *name, const json_t *value,
-                         gesso_error *err)
+static gesso_status set(app_options *o, app_origin origin, const char *name, const char *label,
+                        const json_t *value, gesso_error *err)
 {
     use u;
     if (find_flag(name, o->command, &u, err) != GESSO_OK)
         return app_fail(err, GESSO_BAD_ARGUMENT, "there is no such setting");
     if (origin == APP_FROM_LINE && u.group->role != FLAGS_OF_JOB)
         return app_fail(err, GESSO_BAD_ARGUMENT, "one job cannot set it. Give %s on the command line.", name);
+    u.name = label;
     if (o->origins[u.flag->field] > origin)
         return GESSO_OK;
     if (u.flag->kind == FLAG_PATHS)
@@ -179,6 +180,18 @@ gesso_status options_set(app_options *o, app_origin origin, const char *name, co
     for (size_t i = 0; i < json_array_size(value); i++)
         APP_TRY(store_json(o, origin, u, json_array_get(value, i), err));
     return GESSO_OK;
+}
+
+gesso_status options_set(app_options *o, app_origin origin, const char *name, const json_t *value,
+                         gesso_error *err)
+{
+    return set(o, origin, name, name, value, err);
+}
+
+gesso_status options_set_field(app_options *o, const char *name, const char *field, const json_t *value,
+                               gesso_error *err)
+{
+    return set(o, APP_FROM_REQUEST, name, field, value, err);
 }
 
 void options_settle(app_options *o)
@@ -241,10 +254,10 @@ static gesso_status check_generation(const app_options *o, gesso_error *err)
                         "--tensor-type-rules %.200s: Gesso does not support them while loading. Apply them "
                         "with -M convert.",
                         o->type_rules);
-    if (!o->model && !o->diffusion_model && !o->from)
+    if (!o->model && !o->diffusion_model && !o->from && !o->models_folder)
         return app_fail(err, GESSO_BAD_ARGUMENT,
                         "no model is named. Use %s, or --diffusion-model, --llm and --vae.",
-                        o->command == APP_SD_CLI ? "-m" : "demo, a name, a folder or a file");
+                        o->command & APP_STAND_INS ? "-m" : "demo, a name, a folder or a file");
     APP_TRY(require(!o->prompts || !o->report, "--report describes one picture. With --prompts, use --json.",
                     err));
     return require(o->prompt || o->from || o->prompts || o->command != APP_RUN,
@@ -288,21 +301,24 @@ static gesso_status check_mode(app_options *o, gesso_error *err)
 
 static gesso_status finish(app_options *o, gesso_error *err)
 {
-    o->lora_folder = *o->lora_folder ? o->lora_folder : ".";
-    o->upscaler_folder = *o->upscaler_folder ? o->upscaler_folder : ".";
+    const char *here = o->command & APP_SERVERS ? NULL : "."; /* a server offers only what it is told to */
+    o->lora_folder = *o->lora_folder ? o->lora_folder : here;
+    o->upscaler_folder = *o->upscaler_folder ? o->upscaler_folder : here;
     APP_TRY(check_mode(o, err));
     return placement_finish(&o->placement, err);
 }
 
-gesso_status options_parse(app_options *o, app_command command, int argc, char **argv, gesso_error *err)
+void options_set_defaults(app_options *o, app_command command)
 {
     *o = (app_options){
         .command = command,
         .log_level = "info",
         .mode = "img_gen",
-        .sd_cpp_defaults = command == APP_SD_CLI,
-        .lora_folder = ".",
-        .upscaler_folder = ".",
+        .sd_cpp_defaults = (command & APP_STAND_INS) != 0,
+        .lora_folder = "",
+        .upscaler_folder = "",
+        .listen_ip = "127.0.0.1",
+        .listen_port = 1234,
         .mask_padding = 32,
         .image_cfg_scale = NAN,
         .hires_scale = 2,
@@ -310,7 +326,7 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
         .upscale_repeats = 1,
         .preview = "none",
         .metadata_format = "text",
-        .prompt_weights = command == APP_SD_CLI,
+        .prompt_weights = (command & APP_STAND_INS) != 0,
         .batch_count = 1,
         .cfg_scale = NAN,
         .eta = NAN,
@@ -320,8 +336,13 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
         .strength = 0.75F,
         .clip_skip = -1,
     };
+}
+
+gesso_status options_parse(app_options *o, app_command command, int argc, char **argv, gesso_error *err)
+{
+    options_set_defaults(o, command);
     use lacking[FLAGS_MOST_LACKING] = {0};
-    const bool has_operand = (command & (APP_SD_CLI | APP_DEVICES | APP_LIST)) == 0;
+    const bool has_operand = (command & (APP_STAND_INS | APP_DEVICES | APP_LIST)) == 0;
     for (int i = 0; i < argc; i++) {
         if (has_operand && argv[i][0] != '-') {
             APP_TRY(take_operand(o, argv[i], err));

@@ -18,7 +18,11 @@ typedef enum app_command {
     APP_UPSCALE = 1 << 7,
     APP_PULL = 1 << 8,
     APP_LIST = 1 << 9,
+    APP_SD_SERVER = 1 << 10,
+    APP_SERVE = 1 << 11,
 } app_command;
+
+enum { APP_SERVERS = APP_SD_SERVER | APP_SERVE, APP_STAND_INS = APP_SD_CLI | APP_SD_SERVER };
 
 enum { APP_MOST_REFERENCES = 16, APP_OPTIONS_MOST_BYTES = 1536 };
 
@@ -93,6 +97,11 @@ typedef struct app_options {
     const char *type_rules, *image, *metadata_format;
     bool convert_names, metadata_brief;
 
+    /* A server's `lora_folder` and `upscaler_folder` are NULL unless they were given. */
+    const char *listen_ip, *html_path, *models_folder, *api_key, *allowed_hosts, *allowed_origins, *instance;
+    int listen_port;
+    float idle_seconds;
+
     /* These reach the metadata and nothing else. */
     float guidance;
     int clip_skip;
@@ -105,20 +114,30 @@ typedef enum app_origin {
     APP_UNSET,
     APP_FROM_PICTURE, /* untrusted */
     APP_FROM_FLAG,
-    APP_FROM_LINE, /* of `prompts` */
+    APP_FROM_LINE,    /* of `prompts` */
+    APP_FROM_REQUEST, /* to a server; untrusted */
 } app_origin;
 
 #define OPTIONS_ORIGIN(o, member) ((o)->origins[offsetof(app_options, member)])
+#define OPTIONS_TRUSTS(o, member) \
+    (OPTIONS_ORIGIN(o, member) != APP_FROM_PICTURE && OPTIONS_ORIGIN(o, member) != APP_FROM_REQUEST)
 
 /* `argv` holds what follows the program's and the command's name. Parsing stops at --help, --version or
  * --list-devices. GESSO_BAD_ARGUMENT means that the usage would help. Clear `o`, after a failure too. */
 gesso_status options_parse(app_options *o, app_command command, int argc, char **argv, gesso_error *err);
 void options_clear(app_options *o);
 
+/* The options of an empty command line, before they are checked. */
+void options_set_defaults(app_options *o, app_command command);
+
 /* Sets a flag from a string, number, boolean or array, unless a later origin has set it. A line may set only
  * the flags of a single job. */
 gesso_status options_set(app_options *o, app_origin origin, const char *name, const json_t *value,
                          gesso_error *err);
+
+/* The same from a request, whose own name for the setting goes into any message. */
+gesso_status options_set_field(app_options *o, const char *name, const char *field, const json_t *value,
+                               gesso_error *err);
 
 /* Call it after options_set. Sigmas give way to steps or a scheduler of a later origin, and the second pass's
  * size to a scale. */

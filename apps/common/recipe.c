@@ -87,14 +87,14 @@ static gesso_status set_size(recipe *r, const char *label, const char *width_fla
     return set_text(r, height_flag, cross + 1, err);
 }
 
-/* Gesso's name for one of A1111's, which mostly differ in case and punctuation; else the name as it is. */
-static const char *translate(gesso_list list, const char *name)
+const char *recipe_translate(gesso_list list, const char *name)
 {
     static const struct {
         gesso_list list;
         const char *theirs, *ours;
     } others[] = {
         {GESSO_LIST_SAMPLERS, "DDIM", "ddim_trailing"},
+        {GESSO_LIST_SAMPLERS, "DPM++ 2M SDE GPU", "dpm++2m_sde_bt"},
         {GESSO_LIST_SCHEDULERS, "Automatic", ""},
         {GESSO_LIST_SCHEDULERS, "Normal", "discrete"},
         {GESSO_LIST_SCHEDULERS, "Uniform", "discrete"},
@@ -123,9 +123,9 @@ static gesso_status set_sampler(recipe *r, gesso_error *err)
         *blank = '\0';
         scheduler = blank + 1;
     }
-    APP_TRY(set_text(r, "--sampling-method", translate(GESSO_LIST_SAMPLERS, sampler), err));
-    APP_TRY(set_text(r, "--scheduler", translate(GESSO_LIST_SCHEDULERS, scheduler), err));
-    APP_TRY(set_text(r, "--rng", translate(GESSO_LIST_RNGS, take(r, "RNG")), err));
+    APP_TRY(set_text(r, "--sampling-method", recipe_translate(GESSO_LIST_SAMPLERS, sampler), err));
+    APP_TRY(set_text(r, "--scheduler", recipe_translate(GESSO_LIST_SCHEDULERS, scheduler), err));
+    APP_TRY(set_text(r, "--rng", recipe_translate(GESSO_LIST_RNGS, take(r, "RNG")), err));
     APP_TRY(r->sdcpp ? set(r, "--sigmas", app_json_at(r->sdcpp, "sampling.custom_sigmas"), err)
                      : set_text(r, "--sigmas", sigmas, err));
     if (own_sampler) /* another sampler has another eta */
@@ -270,14 +270,19 @@ static gesso_status apply(recipe *r, gesso_error *err)
     return GESSO_OK;
 }
 
+gesso_status recipe_read(app_options *o, json_t *infotext, gesso_error *err)
+{
+    recipe r = {o, infotext, json_object_get(infotext, "settings"), app_json_at(infotext, "sdcpp")};
+    const gesso_status status = apply(&r, err);
+    options_settle(o);
+    return status;
+}
+
 gesso_status recipe_apply(app_options *o, gesso_error *err)
 {
-    recipe r = {.options = o};
-    APP_TRY(infotext_load(o->from, &r.text, err));
-    r.settings = json_object_get(r.text, "settings");
-    r.sdcpp = app_json_at(r.text, "sdcpp");
-    const gesso_status status = apply(&r, err);
-    json_decref(r.text);
-    options_settle(o);
+    json_t *infotext;
+    APP_TRY(infotext_load(o->from, &infotext, err));
+    const gesso_status status = recipe_read(o, infotext, err);
+    json_decref(infotext);
     return status == GESSO_OK ? status : app_blame(err, "--from %s", o->from);
 }

@@ -119,6 +119,8 @@ gesso_status profile_open(const char *name, const be_options *options, be_device
     for (size_t i = 0; i < COUNT(known); i++)
         if (strcmp(name, known[i].name) == 0)
             return create(&known[i], options, device, err);
+    if (*name == '{')
+        return parse(name, strlen(name), options, device, err);
     file_reader *file;
     gesso_status status = file_open(options->heap, name, &file, err);
     if (status != GESSO_OK) {

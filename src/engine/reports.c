@@ -51,15 +51,18 @@ gesso_status gesso_engine_describe(const gesso_engine *engine, char **json, gess
     json_t *parts = json_array();
     for (model_role role = 0; role < MODEL_ROLES; role++) {
         const be_info *info = &engine->roles[role].device->be->info;
-        json_push(&parts, json_pack("{ss so ss so ss}", "role", model_role_name(role), "path",
+        json_push(&parts, json_pack("{ss so ss so sI sI sI ss}", "role", model_role_name(role), "path",
                                     json_text(ckpt_path(engine->parts.files[role])), "device", info->name,
-                                    "device_description", json_text(info->description), "compute_type",
+                                    "device_description", json_text(info->description), "device_bytes",
+                                    (json_int_t)info->total_bytes, "device_overhead_bytes",
+                                    (json_int_t)info->overhead_bytes, "device_max_buffer_bytes",
+                                    (json_int_t)info->max_buffer_bytes, "compute_type",
                                     dt_name(engine->roles[role].options.compute)));
     }
     const model *m = &engine->model;
-    return json_finish(json_pack("{ss ss ss si so}", "family", m->name, "title", m->title, "variant",
-                                 engine->settings->variant, "size_multiple", m->size_multiple, "parts",
-                                 parts),
+    return json_finish(json_pack("{ss ss ss si sb so}", "family", m->name, "title", m->title, "variant",
+                                 engine->settings->variant, "size_multiple", m->size_multiple,
+                                 "takes_references", m->reference_pixels > 0, "parts", parts),
                        json, err);
 }
 

@@ -35,36 +35,33 @@ void gesso_image_free(gesso_image *image)
     mem_free(image);
 }
 
-static image_encoder *find_encoder(const char *path)
+/* `name` is a format, or an extension without its dot. */
+static image_encoder *find_encoder(const char *name)
 {
     static const struct {
         const char *extension;
         image_encoder *encode;
     } formats[] = {
-        {".png", image_encode_png},  {".jpg", image_encode_jpeg},  {".jpeg", image_encode_jpeg},
-        {".jpe", image_encode_jpeg}, {".webp", image_encode_webp},
+        {"png", image_encode_png},  {"jpg", image_encode_jpeg},  {"jpeg", image_encode_jpeg},
+        {"jpe", image_encode_jpeg}, {"webp", image_encode_webp},
     };
-    const char *dot = strrchr(path, '.');
     char extension[8] = {0};
-    for (size_t i = 0; dot && dot[i] && i < sizeof extension - 1; i++) /* tolower would follow the locale */
-        extension[i] = (char)(dot[i] >= 'A' && dot[i] <= 'Z' ? dot[i] - 'A' + 'a' : dot[i]);
+    for (size_t i = 0; name[i] && i < sizeof extension - 1; i++) /* tolower would follow the locale */
+        extension[i] = (char)(name[i] >= 'A' && name[i] <= 'Z' ? name[i] - 'A' + 'a' : name[i]);
     for (size_t i = 0; i < COUNT(formats); i++)
         if (strcmp(extension, formats[i].extension) == 0)
             return formats[i].encode;
     return NULL;
 }
 
-static gesso_status encode(const gesso_image *image, const char *path, const char *text, byte_buffer *out,
-                           gesso_error *err)
+static gesso_status encode(const gesso_image *image, image_encoder *encoder, const char *text, int quality,
+                           byte_buffer *out, gesso_error *err)
 {
-    image_encoder *encoder = find_encoder(path);
-    if (!encoder)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the name must end in .png, .jpg, .jpeg, .jpe or .webp");
     TRY(image_check(image, err));
     if (text && strlen(text) > IMAGE_MAX_TEXT_BYTES)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the text is longer than the limit of %d MiB",
                         IMAGE_MAX_TEXT_BYTES >> 20);
-    gesso_status status = encoder(image, text, out, err);
+    gesso_status status = encoder(image, text, quality, out, err);
     if (out->failed)
         return err_no_memory(err);
     return status;
@@ -76,7 +73,11 @@ gesso_status image_save(mem_heap *heap, const gesso_image *image, const char *pa
     if (!path)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the picture's path is NULL");
     byte_buffer out = {.heap = heap};
-    gesso_status status = encode(image, path, parameters, &out, err);
+    const char *dot = strrchr(path, '.');
+    image_encoder *encoder = find_encoder(dot ? dot + 1 : "");
+    gesso_status status =
+        encoder ? encode(image, encoder, parameters, IMAGE_QUALITY, &out, err)
+                : err_fail(err, GESSO_BAD_ARGUMENT, "the name must end in .png, .jpg, .jpeg, .jpe or .webp");
     if (status == GESSO_OK)
         status = file_replace(path, out.data, (int64_t)out.bytes, err);
     else
@@ -90,4 +91,26 @@ gesso_status gesso_image_save(const gesso_image *image, const char *path, const 
 {
     mem_heap heap = {0};
     return image_save(&heap, image, path, parameters, err);
+}
+
+gesso_status gesso_image_encode(const gesso_image *image, const char *format, int quality,
+                                const char *parameters, char **data, size_t *bytes, gesso_error *err)
+{
+    *data = NULL;
+    *bytes = 0;
+    image_encoder *encoder = find_encoder(format ? format : "");
+    if (!encoder)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the format must be png, jpeg or webp");
+    if (quality < 0 || quality > 100)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the quality is %d, but it must be from 0 to 100", quality);
+    mem_heap heap = {0};
+    byte_buffer out = {.heap = &heap};
+    gesso_status status = encode(image, encoder, parameters, quality, &out, err);
+    if (status != GESSO_OK) {
+        mem_free(out.data);
+        return status;
+    }
+    *data = (char *)out.data;
+    *bytes = out.bytes;
+    return GESSO_OK;
 }

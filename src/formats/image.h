@@ -36,7 +36,7 @@ void image_write_exif(byte_buffer *out, const char *text);
 void image_write_xmp(byte_buffer *out, const char *text);
 
 /* Each fills an empty buffer, whose `failed` the caller checks. `text` may be NULL. */
-typedef gesso_status image_encoder(const gesso_image *image, const char *text, byte_buffer *out,
+typedef gesso_status image_encoder(const gesso_image *image, const char *text, int quality, byte_buffer *out,
                                    gesso_error *err);
 image_encoder image_encode_png, image_encode_jpeg, image_encode_webp;
 

@@ -14,6 +14,7 @@ typedef struct writer {
     jmp_buf escape;
     byte_buffer *out, exif;
     JOCTET chunk[16384];
+    int quality;
 } writer;
 
 static void on_error(j_common_ptr jpeg)
@@ -70,7 +71,7 @@ static void write_jpeg(writer *w, const gesso_image *image, const char *text)
     jpeg->input_components = 3;
     jpeg->in_color_space = JCS_RGB;
     jpeg_set_defaults(jpeg);
-    jpeg_set_quality(jpeg, IMAGE_QUALITY, TRUE);
+    jpeg_set_quality(jpeg, w->quality, TRUE);
     jpeg_start_compress(jpeg, TRUE);
     if (text) {
         image_write_exif(&w->exif, text);
@@ -98,13 +99,15 @@ static gesso_status try_writing(writer *w, const gesso_image *image, const char 
     return GESSO_OK;
 }
 
-gesso_status image_encode_jpeg(const gesso_image *image, const char *text, byte_buffer *out, gesso_error *err)
+gesso_status image_encode_jpeg(const gesso_image *image, const char *text, int quality, byte_buffer *out,
+                               gesso_error *err)
 {
     writer w = {
         .destination = {.init_destination = on_start,
                         .empty_output_buffer = on_full,
                         .term_destination = on_end},
         .out = out,
+        .quality = quality,
         .exif = {.heap = out->heap},
     };
     w.jpeg.client_data = &w;

@@ -78,8 +78,10 @@ static gesso_status write_png(png_structp png, png_infop info, const gesso_image
     return GESSO_OK;
 }
 
-gesso_status image_encode_png(const gesso_image *image, const char *text, byte_buffer *out, gesso_error *err)
+gesso_status image_encode_png(const gesso_image *image, const char *text, int quality, byte_buffer *out,
+                              gesso_error *err)
 {
+    (void)quality;
     png_structp png = png_create_write_struct_2(PNG_LIBPNG_VER_STRING, err, on_error, on_warning, out,
                                                 on_allocate, on_free);
     png_infop info = png_create_info_struct(png);

@@ -7,6 +7,9 @@ enum { MAX_FILE_BYTES = 1 << 30, SIGNATURE_BYTES = 16 };
 gesso_status image_reserve(image_reader *r, int64_t width, int64_t height, int channels, gesso_error *err)
 {
     TRY(image_check_size(width, height, GESSO_UNSUPPORTED, err));
+    if (width * height > r->max_pixels)
+        return err_fail(err, GESSO_UNSUPPORTED, "a picture of %lldx%lld is past the limit of %lld pixels",
+                        (long long)width, (long long)height, (long long)r->max_pixels);
     r->width = (int)width;
     r->height = (int)height;
     r->channels = channels;
@@ -61,8 +64,16 @@ static gesso_status recognise(const uint8_t *data, size_t bytes, image_decoder *
     return err_fail(err, GESSO_BAD_FILE, "the file is not a PNG, JPEG or WebP picture");
 }
 
-/* Turns the picture upright and lays it over white. NULL if memory runs out. */
-static gesso_image *finish(const image_reader *r)
+static bool is_opaque(const image_reader *r)
+{
+    for (ptrdiff_t i = 0; r->channels == 4 && i < (ptrdiff_t)r->width * r->height; i++)
+        if (r->pixels[4 * i + 3] != 255)
+            return false;
+    return true;
+}
+
+/* Turns the picture, or its shape in black, upright and lays it over white. NULL if memory runs out. */
+static gesso_image *finish(const image_reader *r, bool in_black)
 {
     bool swapped = r->orientation >= 5;
     bool from_right = r->orientation == 2 || r->orientation == 3 || r->orientation >= 7;
@@ -79,7 +90,7 @@ static gesso_image *finish(const image_reader *r)
             const uint8_t *in = r->pixels + ((ptrdiff_t)row * r->width + column) * r->channels;
             int alpha = r->channels == 4 ? in[3] : 255;
             for (int channel = 0; channel < 3; channel++)
-                *out++ = (uint8_t)((in[channel] * alpha + 255 * (255 - alpha) + 127) / 255);
+                *out++ = (uint8_t)(((in_black ? 0 : in[channel]) * alpha + 255 * (255 - alpha) + 127) / 255);
         }
     }
     return image;
@@ -92,18 +103,26 @@ static void clear_results(gesso_image **image, char **parameters)
         *parameters = NULL;
 }
 
-gesso_status image_decode(mem_heap *heap, const void *data, size_t bytes, gesso_image **image,
-                          char **parameters, gesso_error *err)
+static gesso_status decode(mem_heap *heap, const void *data, size_t bytes, int64_t max_pixels,
+                           gesso_image **image, gesso_image **transparency, char **parameters,
+                           gesso_error *err)
 {
     clear_results(image, parameters);
+    if (transparency)
+        *transparency = NULL;
     image_decoder *decoder;
     TRY(recognise(data, data ? bytes : 0, &decoder, err));
-    image_reader r = {.heap = heap, .data = data, .bytes = bytes, .text = {.heap = heap}};
+    image_reader r = {
+        .heap = heap, .data = data, .bytes = bytes, .max_pixels = max_pixels, .text = {.heap = heap}};
     gesso_status status = decoder(&r, err);
     if (r.text.bytes > 0)
         buffer_append(&r.text, "", 1);
     if (status == GESSO_OK && !r.text.failed)
-        *image = finish(&r);
+        *image = finish(&r, false);
+    if (*image && transparency && !is_opaque(&r) && (*transparency = finish(&r, true)) == NULL) {
+        gesso_image_free(*image);
+        *image = NULL;
+    }
     if (status == GESSO_OK && !*image)
         status = err_no_memory(err);
     if (status == GESSO_OK && parameters && r.text.bytes > 0)
@@ -112,6 +131,20 @@ gesso_status image_decode(mem_heap *heap, const void *data, size_t bytes, gesso_
         mem_free(r.text.data);
     mem_free(r.pixels);
     return status;
+}
+
+gesso_status image_decode(mem_heap *heap, const void *data, size_t bytes, gesso_image **image,
+                          char **parameters, gesso_error *err)
+{
+    return decode(heap, data, bytes, IMAGE_MAX_PIXELS, image, NULL, parameters, err);
+}
+
+gesso_status gesso_image_decode_within(const void *data, size_t bytes, int64_t max_pixels,
+                                       gesso_image **image, gesso_image **transparency, char **parameters,
+                                       gesso_error *err)
+{
+    mem_heap heap = {0};
+    return decode(&heap, data, bytes, max_pixels, image, transparency, parameters, err);
 }
 
 gesso_status gesso_image_decode(const void *data, size_t bytes, gesso_image **image, char **parameters,

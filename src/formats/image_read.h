@@ -9,6 +9,7 @@ typedef struct image_reader {
     mem_heap *heap;
     const uint8_t *data;
     size_t bytes;
+    int64_t max_pixels;
 
     int width, height;
     int channels;     /* 3, or 4 with alpha that is not premultiplied */

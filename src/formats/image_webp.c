@@ -13,7 +13,7 @@ static int on_write(const uint8_t *data, size_t bytes, const WebPPicture *pictur
     return !out->failed;
 }
 
-static gesso_status encode_pixels(const gesso_image *image, byte_buffer *out, gesso_error *err)
+static gesso_status encode_pixels(const gesso_image *image, int quality, byte_buffer *out, gesso_error *err)
 {
     if (MAX(image->width, image->height) > WEBP_MAX_DIMENSION)
         return err_fail(err, GESSO_BAD_ARGUMENT,
@@ -21,7 +21,7 @@ static gesso_status encode_pixels(const gesso_image *image, byte_buffer *out, ge
                         image->height, WEBP_MAX_DIMENSION);
     WebPConfig config;
     WebPPicture picture;
-    if (!WebPConfigPreset(&config, WEBP_PRESET_DEFAULT, IMAGE_QUALITY) || !WebPPictureInit(&picture))
+    if (!WebPConfigPreset(&config, WEBP_PRESET_DEFAULT, (float)quality) || !WebPPictureInit(&picture))
         return err_fail(err, GESSO_IO_ERROR, "libwebp does not match the version that Gesso was built with");
     picture.width = image->width;
     picture.height = image->height;
@@ -59,9 +59,10 @@ static gesso_status add_chunks(byte_buffer *out, WebPData exif, WebPData xmp, ge
     return GESSO_OK;
 }
 
-gesso_status image_encode_webp(const gesso_image *image, const char *text, byte_buffer *out, gesso_error *err)
+gesso_status image_encode_webp(const gesso_image *image, const char *text, int quality, byte_buffer *out,
+                               gesso_error *err)
 {
-    TRY(encode_pixels(image, out, err));
+    TRY(encode_pixels(image, quality, out, err));
     if (!text)
         return GESSO_OK;
     byte_buffer blocks = {.heap = out->heap};

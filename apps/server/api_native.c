@@ -1,0 +1,269 @@
+/* /sdcpp/v1: stable-diffusion.cpp's own API, in which a job is started and then polled. */
+#include "common/folder.h"
+#include "server/fields.h"
+#include "server/listing.h"
+
+#include <string.h>
+
+static gesso_status read_opposite(exchange *x, const field *f, const json_t *value, gesso_error *err)
+{
+    bool on;
+    APP_TRY(fields_bool(f, value, &on, err));
+    return field_flag(x, f, json_boolean(!on), err);
+}
+
+/* One rule or several. The job refuses them if it has a picture to apply them to. */
+static gesso_status read_rules(exchange *x, const field *f, const json_t *value, gesso_error *err)
+{
+    for (size_t i = 0; i < json_array_size(value); i++)
+        APP_TRY(field_text(x, f, json_array_get(value, i), err));
+    return json_is_array(value) ? GESSO_OK : field_text(x, f, value, err);
+}
+
+const field native_fields[] = {
+    {"model", field_model, NULL},
+    {"prompt", field_flag, "--prompt"},
+    {"negative_prompt", field_flag, "--negative-prompt"},
+    {"prompt_weights", field_switch, "--prompt-weights"},
+    {"width", field_size, "--width"},
+    {"height", field_size, "--height"},
+    {"seed", field_flag, "--seed"},
+    {"rng", field_flag, "--rng"},
+    {"batch_count", field_batch, "--batch-count"},
+    {"clip_skip", field_flag, "--clip-skip"},
+    {"strength", field_flag, "--strength"},
+    {"mask_blur", field_flag, "--mask-blur"},
+    {"only_masked", field_switch, "--only-masked"},
+    {"mask_padding", field_flag, "--mask-padding"},
+    {"auto_resize_ref_image", read_opposite, "--disable-auto-resize-ref-image"},
+    {"ref_image_args", field_flag, "--ref-image-args"},
+    {"image_preprocess", read_rules, "--image-preprocess"},
+    {"sample_params", field_object, NULL},
+    {"sample_params.sample_steps", field_steps, "--steps"},
+    {"sample_params.sample_method", field_sampler, "--sampling-method"},
+    {"sample_params.scheduler", field_scheduler, "--scheduler"},
+    {"sample_params.eta", field_flag, "--eta"},
+    {"sample_params.flow_shift", field_flag, "--flow-shift"},
+    {"sample_params.custom_sigmas", field_sigmas, "--sigmas"},
+    {"sample_params.shifted_timestep", field_lacking, "shifted timesteps"},
+    {"sample_params.extra_sample_args", field_lacking, "extra arguments to samplers"},
+    {"sample_params.guidance", field_object, NULL},
+    {"sample_params.guidance.txt_cfg", field_flag, "--cfg-scale"},
+    {"sample_params.guidance.img_cfg", field_flag, "--img-cfg-scale"},
+    {"sample_params.guidance.distilled_guidance", field_flag, "--guidance"},
+    {"sample_params.guidance.slg.scale", field_lacking, "skip-layer guidance"},
+    {"hires", field_object, NULL},
+    {"hires.enabled", field_switch, "--hires"},
+    {"hires.upscaler", field_text, "--hires-upscaler"},
+    {"hires.scale", field_flag, "--hires-scale"},
+    {"hires.target_width", field_size, "--hires-width"},
+    {"hires.target_height", field_size, "--hires-height"},
+    {"hires.steps", field_flag, "--hires-steps"},
+    {"hires.denoising_strength", field_flag, "--hires-denoising-strength"},
+    {"hires.custom_sigmas", field_sigmas, "--hires-sigmas"},
+    {"lora", field_loras, NULL},
+    {"output_format", field_format, NULL},
+    {"output_compression", field_quality, NULL},
+    {"embed_image_metadata", read_opposite, "--disable-image-metadata"},
+    {"preview", field_text, "--preview"},
+    {"preview_interval", field_flag, "--preview-interval"},
+    {"cache_mode", field_lacking, "lossy reuse of steps"},
+    {"control_image", field_lacking, "ControlNet"},
+    {"ip_adapter_image", field_lacking, "IP-Adapter"},
+    {"ad_model", field_lacking, "ADetailer"},
+    {"end_image", field_lacking, "video"},
+    {"control_frames", field_lacking, "video"},
+    {"init_image", field_init, NULL},
+    {"mask_image", field_mask, NULL},
+    {"ref_images", field_references, NULL},
+    {0},
+};
+
+static gesso_status capabilities(exchange *x, gesso_error *err)
+{
+    const shelf_model *model;
+    APP_TRY(shelf_choose(&x->server->shelf, exchange_query(x, "model"), &model, err));
+    return exchange_answer(x, listing_capabilities(x->server, model), err);
+}
+
+static gesso_status start_job(exchange *x, gesso_error *err)
+{
+    APP_TRY(exchange_begin(x, TASK_GENERATE, err));
+    task *t = x->task;
+    t->is_polled = true;
+    APP_TRY(fields_read(x, native_fields, x->json, err));
+    APP_TRY(task_prepare(t, err));
+    APP_TRY(exchange_submit(x, err));
+    x->code = 202;
+    return exchange_answer_task(x,
+                                json_pack("{s:s, s:s, s:s, s:I, s:s+}", "id", t->id, "kind", "img_gen",
+                                          "status", "queued", "created", (json_int_t)t->created, "poll_url",
+                                          "/sdcpp/v1/jobs/", t->id),
+                                err);
+}
+
+static gesso_status refuse_video(exchange *x, gesso_error *err)
+{
+    return exchange_fail(x, 400, err, "loaded model does not support vid_gen");
+}
+
+/* ---- A job ---- */
+
+static json_t *time_or_null(time_t when)
+{
+    return when ? json_integer(when) : json_null();
+}
+
+static json_t *describe_progress(const task *t, const task_progress *p)
+{
+    return json_pack("{s:s, s:i, s:i, s:i, s:i, s:i, s:f, s:f}", "stage", task_stage_names[p->stage], "image",
+                     p->image, "images", t->count, "pass", p->pass, "step", p->step, "total_steps",
+                     p->total_steps, "s_per_it", p->step_seconds, "fraction", task_fraction(t, p));
+}
+
+static json_t *describe_preview(const queue_view *view)
+{
+    const task_progress *p = &view->preview_progress;
+    return json_pack("{s:i, s:i, s:i, s:o}", "pass", p->pass, "step", p->step, "total_steps", p->total_steps,
+                     "b64_json", pictures_to_json(&view->preview));
+}
+
+static json_t *describe_images(const task *t)
+{
+    json_t *images = json_array();
+    for (int i = 0; i < t->made; i++)
+        if (json_array_append_new(
+                images, json_pack("{s:i, s:o, s:o*}", "index", i, "b64_json",
+                                  json_string_nocheck(t->images[i].base64), "seed",
+                                  t->kind == TASK_GENERATE ? task_seed_json(t->seed + (uint64_t)i) : NULL)) !=
+            0) {
+            json_decref(images);
+            return NULL;
+        }
+    return images;
+}
+
+static json_t *describe_result(const task *t)
+{
+    const double *s = t->stage_seconds;
+    return json_pack("{s:s, s:o, s:{s:f, s:f, s:f, s:f}}", "output_format", t->format, "images",
+                     describe_images(t), "timings", "load_seconds", s[GESSO_STAGE_LOAD], "encode_seconds",
+                     s[GESSO_STAGE_ENCODE], "sample_seconds", s[GESSO_STAGE_SAMPLE], "decode_seconds",
+                     s[GESSO_STAGE_DECODE]);
+}
+
+static json_t *describe_job(const task *t, const queue_view *view)
+{
+    const task_state *s = &view->state;
+    json_t *error =
+        s->status <= TASK_COMPLETED
+            ? json_null()
+            : json_pack("{s:s, s:o}", "code", s->status == TASK_FAILED ? "generation_failed" : "cancelled",
+                        "message", app_json_text(t->error.message));
+    return json_pack("{s:s, s:s, s:s, s:I, s:o, s:o, s:i, s:s, s:o, s:b, s:O, s:o, s:o, s:o, s:o}", "id",
+                     t->id, "kind", "img_gen", "status", task_status_names[s->status], "created",
+                     (json_int_t)t->created, "started", time_or_null(s->started), "completed",
+                     time_or_null(s->completed), "queue_position", view->position, "model", t->model->id,
+                     "seed", task_seed_json(t->seed), "cancel_requested", s->cancel_requested, "warnings",
+                     s->warnings, "progress",
+                     s->status == TASK_GENERATING ? describe_progress(t, &s->progress) : json_null(),
+                     "preview", view->preview.pixels ? describe_preview(view) : json_null(), "result",
+                     s->status == TASK_COMPLETED ? describe_result(t) : json_null(), "error", error);
+}
+
+static gesso_status find_job(exchange *x, gesso_error *err)
+{
+    bool expired;
+    x->task = queue_find(&x->server->queue, x->operand, &expired);
+    if (x->task)
+        return GESSO_OK;
+    return expired ? exchange_fail(x, 410, err, "the job has expired")
+                   : exchange_fail(x, 404, err, "there is no such job");
+}
+
+static gesso_status answer_job(exchange *x, gesso_error *err)
+{
+    queue_view view;
+    queue_look(&x->server->queue, x->task, true, &view);
+    gesso_status status = view.state.status == TASK_COMPLETED ? exchange_check_room(x, 0, err) : GESSO_OK;
+    if (status == GESSO_OK)
+        status = exchange_answer(x, describe_job(x->task, &view), err);
+    queue_view_clear(&view);
+    return status;
+}
+
+static gesso_status show_job(exchange *x, gesso_error *err)
+{
+    APP_TRY(find_job(x, err));
+    return answer_job(x, err);
+}
+
+static gesso_status cancel_job(exchange *x, gesso_error *err)
+{
+    APP_TRY(find_job(x, err));
+    queue_cancel(&x->server->queue, x->task);
+    return answer_job(x, err);
+}
+
+/* ---- Upscaling ---- */
+
+static gesso_status read_repeats(exchange *x, const field *f, const json_t *value, gesso_error *err)
+{
+    return fields_int(f, value, 1, 4, &x->task->options.upscale_repeats, err);
+}
+
+/* Without a name, the first file. */
+static gesso_status find_upscaler(app_options *o, const json_t *given, const char **name, gesso_error *err)
+{
+    char path[PATH_MAX];
+    if (given && !json_is_string(given))
+        return app_fail(err, GESSO_BAD_ARGUMENT, "upscaler needs a string");
+    json_t *files = folder_list_weights(o->upscaler_folder);
+    const char *first = app_json_string(json_array_get(files, 0), "path");
+    *name = json_string_length(given) > 0
+                ? json_string_value(given)
+                : pool_print(&o->memory, "%.*s", (int)folder_stem_bytes(first), first);
+    json_decref(files);
+    if (!*name || !app_stays_inside(*name) || !job_find_upscaler(o, *name, path))
+        return app_fail(err, GESSO_BAD_ARGUMENT,
+                        "upscaler: '%.200s' is not an ESRGAN model in --hires-upscalers-dir",
+                        *name ? *name : "");
+    o->upscale_model = pool_print(&o->memory, "%s", path);
+    return o->upscale_model ? GESSO_OK : app_no_memory(err);
+}
+
+static gesso_status upscale(exchange *x, gesso_error *err)
+{
+    static const field fields[] = {
+        {"repeats", read_repeats, NULL},
+        {"output_format", field_format, NULL},
+        {"output_compression", field_quality, NULL},
+        {"image", field_init, NULL},
+        {0},
+    };
+    const char *name;
+    APP_TRY(exchange_begin(x, TASK_UPSCALE, err));
+    task *t = x->task;
+    t->options.upscale_repeats = 1;
+    APP_TRY(find_upscaler(&t->options, app_json_at(x->json, "upscaler"), &name, err));
+    APP_TRY(fields_read(x, fields, x->json, err));
+    if (!t->job.init_image)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "the request needs an image");
+    APP_TRY(exchange_submit(x, err));
+    return exchange_answer(x,
+                           json_pack("{s:o, s:s, s:i, s:i, s:i, s:i, s:s}", "images", describe_images(t),
+                                     "upscaler", name, "scale", t->factor, "repeats",
+                                     t->options.upscale_repeats, "width", t->width, "height", t->height,
+                                     "output_format", t->format),
+                           err);
+}
+
+const route native_routes[] = {
+    {"GET", "/sdcpp/v1/capabilities", capabilities, 0, NULL},
+    {"POST", "/sdcpp/v1/img_gen", start_job, ROUTE_JSON, NULL},
+    {"POST", "/sdcpp/v1/vid_gen", refuse_video, 0, NULL},
+    {"GET", "/sdcpp/v1/jobs/*", show_job, 0, NULL},
+    {"POST", "/sdcpp/v1/jobs/*/cancel", cancel_job, 0, NULL},
+    {"POST", "/sdcpp/v1/upscale", upscale, ROUTE_JSON, NULL},
+    {0},
+};

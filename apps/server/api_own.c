@@ -1,0 +1,222 @@
+/* Gesso's own routes: the page, what it needs beyond the three APIs, and those for operators. */
+#include "common/folder.h"
+#include "common/infotext.h"
+#include "common/recipe.h"
+#include "server/fields.h"
+#include "server/listing.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- Embedded files ---- */
+
+#define EMBEDDED(symbol, name) extern const char symbol[];
+#include "embedded_files.h"
+#undef EMBEDDED
+
+static gesso_status send_file(exchange *x, const char *name, gesso_error *err)
+{
+    static const struct {
+        const char *name, *text;
+    } files[] = {
+#define EMBEDDED(symbol, name) {name, symbol},
+#include "embedded_files.h"
+    };
+    static const char *const types[][2] = {{".html", "text/html; charset=utf-8"},
+                                           {".css", "text/css; charset=utf-8"},
+                                           {".js", "text/javascript; charset=utf-8"},
+                                           {".svg", "image/svg+xml"}};
+    for (size_t i = 0; i < APP_COUNT(files) && !x->text; i++)
+        x->text = strcmp(files[i].name, name) == 0 ? files[i].text : NULL;
+    if (!x->text)
+        return exchange_fail(x, 404, err, "there is no such file");
+    for (size_t i = 0; i < APP_COUNT(types); i++)
+        if (strcmp(strrchr(name, '.'), types[i][0]) == 0)
+            x->type = types[i][1];
+    x->policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; "
+                "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+    return GESSO_OK;
+}
+
+static gesso_status send_page(exchange *x, gesso_error *err)
+{
+    x->text = x->server->html;
+    x->type = "text/html; charset=utf-8";
+    return x->text ? GESSO_OK : send_file(x, "page/index.html", err);
+}
+
+static gesso_status send_page_file(exchange *x, gesso_error *err)
+{
+    char name[sizeof "page/" + sizeof x->operand];
+    snprintf(name, sizeof name, "page/%s", x->operand);
+    return send_file(x, name, err);
+}
+
+static gesso_status send_openapi(exchange *x, gesso_error *err)
+{
+    return send_file(x, "openapi.json", err);
+}
+
+/* ---- For the page ---- */
+
+static gesso_status plan(exchange *x, gesso_error *err)
+{
+    APP_TRY(exchange_begin(x, TASK_PLAN, err));
+    APP_TRY(fields_read(x, native_fields, x->json, err));
+    APP_TRY(task_prepare(x->task, err));
+    APP_TRY(exchange_submit(x, err));
+    json_t *answer = json_deep_copy(x->task->plan);
+    json_object_set_new(answer, "warnings", json_array());
+    return exchange_answer_task(x, answer, err);
+}
+
+/* A picture records its adapters by their base names. */
+static json_t *find_loras(task *t, const json_t *recorded)
+{
+    json_t *files = folder_list_weights(t->options.lora_folder), *loras = json_array();
+    const json_t *lora;
+    for (size_t i = 0; i < LORA_MOST && (lora = app_json_item(recorded, "loras", i)) != NULL; i++) {
+        const char *name = app_json_string(lora, "name"), *path = folder_find(files, name);
+        if (path)
+            json_array_append_new(loras, json_pack("{s:s, s:f}", "path", path, "multiplier",
+                                                   app_json_number(lora, "multiplier")));
+        else
+            task_warn(t, "the picture was made with the LoRA '%.200s', which is not in --lora-model-dir",
+                      name);
+    }
+    json_decref(files);
+    return loras;
+}
+
+static const shelf_model *find_model(const shelf *s, app_options *o)
+{
+    const char *name = *o->recorded.model ? o->recorded.model : o->recorded.diffusion_model;
+    const char *id = pool_print(&o->memory, "%.*s", (int)folder_stem_bytes(name), name);
+    return id ? shelf_find(s, id) : NULL;
+}
+
+static gesso_status answer_settings(exchange *x, json_t *infotext, gesso_error *err)
+{
+    task *t = x->task;
+    app_options *o = &t->options;
+    const json_t *recorded = app_json_at(infotext, "sdcpp"),
+                 *plain = app_json_at(recorded, "prompt.positive");
+
+    /* The picture's settings count for more than the server's. */
+    options_clear(o);
+    options_set_defaults(o, APP_RUN);
+    o->lora_folder = x->server->options->lora_folder;
+    o->upscaler_folder = NULL;
+    APP_TRY(recipe_read(o, infotext, err));
+    o->prompt = json_is_string(plain) ? json_string_value(plain) : o->prompt;
+    const shelf_model *model = find_model(&x->server->shelf, o);
+    json_t *request = listing_settings(x->server, model ? model : t->model, o);
+    json_object_set_new(request, "seed",
+                        OPTIONS_ORIGIN(o, seed) && !o->seed.random ? json_sprintf("%" PRIu64, o->seed.value)
+                                                                   : json_string("-1"));
+    json_object_set_new(request, "lora", find_loras(t, recorded));
+    if (model)
+        json_object_set_new(request, "model", json_string(model->id));
+    return exchange_answer_task(x,
+                                json_pack("{s:s, s:o, s:[]}", "parameters",
+                                          app_json_string(infotext, "parameters"), "request", request,
+                                          "warnings"),
+                                err);
+}
+
+static gesso_status settings(exchange *x, gesso_error *err)
+{
+    char *text;
+    APP_TRY(exchange_begin(x, TASK_PLAN, err));
+    APP_TRY(pictures_read_text(x, &(field){.path = "image"}, app_json_at(x->json, "image"), &text, err));
+    if (!text)
+        return app_fail(err, GESSO_BAD_FILE,
+                        "the picture records no parameters. Editors and web sites often remove them.");
+    gesso_status status = body_check_limits("the picture's text", text, strlen(text), err);
+    json_t *infotext = status == GESSO_OK ? infotext_parse(text) : NULL;
+    gesso_free(text);
+    if (status == GESSO_OK)
+        status = infotext ? answer_settings(x, infotext, err)
+                          : app_fail(err, GESSO_BAD_FILE, "the picture's parameters are not UTF-8 text");
+    json_decref(infotext);
+    return status;
+}
+
+/* ---- For operators ---- */
+
+static gesso_status health(exchange *x, gesso_error *err)
+{
+    const queue_figures f = queue_count(&x->server->queue);
+    const shelf_model *model = f.loaded ? f.loaded : x->server->shelf.usual;
+    if (f.stopped)
+        return exchange_fail(x, 503, err, "the server is shutting down");
+    return exchange_answer(x,
+                           json_pack("{s:s, s:s, s:b, s:i, s:b}", "status", "ok", "model", model->id,
+                                     "loaded", f.loaded != NULL, "queued", f.waiting, "generating",
+                                     f.generating),
+                           err);
+}
+
+static void print_heading(FILE *stream, const char *name, const char *help)
+{
+    fprintf(stream, "# HELP gesso_%s %s\n# TYPE gesso_%s %s\n", name, help, name,
+            strstr(name, "_total") ? "counter" : "gauge");
+}
+
+static void print_metric(FILE *stream, const char *name, long long value, const char *help)
+{
+    print_heading(stream, name, help);
+    fprintf(stream, "gesso_%s %lld\n", name, value);
+}
+
+static void print_metrics(FILE *stream, server *s)
+{
+    const queue_figures f = queue_count(&s->queue);
+    print_metric(stream, "jobs_queued", f.waiting, "Jobs that wait for their turn.");
+    print_metric(stream, "jobs_generating", f.generating, "1 while a job runs.");
+    print_metric(stream, "jobs_kept", f.kept, "Jobs that can be polled.");
+    print_metric(stream, "model_loaded", f.loaded != NULL, "1 while a model holds its device.");
+    print_metric(stream, "held_bytes", s->held_bytes, "Memory in requests and answers on their way.");
+    print_metric(stream, "images_total", f.images, "Pictures made.");
+    print_metric(stream, "device_errors_total", f.device_errors, "Jobs that a device's error ended.");
+    print_heading(stream, "jobs_total", "Jobs that have ended.");
+    for (int i = TASK_COMPLETED; i < TASK_STATUSES; i++)
+        fprintf(stream, "gesso_jobs_total{status=\"%s\"} %lld\n", task_status_names[i], f.finished[i]);
+    print_heading(stream, "stage_seconds_total", "Time in each stage of the jobs that have ended.");
+    for (int i = 0; i < TASK_STAGES; i++)
+        fprintf(stream, "gesso_stage_seconds_total{stage=\"%s\"} %.6f\n", task_stage_names[i],
+                f.stage_seconds[i]);
+    print_heading(stream, "http_responses_total", "Answers, by status code.");
+    for (int code = 0; code < SERVER_CODES; code++)
+        if (s->answers[code] > 0)
+            fprintf(stream, "gesso_http_responses_total{code=\"%d\"} %lld\n", code,
+                    (long long)s->answers[code]);
+}
+
+static gesso_status metrics(exchange *x, gesso_error *err)
+{
+    char *text = NULL;
+    size_t bytes;
+    FILE *stream = open_memstream(&text, &bytes);
+    if (stream)
+        print_metrics(stream, x->server);
+    if (!stream || fclose(stream) != 0) {
+        free(text);
+        return exchange_answer(x, NULL, err);
+    }
+    x->own_text = text;
+    x->type = "text/plain; version=0.0.4; charset=utf-8";
+    return GESSO_OK;
+}
+
+const route own_routes[] = {
+    {"GET", "/", send_page, ROUTE_OPEN, NULL},
+    {"GET", "/page/*", send_page_file, ROUTE_OPEN, NULL},
+    {"GET", "/openapi.json", send_openapi, ROUTE_OPEN, NULL},
+    {"GET", "/health", health, ROUTE_OPEN, NULL},
+    {"GET", "/metrics", metrics, 0, NULL},
+    {"POST", "/gesso/v1/plan", plan, ROUTE_JSON, NULL},
+    {"POST", "/gesso/v1/settings", settings, ROUTE_JSON, NULL},
+    {0},
+};

@@ -1,0 +1,68 @@
+/* The members of a request's JSON. Each API has a table that leads from its names to the task. */
+#ifndef GESSO_APPS_FIELDS_H
+#define GESSO_APPS_FIELDS_H
+
+#include "server/exchange.h"
+
+struct field;
+
+/* `value` is neither absent nor null. */
+typedef gesso_status field_reader(exchange *x, const struct field *f, const json_t *value, gesso_error *err);
+
+typedef struct field {
+    const char *path; /* such as "hires.scale" */
+    field_reader *read;
+    const char *detail; /* the flag that it sets, unless the reader says otherwise */
+} field;
+
+field_reader field_flag;      /* as the flag reads it */
+field_reader field_switch;    /* true, false, 1 or 0 */
+field_reader field_size;      /* 0 or less is unset */
+field_reader field_text;      /* "" is unset */
+field_reader field_sigmas;    /* [] is unset */
+field_reader field_steps;     /* clamped */
+field_reader field_batch;     /* clamped */
+field_reader field_sampler;   /* Gesso's or A1111's name; an unknown one is unset */
+field_reader field_scheduler; /* likewise */
+field_reader field_object;    /* only checks the type */
+field_reader field_lacking;   /* refused unless it is empty, 0 or off; `detail` names the feature */
+field_reader field_ignored;   /* likewise, but only warned of */
+field_reader field_model, field_loras, field_format, field_quality;
+field_reader field_init, field_mask, field_references;
+
+/* Reads a table that ends with an empty row. Later rows override earlier ones. */
+gesso_status fields_read(exchange *x, const field *table, const json_t *body, gesso_error *err);
+
+/* The table of /sdcpp/v1/img_gen. */
+extern const field native_fields[];
+
+/* Removes the <sd_cpp_extra_args> blocks from the request's prompt, which must be there, and reads the first.
+ */
+gesso_status fields_read_extra(exchange *x, gesso_error *err);
+
+gesso_status fields_int(const field *f, const json_t *value, int low, int high, int *result,
+                        gesso_error *err);
+gesso_status fields_bool(const field *f, const json_t *value, bool *result, gesso_error *err);
+gesso_status fields_string(const field *f, const json_t *value, const char **result, gesso_error *err);
+
+/* ---- pictures.c ---- */
+
+typedef enum picture_role {
+    PICTURE_INIT,
+    PICTURE_MASK,
+    PICTURE_CLEAR_MASK, /* marks by transparency, if it has any */
+    PICTURE_REFERENCE,
+} picture_role;
+
+/* Decodes a file into the task. `name` is the field's, and must last as long as the task. */
+gesso_status pictures_add(exchange *x, picture_role role, const char *name, const char *data, size_t bytes,
+                          gesso_error *err);
+
+/* The text that a picture in base64 records, for gesso_free; or NULL. */
+gesso_status pictures_read_text(exchange *x, const field *f, const json_t *value, char **text,
+                                gesso_error *err);
+
+/* A PNG file in base64; NULL for want of memory. */
+json_t *pictures_to_json(const gesso_image *image);
+
+#endif

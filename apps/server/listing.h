@@ -1,0 +1,19 @@
+/* What a server offers, as JSON. Each gives NULL for want of memory. */
+#ifndef GESSO_APPS_LISTING_H
+#define GESSO_APPS_LISTING_H
+
+#include "server/server.h"
+
+/* The names of one of the library's lists. */
+json_t *listing_names(gesso_list list);
+
+/* [{name, model, image_upscale}]: "None", the built-in ways, then the files. */
+json_t *listing_upscalers(const server *s);
+
+/* A body for /sdcpp/v1/img_gen with these options, and the model's defaults for the rest. */
+json_t *listing_settings(server *s, const shelf_model *m, const app_options *o);
+
+/* /sdcpp/v1/capabilities. */
+json_t *listing_capabilities(server *s, const shelf_model *m);
+
+#endif

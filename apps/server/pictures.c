@@ -1,0 +1,131 @@
+/* The pictures of a request. One that is sent is used or refused, never skipped. */
+#include "server/fields.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static gesso_status decode(exchange *x, const char *data, size_t bytes, gesso_image **image,
+                           gesso_image **transparency, char **text, gesso_error *err)
+{
+    server *s = x->server;
+    while (sem_wait(&s->decoders) != 0 && errno == EINTR) {
+    }
+    gesso_status status = exchange_check_room(x, 0, err);
+    if (status == GESSO_OK)
+        status = gesso_image_decode_within(data, bytes, SERVER_MOST_PIXELS - x->task->pixels, image,
+                                           transparency, text, err);
+    if (status == GESSO_OK) {
+        const int64_t pixels = (int64_t)(*image)->width * (*image)->height;
+        x->task->pixels += pixels;
+        s->held_bytes += 3 * pixels;
+    }
+    sem_post(&s->decoders);
+    return status;
+}
+
+/* A request's references replace those of the command line. */
+static void forget_references(task *t)
+{
+    for (int i = 0; i < APP_MOST_REFERENCES; i++) {
+        gesso_image_free(t->job.loaded_references[i]);
+        t->job.loaded_references[i] = NULL;
+    }
+    t->options.references.count = 0;
+}
+
+gesso_status pictures_add(exchange *x, picture_role role, const char *name, const char *data, size_t bytes,
+                          gesso_error *err)
+{
+    task *t = x->task;
+    app_options *o = &t->options;
+    if (role == PICTURE_REFERENCE && !t->job.loaded_references[0])
+        forget_references(t);
+    if (role == PICTURE_REFERENCE && o->references.count == APP_MOST_REFERENCES)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s takes at most %d pictures", name, APP_MOST_REFERENCES);
+    gesso_image *image = NULL, *clear = NULL, **slot;
+    if (decode(x, data, bytes, &image, role == PICTURE_CLEAR_MASK ? &clear : NULL, NULL, err) != GESSO_OK)
+        return app_blame(err, "%s", name);
+    if (role == PICTURE_INIT) {
+        slot = &t->job.init_image;
+        o->init_image = name;
+    } else if (role == PICTURE_REFERENCE) {
+        slot = &t->job.loaded_references[o->references.count];
+        o->references.paths[o->references.count++] = name;
+    } else {
+        slot = &t->job.mask;
+        o->mask = name;
+    }
+    gesso_image_free(*slot);
+    gesso_image_free(clear ? image : NULL);
+    *slot = clear ? clear : image;
+    return GESSO_OK;
+}
+
+static gesso_status read_file(const field *f, const json_t *value, char **data, size_t *bytes,
+                              gesso_error *err)
+{
+    if (!json_is_string(value))
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s needs a picture as one string of base64", f->path);
+    return body_from_base64(json_string_value(value), data, bytes, err) == GESSO_OK
+               ? GESSO_OK
+               : app_blame(err, "%s", f->path);
+}
+
+static gesso_status add_base64(exchange *x, picture_role role, const field *f, const json_t *value,
+                               gesso_error *err)
+{
+    char *data;
+    size_t bytes;
+    if (role != PICTURE_REFERENCE && json_is_string(value) && json_string_length(value) == 0)
+        return GESSO_OK; /* how clients say that there is none */
+    APP_TRY(read_file(f, value, &data, &bytes, err));
+    const gesso_status status = pictures_add(x, role, f->path, data, bytes, err);
+    free(data);
+    return status;
+}
+
+gesso_status field_init(exchange *x, const field *f, const json_t *value, gesso_error *err)
+{
+    return add_base64(x, PICTURE_INIT, f, value, err);
+}
+
+gesso_status field_mask(exchange *x, const field *f, const json_t *value, gesso_error *err)
+{
+    return add_base64(x, PICTURE_MASK, f, value, err);
+}
+
+gesso_status field_references(exchange *x, const field *f, const json_t *value, gesso_error *err)
+{
+    if (!json_is_array(value))
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s needs a list of pictures", f->path);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        APP_TRY(add_base64(x, PICTURE_REFERENCE, f, json_array_get(value, i), err));
+    return GESSO_OK;
+}
+
+gesso_status pictures_read_text(exchange *x, const field *f, const json_t *value, char **text,
+                                gesso_error *err)
+{
+    char *data;
+    size_t bytes;
+    gesso_image *image = NULL;
+    APP_TRY(read_file(f, value, &data, &bytes, err));
+    const gesso_status status = decode(x, data, bytes, &image, NULL, text, err);
+    gesso_image_free(image);
+    free(data);
+    return status == GESSO_OK ? status : app_blame(err, "%s", f->path);
+}
+
+json_t *pictures_to_json(const gesso_image *image)
+{
+    char *file;
+    size_t bytes;
+    char *text = gesso_image_encode(image, "png", 100, NULL, &file, &bytes, NULL) == GESSO_OK
+                     ? body_to_base64(file, bytes)
+                     : NULL;
+    json_t *result = json_string_nocheck(text);
+    gesso_free(file);
+    free(text);
+    return result;
+}

@@ -1,0 +1,74 @@
+#include "server/serve.h"
+
+#include "common/log.h"
+#include "common/prompt.h"
+#include "server/server.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { MOST_INSTANCE_BYTES = 16 };
+
+static gesso_status check_options(const server *s, gesso_error *err)
+{
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    const app_options *o = s->options;
+    const char *word = o->instance;
+    if (word && (!*word || word[strspn(word, letters)] || strlen(word) > MOST_INSTANCE_BYTES))
+        return app_fail(err, GESSO_BAD_ARGUMENT, "--instance needs 1 to %d letters or digits, not '%.200s'",
+                        MOST_INSTANCE_BYTES, word);
+    if (s->api_key && !*s->api_key)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "the key of --api-key or GESSO_API_KEY is empty");
+    if (o->upscale_model)
+        log_line(LOG_WARN,
+                 "a server does not use --upscale-model. Offer upscalers with --hires-upscalers-dir.");
+    return GESSO_OK;
+}
+
+/* Lets the answers that are on their way arrive. */
+static void linger(const server *s, double least_seconds)
+{
+    static const double most_seconds = 3;
+    const double start = app_seconds();
+    while (app_seconds() - start < (s->exchanges > 0 ? most_seconds : least_seconds))
+        nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
+}
+
+static gesso_status serve(server *s, pool *memory, gesso_error *err)
+{
+    const app_options *o = s->options;
+    gesso_engine *engine = NULL;
+    APP_TRY(check_options(s, err));
+    if (o->html_path)
+        APP_TRY(prompt_from_file(memory, "--serve-html-path", o->html_path, &s->html, err));
+    gesso_status status = shelf_open(&s->shelf, o, &engine, err);
+    if (status == GESSO_OK) {
+        queue_set_loaded(&s->queue, s->shelf.models);
+        status = http_start(s, err);
+    }
+    if (status != GESSO_OK) {
+        gesso_engine_close(engine);
+        return status;
+    }
+    status = worker_run(s, engine, err);
+    log_line(LOG_INFO, "shutting down");
+    queue_stop(&s->queue);
+    linger(s, status == GESSO_OK ? 0 : 2); /* those who poll a job should learn why it failed */
+    http_stop(s);
+    return status;
+}
+
+gesso_status command_serve(const app_options *o, gesso_error *err)
+{
+    pool memory = {0};
+    server s = {.options = o, .api_key = o->api_key ? o->api_key : getenv("GESSO_API_KEY")};
+    sem_init(&s.decoders, 0, SERVER_DECODERS);
+    queue_init(&s.queue);
+    const gesso_status status = serve(&s, &memory, err);
+    queue_clear(&s.queue);
+    shelf_close(&s.shelf);
+    sem_destroy(&s.decoders);
+    pool_clear(&memory);
+    return status;
+}

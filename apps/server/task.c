@@ -1,0 +1,148 @@
+#include "server/task.h"
+
+#include "common/log.h"
+#include "server/body.h"
+#include "server/server.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+enum { MOST_WARNINGS = 32 };
+
+const char *const task_status_names[] = {"queued", "generating", "completed", "failed", "cancelled"};
+const char *const task_stage_names[] = {"load", "encode", "sample", "decode"};
+
+gesso_status task_create(server *s, task_kind kind, task **result, gesso_error *err)
+{
+    task *t = *result = calloc(1, sizeof *t);
+    if (!t)
+        return app_no_memory(err);
+    t->server = s;
+    t->owners = 1;
+    t->kind = kind;
+    t->created = time(NULL);
+    t->model = s->shelf.usual;
+    t->format = "png";
+    t->quality = 100;
+    t->state.warnings = json_array();
+
+    /* As that command, a request gives the same picture and the same metadata. */
+    app_options *o = &t->options;
+    *o = *s->options;
+    o->command = server_stands_in(s) ? APP_SD_CLI : APP_RUN;
+    o->memory = (pool){0};
+    o->upscale_model = NULL;
+    t->job.options = o;
+    if (o->seed.random || (!server_stands_in(s) && !OPTIONS_ORIGIN(o, seed))) {
+        OPTIONS_ORIGIN(o, seed) = APP_FROM_FLAG;
+        APP_TRY(value_draw_seed(&o->seed, err));
+    }
+
+    uint64_t drawn; /* whoever has an id can see its pictures */
+    if (getentropy(&drawn, sizeof drawn) != 0)
+        return app_fail(err, GESSO_IO_ERROR, "cannot draw a job's id: %s", strerror(errno));
+    snprintf(t->id, sizeof t->id, "job_%" PRIx32 "_%016" PRIx64 "%s%s", (uint32_t)t->created, drawn,
+             o->instance ? "-" : "", o->instance ? o->instance : "");
+    return GESSO_OK;
+}
+
+task *task_retain(task *t)
+{
+    t->owners++;
+    return t;
+}
+
+void task_forget_request(task *t)
+{
+    t->server->held_bytes -= 3 * t->pixels;
+    t->pixels = 0;
+    job_clear(&t->job);
+    options_clear(&t->options);
+}
+
+void task_release(task *t)
+{
+    if (!t || --t->owners > 0)
+        return;
+    task_forget_request(t);
+    for (int i = 0; i < t->made; i++) {
+        free(t->images[i].base64);
+        free(t->images[i].parameters);
+    }
+    json_decref(t->state.warnings);
+    json_decref(t->plan);
+    free(t);
+}
+
+void task_warn(task *t, const char *format, ...)
+{
+    char text[sizeof t->error.message];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    pthread_mutex_lock(&t->server->queue.lock);
+    const bool has_room = json_array_size(t->state.warnings) < MOST_WARNINGS;
+    if (has_room)
+        json_array_append_new(t->state.warnings, app_json_text(text));
+    pthread_mutex_unlock(&t->server->queue.lock);
+    if (has_room && t->kind != TASK_PLAN)
+        log_line(LOG_WARN, "%s", text);
+}
+
+/* Clients send 20 steps at CFG scale 7 unless they are told otherwise. */
+static void warn_if_distilled(task *t)
+{
+    const gesso_request *r = &t->job.request, *official = &t->model->official;
+    if (official->cfg_scale == 1 && r->cfg_scale > 2)
+        task_warn(t,
+                  "%s is distilled for %d steps at CFG scale 1. %d steps at CFG scale %g take longer and "
+                  "usually look burnt.",
+                  app_json_string(t->model->description, "title"), official->steps, r->steps, r->cfg_scale);
+}
+
+gesso_status task_prepare(task *t, gesso_error *err)
+{
+    app_options *o = &t->options;
+    shelf_assign(t->model, o);
+    options_settle(o);
+    if (o->batch_count > TASK_MOST_IMAGES)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%d pictures are asked for, and the most is %d",
+                        o->batch_count, TASK_MOST_IMAGES);
+    APP_TRY(job_complete(&t->job, err));
+    APP_TRY(shelf_describe(&t->server->shelf, t->model, &t->job, err));
+    t->count = o->batch_count;
+    t->seed = t->job.request.seed;
+    warn_if_distilled(t);
+    return GESSO_OK;
+}
+
+gesso_status task_add_image(task *t, const gesso_image *image, char *parameters, gesso_error *err)
+{
+    char *file;
+    size_t bytes;
+    const gesso_status status = gesso_image_encode(
+        image, t->format, t->quality, t->options.no_metadata ? NULL : parameters, &file, &bytes, err);
+    char *base64 = status == GESSO_OK ? body_to_base64(file, bytes) : NULL;
+    gesso_free(file);
+    if (!base64 || t->is_polled) {
+        free(parameters);
+        parameters = NULL;
+    }
+    if (!base64)
+        return status == GESSO_OK ? app_no_memory(err) : status;
+    t->images[t->made++] = (task_image){base64, parameters};
+    t->result_bytes += bytes / 3 * 4;
+    t->width = image->width;
+    t->height = image->height;
+    return GESSO_OK;
+}
+
+json_t *task_seed_json(uint64_t seed)
+{
+    return seed <= INT64_MAX ? json_integer((json_int_t)seed) : json_sprintf("%" PRIu64, seed);
+}

@@ -1,0 +1,113 @@
+/* The one kind of request that all three APIs make. */
+#ifndef GESSO_APPS_TASK_H
+#define GESSO_APPS_TASK_H
+
+#include "server/shelf.h"
+
+#include <time.h>
+
+enum { TASK_MOST_IMAGES = 64, TASK_ID_BYTES = 56 };
+
+typedef enum task_kind { TASK_GENERATE, TASK_PLAN, TASK_UPSCALE, TASK_LOAD, TASK_RELEASE } task_kind;
+
+typedef enum task_status {
+    TASK_QUEUED,
+    TASK_GENERATING,
+    TASK_COMPLETED,
+    TASK_FAILED,
+    TASK_CANCELLED,
+    TASK_STATUSES
+} task_status;
+
+extern const char *const task_status_names[TASK_STATUSES];
+
+enum { TASK_STAGES = GESSO_STAGE_DECODE + 1 };
+extern const char *const task_stage_names[TASK_STAGES];
+
+typedef struct task_progress {
+    gesso_stage stage;
+    int image, pass, step, total_steps;
+    double step_seconds;
+} task_progress;
+
+/* What changes while a task is in the queue, under the queue's lock. */
+typedef struct task_state {
+    task_status status;
+    bool admitted; /* the engine has planned it */
+    bool cancel_requested;
+    time_t started, completed;
+    double start_seconds, end_seconds; /* by app_seconds */
+    task_progress progress;
+    json_t *warnings;
+} task_state;
+
+typedef struct task_image {
+    char *base64;
+    char *parameters; /* or NULL */
+} task_image;
+
+typedef struct task {
+    struct server *server;
+    atomic_int owners;
+    task_kind kind;
+    char id[TASK_ID_BYTES];
+    time_t created;
+
+    /* The request, which its connection fills. */
+    const shelf_model *model;
+    app_options options;
+    app_job job;
+    const char *format;
+    int quality, count;
+    uint64_t seed;
+    int64_t pixels; /* of its pictures */
+    bool is_polled; /* nobody waits for it, and it is found by its id */
+
+    /* The queue's. */
+    task_state state;
+    gesso_job *running;
+    gesso_upscaler *upscaler;
+    struct task *next, *next_kept;
+
+    /* The result. The worker fills it, and anyone may read it once the task has finished. */
+    task_image images[TASK_MOST_IMAGES];
+    int made, width, height, factor;
+    size_t result_bytes;
+    double stage_seconds[TASK_STAGES];
+    json_t *plan;
+    gesso_error error;
+    unsigned failure_code; /* of HTTP */
+} task;
+
+/* With the server's defaults, and one owner. */
+gesso_status task_create(struct server *s, task_kind kind, task **result, gesso_error *err);
+task *task_retain(task *t);
+void task_release(task *t);
+
+/* Once all its fields are read: finds the files, and fills `job.request`. */
+gesso_status task_prepare(task *t, gesso_error *err);
+
+/* Frees the request, of which a polled task needs nothing once it has finished. */
+void task_forget_request(task *t);
+
+/* Logs it, and adds it to the answer. */
+void task_warn(task *t, const char *format, ...);
+
+/* Encodes a picture of the result, and takes `parameters`. */
+gesso_status task_add_image(task *t, const gesso_image *image, char *parameters, gesso_error *err);
+
+/* A number, or from 2^63 on a string. */
+json_t *task_seed_json(uint64_t seed);
+
+/* How much of the whole task is done, from 0 to 1. */
+static inline double task_fraction(const task *t, const task_progress *p)
+{
+    return (p->image + (p->total_steps ? (double)p->step / p->total_steps : 0)) / t->count;
+}
+
+static inline bool task_has_finished(const task_state *state)
+{
+    return state->status >= TASK_COMPLETED;
+}
+
+#endif

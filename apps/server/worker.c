@@ -1,0 +1,304 @@
+/* Runs the queue's tasks, one at a time, on the one open engine. */
+#include "cli/display.h"
+#include "cli/signals.h"
+#include "cli/upscale.h"
+#include "common/log.h"
+#include "common/metadata.h"
+#include "common/settings.h"
+#include "server/server.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { REOPENINGS = 3 }; /* a second apart: a driver needs time to reset its GPU */
+
+typedef struct worker {
+    server *server;
+    queue *queue;
+    gesso_engine *engine;
+    const shelf_model *model; /* the engine's; NULL if there is none */
+
+    task *task;
+    bool is_own_fault; /* a failure from here on is not the request's */
+    display d;
+    unsigned stages_started;
+    int first_pass_steps;
+    uint8_t *preview_pixels;
+} worker;
+
+/* ---- The engine ---- */
+
+static void release(worker *w)
+{
+    gesso_engine_close(w->engine);
+    w->engine = NULL;
+    w->model = NULL;
+    queue_set_loaded(w->queue, NULL);
+}
+
+static gesso_status load(worker *w, const shelf_model *model, gesso_error *err)
+{
+    if (w->model == model)
+        return GESSO_OK;
+    release(w);
+    log_line(LOG_INFO, "loading model from '%s'", model->path);
+    json_t *description = NULL;
+    const gesso_status status = settings_open_engine(&model->options, &w->engine, &description, err);
+    json_decref(description);
+    w->is_own_fault = status != GESSO_OK;
+    if (status == GESSO_OK)
+        queue_set_loaded(w->queue, w->model = model);
+    else
+        release(w);
+    return status;
+}
+
+/* Some errors of CUDA last as long as the process. Only a device that cannot be opened again ends the server:
+ * however often a request fails, it does not. */
+static gesso_status recover(worker *w, const shelf_model *model, gesso_error *err)
+{
+    release(w);
+    for (int i = 1; !signals_received(); i++) {
+        const gesso_status status = load(w, model, err);
+        if (status != GESSO_DEVICE_ERROR && status != GESSO_UNSUPPORTED)
+            break;
+        if (i == REOPENINGS)
+            return app_blame(err, "the device is lost, and only a new process can use it");
+        sleep(1);
+    }
+    return GESSO_OK;
+}
+
+/* ---- While a job runs ---- */
+
+static int pass_of(const worker *w, int step)
+{
+    return step > w->first_pass_steps ? 2 : 1;
+}
+
+/* Front ends of stable-diffusion.cpp read their progress from the log. */
+static void log_progress(worker *w, const gesso_progress *p, bool is_start)
+{
+    if (is_start)
+        display_sd_cli.stage_started(&w->d, p);
+    if (p->done > w->d.previous.done)
+        display_sd_cli.stage_advanced(&w->d, p);
+    if (p->done == p->total)
+        display_sd_cli.stage_ended(&w->d, p);
+}
+
+static void on_progress(const gesso_progress *p, void *user)
+{
+    worker *w = user;
+    const bool is_start = !(w->stages_started & 1U << p->stage);
+    w->stages_started |= 1U << p->stage;
+    if (is_start)
+        w->d.previous = (gesso_progress){0};
+    if (server_stands_in(w->server))
+        log_progress(w, p, is_start);
+
+    pthread_mutex_lock(&w->queue->lock);
+    task_progress *shown = &w->task->state.progress;
+    if (p->stage == GESSO_STAGE_SAMPLE)
+        *shown = (task_progress){.pass = pass_of(w, p->done),
+                                 .step = p->done,
+                                 .total_steps = p->total,
+                                 .step_seconds = p->done ? p->seconds / p->done : 0};
+    else if (p->stage < GESSO_STAGE_SAMPLE)
+        shown->step = 0;
+    shown->stage = p->stage;
+    shown->image = w->d.index;
+    pthread_mutex_unlock(&w->queue->lock);
+    w->task->stage_seconds[p->stage] += p->seconds - w->d.previous.seconds;
+    w->d.previous = *p;
+}
+
+static void on_preview(const gesso_image *image, int step, void *user)
+{
+    worker *w = user;
+    queue *q = w->queue;
+    pthread_mutex_lock(&q->lock);
+    q->preview = *image;
+    q->preview.pixels =
+        memcpy(w->preview_pixels, image->pixels, (size_t)image->width * (size_t)image->height * 3);
+    q->preview_progress = (task_progress){
+        .pass = pass_of(w, step), .step = step, .total_steps = w->task->state.progress.total_steps};
+    pthread_mutex_unlock(&q->lock);
+}
+
+static void on_warning(const char *message, void *user)
+{
+    worker *w = user;
+    if (w->d.index == 0)
+        task_warn(w->task, "%s", message);
+}
+
+/* ---- Tasks ---- */
+
+static double area_of(const json_t *pass)
+{
+    return app_json_number(pass, "width") * app_json_number(pass, "height");
+}
+
+static gesso_status get_ready(worker *w, const gesso_job *job, gesso_error *err)
+{
+    char *text;
+    int width, height;
+    APP_TRY(gesso_job_report(job, &text, err));
+    APP_TRY(app_json_take(text, &w->d.report, err));
+    if (w->d.index == 0 && display_rounds(&w->d, &width, &height))
+        task_warn(w->task, "align image up %dx%d to %dx%d (multiple=%.0f)", w->d.request.width,
+                  w->d.request.height, width, height, app_json_number(w->d.model, "size_multiple"));
+    w->first_pass_steps = (int)app_json_number(w->d.report, "steps_run");
+    w->stages_started = 0;
+    if (!w->d.request.preview)
+        return GESSO_OK;
+    w->preview_pixels =
+        malloc(3 * (size_t)fmax(area_of(w->d.report), area_of(app_json_at(w->d.report, "hires"))));
+    return w->preview_pixels ? GESSO_OK : app_no_memory(err);
+}
+
+static gesso_status run_job(worker *w, gesso_job *job, gesso_error *err)
+{
+    task *t = w->task;
+    char *text;
+    APP_TRY(get_ready(w, job, err));
+    if (t->kind == TASK_PLAN) {
+        APP_TRY(gesso_job_explain(job, &text, err));
+        return app_json_take(text, &t->plan, err);
+    }
+    w->is_own_fault = true;
+    signals_watch(job);
+    queue_watch(w->queue, job, NULL);
+    gesso_status status = gesso_job_run(job, err);
+    queue_watch(w->queue, NULL, NULL);
+    signals_watch(NULL);
+    APP_TRY(status);
+    status = metadata_format(&t->options, &w->d.request, w->d.report, &text, err);
+    if (status == GESSO_OK)
+        return task_add_image(t, gesso_job_image(job), text, err);
+    free(text);
+    return status;
+}
+
+static gesso_status generate(worker *w, gesso_error *err)
+{
+    task *t = w->task;
+    APP_TRY(load(w, t->model, err));
+    w->d = (display){.options = &t->options,
+                     .model = t->model->description,
+                     .request = t->job.request,
+                     .run_start = app_seconds()};
+    w->d.request.on_progress = on_progress;
+    w->d.request.on_preview = on_preview;
+    w->d.request.on_warning = on_warning;
+    w->d.request.user = w;
+    for (; w->d.index < (t->kind == TASK_PLAN ? 1 : t->count); w->d.index++, w->d.request.seed++) {
+        gesso_job *job;
+        APP_TRY(gesso_job_create(w->engine, &w->d.request, &job, err));
+        const gesso_status status = run_job(w, job, err);
+        gesso_job_destroy(job);
+        json_decref(w->d.report);
+        free(w->preview_pixels);
+        w->d.report = NULL;
+        w->preview_pixels = NULL;
+        APP_TRY(status);
+    }
+    if (t->kind == TASK_GENERATE && server_stands_in(w->server))
+        log_line(LOG_INFO, "generate_image completed in %.2fs", app_seconds() - w->d.run_start);
+    else if (t->kind == TASK_GENERATE)
+        log_line(LOG_INFO, "Made %d of %dx%d with %s from seed %" PRIu64 " in %.2f s", t->made, t->width,
+                 t->height, t->model->id, t->seed, app_seconds() - w->d.run_start);
+    return GESSO_OK;
+}
+
+static gesso_status enlarge(worker *w, gesso_upscaler *upscaler, gesso_error *err)
+{
+    task *t = w->task;
+    const gesso_image *small = t->job.init_image;
+    t->factor = gesso_upscaler_factor(upscaler);
+    const double scale = pow(t->factor, t->options.upscale_repeats);
+    if (scale * fmax(small->width, small->height) > SERVER_MOST_SIDE)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "the result would be %.0fx%.0f, and a side is at most %d",
+                        scale * small->width, scale * small->height, SERVER_MOST_SIDE);
+    gesso_image *large;
+    w->is_own_fault = true;
+    queue_watch(w->queue, NULL, upscaler);
+    gesso_status status = upscale_run(upscaler, &t->options, small, &large, err);
+    queue_watch(w->queue, NULL, NULL);
+    if (status == GESSO_OK)
+        status = task_add_image(t, large, NULL, err);
+    gesso_image_free(large);
+    return status;
+}
+
+static gesso_status upscale(worker *w, gesso_error *err)
+{
+    for (;; release(w)) { /* the model's weights may fill the device */
+        gesso_upscaler *upscaler = NULL;
+        gesso_status status = upscale_open(&w->task->options, &upscaler, err);
+        if (status == GESSO_OK)
+            status = enlarge(w, upscaler, err);
+        upscale_close(upscaler);
+        if (status != GESSO_NO_MEMORY || !w->engine)
+            return status;
+    }
+}
+
+static gesso_status perform(worker *w, gesso_error *err)
+{
+    switch (w->task->kind) {
+    case TASK_UPSCALE: return upscale(w, err);
+    case TASK_LOAD: return load(w, w->task->model, err);
+    case TASK_RELEASE: release(w); return GESSO_OK;
+    default: return generate(w, err);
+    }
+}
+
+/* Clients repeat a request after a 5xx, which is of no use if its own settings gave a bad result. */
+static unsigned code_of(const worker *w, gesso_status status, gesso_error *err)
+{
+    if (status == GESSO_CANCELLED) {
+        app_set_error(err, status,
+                      signals_received() ? "the server is shutting down" : "the job was cancelled");
+        return signals_received() ? 503 : 400;
+    }
+    return status == GESSO_DEVICE_ERROR || (w->is_own_fault && status != GESSO_BAD_RESULT) ? 500 : 400;
+}
+
+static gesso_status run_task(worker *w, gesso_error *err)
+{
+    const shelf_model *model = w->task->model;
+    w->is_own_fault = false;
+    const gesso_status status = perform(w, err);
+    const unsigned code = code_of(w, status, err);
+    if (status != GESSO_OK && w->task->kind != TASK_PLAN)
+        log_line(code == 500 ? LOG_ERROR : LOG_INFO, "%s: %s", w->task->id, err->message);
+    if (status == GESSO_DEVICE_ERROR)
+        queue_set_loaded(w->queue, NULL);
+    queue_finish(w->queue, status, code, err);
+    return status == GESSO_DEVICE_ERROR ? recover(w, model, err) : GESSO_OK;
+}
+
+gesso_status worker_run(server *s, gesso_engine *engine, gesso_error *err)
+{
+    worker w = {.server = s, .queue = &s->queue, .engine = engine, .model = s->shelf.models};
+    const double most_idle = s->options->idle_seconds;
+    double busy_until = app_seconds();
+    gesso_status status = GESSO_OK;
+    while (status == GESSO_OK && !signals_received()) {
+        w.task = queue_take(w.queue);
+        if (w.task) {
+            status = run_task(&w, err);
+            busy_until = app_seconds();
+        } else if (w.engine && most_idle > 0 && app_seconds() - busy_until >= most_idle) {
+            release(&w);
+            log_line(LOG_INFO, "idle: the device is free until the next request");
+        }
+    }
+    release(&w);
+    return status;
+}
