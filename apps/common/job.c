@@ -249,10 +249,17 @@ static gesso_status set_size(gesso_request *r, const app_options *o, gesso_error
 
 gesso_status job_describe(app_job *job, const gesso_engine *engine, gesso_error *err)
 {
+    gesso_request defaults = {.size = sizeof defaults};
+    gesso_request_defaults(
+        engine, job->options->sd_cpp_defaults ? GESSO_DEFAULTS_SD_CPP : GESSO_DEFAULTS_OFFICIAL, &defaults);
+    return job_describe_from(job, &defaults, err);
+}
+
+gesso_status job_describe_from(app_job *job, const gesso_request *defaults, gesso_error *err)
+{
     const app_options *o = job->options;
     gesso_request *r = &job->request;
-    *r = (gesso_request){.size = sizeof *r};
-    gesso_request_defaults(engine, o->sd_cpp_defaults ? GESSO_DEFAULTS_SD_CPP : GESSO_DEFAULTS_OFFICIAL, r);
+    *r = *defaults;
     r->prompt = job->prompt;
     r->negative_prompt = text_or(o->negative_prompt, r->negative_prompt);
     r->prompt_weights = o->prompt_weights;

@@ -90,7 +90,7 @@ static json_t *describe_unused(void)
 
 json_t *listing_settings(server *s, const shelf_model *m, const app_options *o)
 {
-    const gesso_request *r = o->sd_cpp_defaults ? &m->sd_cpp : &m->official;
+    const gesso_request *r = shelf_defaults(m, o);
     gesso_request own = *r;
     job_set_sampling(&own, o);
     const bool random = o->seed.random || (!server_stands_in(s) && !OPTIONS_ORIGIN(o, seed));

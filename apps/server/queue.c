@@ -216,10 +216,11 @@ task *queue_current(queue *q)
 void queue_look(queue *q, const task *t, bool with_preview, queue_view *view)
 {
     pthread_mutex_lock(&q->lock);
-    *view = (queue_view){.state = t->state, .position = t->state.status == TASK_QUEUED};
+    *view = (queue_view){.state = t->state};
     view->state.warnings = json_deep_copy(t->state.warnings);
-    for (const task *before = q->waiting; view->position && before != t; before = before->next)
-        view->position++;
+    int position = 1;
+    for (const task *at = q->waiting; at; at = at->next, position++)
+        view->position = at == t ? position : view->position;
     const size_t bytes = (size_t)q->preview.width * (size_t)q->preview.height * 3;
     uint8_t *pixels = with_preview && t == q->current && bytes > 0 ? malloc(bytes) : NULL;
     if (pixels) {

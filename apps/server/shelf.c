@@ -213,14 +213,6 @@ void shelf_assign(const shelf_model *m, app_options *o)
     o->placement = m->options.placement;
 }
 
-gesso_status shelf_describe(shelf *s, const shelf_model *m, app_job *job, gesso_error *err)
-{
-    pthread_mutex_lock(&s->planning);
-    const gesso_status status = job_describe(job, m->planner, err);
-    pthread_mutex_unlock(&s->planning);
-    return status;
-}
-
 gesso_status shelf_plan(shelf *s, const shelf_model *m, gesso_request request, json_t **plan,
                         gesso_error *err)
 {

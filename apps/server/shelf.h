@@ -42,8 +42,10 @@ gesso_status shelf_choose(shelf *s, const char *name, const shelf_model **model,
 /* Gives options this model's files. */
 void shelf_assign(const shelf_model *m, app_options *o);
 
-/* job_describe, from any thread. */
-gesso_status shelf_describe(shelf *s, const shelf_model *m, app_job *job, gesso_error *err);
+static inline const gesso_request *shelf_defaults(const shelf_model *m, const app_options *o)
+{
+    return o->sd_cpp_defaults ? &m->sd_cpp : &m->official;
+}
 
 /* Checks and plans a request without its adapters. Gives gesso_job_explain, unless `plan` is NULL. */
 gesso_status shelf_plan(shelf *s, const shelf_model *m, gesso_request request, json_t **plan,

@@ -114,7 +114,7 @@ gesso_status task_prepare(task *t, gesso_error *err)
         return app_fail(err, GESSO_BAD_ARGUMENT, "%d pictures are asked for, and the most is %d",
                         o->batch_count, TASK_MOST_IMAGES);
     APP_TRY(job_complete(&t->job, err));
-    APP_TRY(shelf_describe(&t->server->shelf, t->model, &t->job, err));
+    APP_TRY(job_describe_from(&t->job, shelf_defaults(t->model, o), err));
     t->count = o->batch_count;
     t->seed = t->job.request.seed;
     warn_if_distilled(t);

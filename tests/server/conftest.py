@@ -42,14 +42,24 @@ def serve_module(bin_dir):
         yield start
 
 
-@pytest.fixture(scope="session")
-def lora_dir(tmp_path_factory):
-    """Adapters for tiny klein: styles/ink.safetensors, and fox.safetensors, which links to ../outside."""
+def write_loras(root, family):
+    """styles/ink.safetensors, and fox.safetensors, which links to a file outside the folder."""
     from lora_files import random_adapter, spell
 
-    root = tmp_path_factory.mktemp("adapters")
     for seed, name in enumerate(("outside/real.safetensors", "loras/styles/ink.safetensors")):
         (root / name).parent.mkdir(parents=True)
-        write_safetensors(root / name, spell(random_adapter("lora", weights("klein", "dit"), seed=seed)))
+        adapter = random_adapter("lora", weights(family, "dit"), r"blocks\.0\.", seed=seed)
+        write_safetensors(root / name, spell(adapter))
     (root / "loras" / "fox.safetensors").symlink_to(root / "outside" / "real.safetensors")
     return root / "loras"
+
+
+@pytest.fixture(scope="session")
+def lora_dir(tmp_path_factory):
+    return write_loras(tmp_path_factory.mktemp("adapters"), "klein")
+
+
+@pytest.fixture(scope="session")
+def anima_lora_dir(tmp_path_factory):
+    """Tiny Anima is twenty times as quick as tiny klein, which pads every prompt to 512 tokens."""
+    return write_loras(tmp_path_factory.mktemp("adapters"), "anima")

@@ -1,8 +1,9 @@
-/* Puts the fake GPU under the program. The prompt commands it:
+/* Puts the fake GPU under the program. A job's prompt commands it:
  *
- *     fault N   the job's Nth call to the device fails, and so does every later one until the device is
- * reopened lose      the same from the first call, and the device never opens again hold      the job waits
- * in its first step until it is cancelled
+ *     hold      the job waits after its first step until it is cancelled
+ *     fail      after the first step, every call to the device fails until it is opened again
+ *     lose      the same, and the device never opens again
+ *     fault N   calls fail from the job's Nth on, wherever that is
  */
 #include "engine/engine.h"
 #include "support/fake_gpu.h"
@@ -11,7 +12,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-static fake_gpu gpu = {.inner = &be_cpu, .total_bytes = 256 * MIB, .overhead_bytes = 4 * MIB};
+static fake_gpu gpu = {
+    .inner = &be_cpu, .total_bytes = 256 * MIB, .overhead_bytes = 4 * MIB, .failure = FAKE_FROM_THEN_ON};
 static bool is_lost;
 
 gesso_status __real_gesso_engine_open(const gesso_engine_options *options, gesso_engine **engine,
@@ -33,29 +35,30 @@ gesso_status __wrap_gesso_engine_open(const gesso_engine_options *options, gesso
     return engine_open(options, backends, 0, engine, err);
 }
 
-static gesso_job *held;
+static gesso_job *running;
 static void (*report)(const gesso_progress *progress, void *user);
 
-static void hold(const gesso_progress *progress, void *user)
+static void obey(const gesso_progress *progress, void *user)
 {
+    const char *prompt = running->request.prompt;
     report(progress, user);
-    while (progress->stage == GESSO_STAGE_SAMPLE && progress->done == 1 && !held->cancelled)
+    if (progress->stage != GESSO_STAGE_SAMPLE || progress->done != 1)
+        return;
+    while (strcmp(prompt, "hold") == 0 && !running->cancelled)
         nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL);
+    is_lost = strcmp(prompt, "lose") == 0;
+    if (is_lost || strcmp(prompt, "fail") == 0)
+        gpu.fail_at = gpu.calls + 1;
 }
 
 gesso_status __wrap_gesso_job_run(gesso_job *job, gesso_error *err)
 {
-    const char *prompt = job->request.prompt;
-    is_lost = strcmp(prompt, "lose") == 0;
-    gpu.failure = FAKE_FROM_THEN_ON;
-    if (is_lost || util_starts_with(prompt, "fault "))
-        gpu.fail_at = gpu.calls + (is_lost ? 1 : strtol(prompt + strlen("fault "), NULL, 10));
-    if (strcmp(prompt, "hold") == 0) {
-        held = job;
-        report = job->request.on_progress;
-        job->request.on_progress = hold;
-    }
     const fake_gpu before = gpu;
+    if (util_starts_with(job->request.prompt, "fault "))
+        gpu.fail_at = gpu.calls + strtol(job->request.prompt + strlen("fault "), NULL, 10);
+    running = job;
+    report = job->request.on_progress;
+    job->request.on_progress = obey;
     const gesso_status status = __real_gesso_job_run(job, err);
     fprintf(stderr, "fake GPU: %lld calls, %lld uploads\n", gpu.calls - before.calls,
             gpu.uploads - before.uploads);

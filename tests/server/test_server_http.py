@@ -19,8 +19,17 @@ TINY = {"prompt": "a fox", "width": 16, "height": 16, "init_images": [PICTURE]}
 
 @pytest.fixture(scope="module")
 def server(serve_module, model_flags):
-    flags = ("--allow-host", "gesso.test", "--allow-origin", "https://paint.test/", "--steps", 1, "--cfg-scale", 1)
-    return serve_module(*model_flags("klein"), *flags, "-W", 16, "-H", 16, program="sd-server")
+    flags = (
+        "--allow-host",
+        "gesso.test",
+        "--allow-origin",
+        "https://paint.test/",
+        "--steps",
+        1,
+        "--cfg-scale",
+        1,
+    )
+    return serve_module(*model_flags("anima"), *flags, "-W", 16, "-H", 16, program="sd-server")
 
 
 def refusal(answer, status=400):
@@ -45,7 +54,13 @@ def test_origins(server):
         answer = server.request("OPTIONS", OPENAI, headers={"Origin": origin, "Host": "gesso.test"})
         assert (answer.status, answer.headers["Access-Control-Allow-Origin"]) == (204, origin)
     before = server.metrics()["gesso_images_total"]
-    for origin in ("https://evil.test", "null", "http://paint.test", "http://localhost.evil.test", "http://192.0.2.1"):
+    for origin in (
+        "https://evil.test",
+        "null",
+        "http://paint.test",
+        "http://localhost.evil.test",
+        "http://192.0.2.1",
+    ):
         answer = server.post(OPENAI, TINY, {"Origin": origin, "Content-Type": "text/plain"})
         assert refusal(answer, 403).endswith(f"--allow-origin {origin}")
         assert "Access-Control-Allow-Origin" not in answer.headers
@@ -58,14 +73,28 @@ def test_the_key(serve, how):
     basic = {key: "Basic " + b64encode(b"anyone:" + key.encode()).decode() for key in ("s3:cret", "s3")}
     for given in ("Bearer s3:cret", "bearer s3:cret", basic["s3:cret"]):
         assert server.get("/v1/models", {"Authorization": given}).status == 200
-    for given in ("", "Bearer ", "Bearer s3:cre", "Bearer s3:crets", "Bearer s3:creT", basic["s3"], "Basic ?"):
+    for given in (
+        "",
+        "Bearer ",
+        "Bearer s3:cre",
+        "Bearer s3:crets",
+        "Bearer s3:creT",
+        basic["s3"],
+        "Basic ?",
+    ):
         refusal(server.post(NATIVE, TINY, {"Authorization": given}), 401)
     assert [server.get(path).status for path in ("/", "/health", "/metrics")] == [200, 200, 401]
     assert "s3:cret" not in server.log()
 
 
 def test_routes_and_methods(server):
-    for path in ("/nothing", "/page/../openapi.json", "/page/%2e%2e%2fopenapi.json", "/sdcpp/v1/jobs/", "/page/x"):
+    for path in (
+        "/nothing",
+        "/page/../openapi.json",
+        "/page/%2e%2e%2fopenapi.json",
+        "/sdcpp/v1/jobs/",
+        "/page/x",
+    ):
         refusal(server.get(path), 404)
     wrong = server.get(NATIVE)
     assert (wrong.status, wrong.headers["Allow"]) == (405, "POST, OPTIONS")
@@ -123,7 +152,11 @@ BAD_FIELDS = [
     (OPENAI, {"prompt": ""}, "needs a prompt"),
     (OPENAI, {"size": "99999999999x16"}, "size must be from 1 to 8192"),
     (OPENAI, {"stream": True}, "stream: Gesso does not support"),
-    (OPENAI, {"prompt": "a<sd_cpp_extra_args>{</sd_cpp_extra_args>"}, "<sd_cpp_extra_args> is not valid JSON"),
+    (
+        OPENAI,
+        {"prompt": "a<sd_cpp_extra_args>{</sd_cpp_extra_args>"},
+        "<sd_cpp_extra_args> is not valid JSON",
+    ),
 ]
 
 
@@ -162,13 +195,21 @@ def test_a_body_past_the_limit(server):
 
 
 def test_what_is_tolerated_is_warned_of(server):
-    body = {"steps": 0, "width": 17.0, "cfg_scale": 7, "sampler_name": "PLMS", "tiling": True, "seed": None}
+    body = {"steps": 0, "width": 17.0, "sampler_name": "PLMS", "tiling": True, "seed": None}
     quiet = {"alwayson_scripts": {"ControlNet": {"args": []}}, "styles": [], "model": 5, "unknown": {}}
     assert "warnings" not in server.post(A1111, TINY | quiet).json
     warnings = server.post(A1111, TINY | body).json["warnings"]
-    expected = ("0 is taken as 1", "'PLMS' is unknown", "tiling is not", "distilled for 4 steps", "17x16 to 32x16")
+    expected = ("0 is taken as 1", "'PLMS' is unknown", "tiling is not", "17x16 to 24x16")
     for warning, words in zip(warnings, expected, strict=True):
         assert words in warning and warning in server.log()
+
+
+def test_a_clients_usual_settings_on_a_distilled_model_are_warned_of(serve, server):
+    demo, usual = serve("demo"), {"sample_params": {"sample_steps": 20, "guidance": {"txt_cfg": 7}}}
+    (warning,) = demo.post("/gesso/v1/plan", usual).json["warnings"]
+    assert "distilled for 4 steps at CFG scale 1. 20 steps at CFG scale 7" in warning
+    assert demo.post("/gesso/v1/plan", {}).json["warnings"] == []
+    assert server.post("/gesso/v1/plan", usual).json["warnings"] == []
 
 
 def test_random_seeds_differ(server):
@@ -180,7 +221,10 @@ def test_text_stays_text(server):
     text = '<script>alert("x")</script>\r\nX-Forged: 1\n[ERROR] forged\x1b[2J \u009b'
     job = server.generate(TINY | {"prompt": text, "sample_params": {"sample_method": text}})
     assert decode(job["result"]["images"][0]["b64_json"]).text["parameters"].startswith(text + "\n")
-    answers = [server.post(NATIVE, {"lora": [{"path": text}]}), server.get("/sdapi/v1/txt2img%0d%0aX-Forged:%201")]
+    answers = [
+        server.post(NATIVE, {"lora": [{"path": text}]}),
+        server.get("/sdapi/v1/txt2img%0d%0aX-Forged:%201"),
+    ]
     answers += [server.get("/sdcpp/v1/jobs/%0d%0aX-Forged:%201%0a[ERROR]%20forged/cancel")]
     assert text in refusal(answers[0])
     for answer in answers:
@@ -206,14 +250,23 @@ def test_the_defaults_can_be_posted_back(server):
     capabilities = server.get("/sdcpp/v1/capabilities").json
     defaults = capabilities["defaults"]
     assert defaults == capabilities["defaults_by_mode"]["img_gen"]
-    assert (defaults["width"], defaults["seed"], defaults["sample_params"]["scheduler"]) == (16, 42, "default")
+    assert (defaults["width"], defaults["seed"], defaults["sample_params"]["scheduler"]) == (
+        16,
+        42,
+        "default",
+    )
     assert server.generate(defaults)["result"]["images"] == server.generate({})["result"]["images"]
 
 
 def test_the_log_that_front_ends_read(server):
     server.generate(TINY)
     words = ["loading diffusion model from", "listening on: ", "generate_image 16x16", "sampling using Euler"]
-    words += ["generating image: 1/1 - seed", "=| 1/1 - ", "sampling completed", "generate_image completed in"]
+    words += [
+        "generating image: 1/1 - seed",
+        "=| 1/1 - ",
+        "sampling completed",
+        "generate_image completed in",
+    ]
     assert re.search(".*".join(map(re.escape, words)), server.log(), re.DOTALL)
 
 

@@ -1,4 +1,4 @@
-"""The queue, and a job's life. The prompts "hold", "fault N" and "lose" command the GPU of faulty.c."""
+"""The queue, and a job's life. The prompts "hold", "fail" and "lose" command the GPU of faulty.c."""
 
 import re
 import signal
@@ -13,12 +13,12 @@ SYNCHRONOUS = ("/sdapi/v1/txt2img", "/v1/images/generations")
 
 @pytest.fixture(scope="module")
 def flags(model_flags):
-    return [*model_flags("klein"), "--steps", 2, "-W", 16, "-H", 16]
+    return [*model_flags("anima"), "--steps", 2, "--cfg-scale", 1, "-W", 16, "-H", 16]
 
 
 @pytest.fixture(scope="module")
 def server(serve_module, flags):
-    return serve_module(*flags, "--max-vram", 0.02, program="faulty")
+    return serve_module(*flags, program="faulty")
 
 
 def await_first_step(server):
@@ -38,7 +38,12 @@ def busy(server):
 def test_progress_preview_and_cancelling(server, busy):
     job = server.get(busy).json
     assert (job["status"], job["result"], job["completed"]) == ("generating", None, None)
-    assert [job["progress"][key] for key in ("stage", "step", "total_steps", "fraction")] == ["sample", 1, 2, 0.5]
+    assert [job["progress"][key] for key in ("stage", "step", "total_steps", "fraction")] == [
+        "sample",
+        1,
+        2,
+        0.5,
+    ]
     assert (job["preview"]["step"], decode(job["preview"]["b64_json"]).size) == (1, (2, 2))
     progress = server.get("/sdapi/v1/progress").json
     assert (progress["progress"], progress["current_image"]) == (0.5, job["preview"]["b64_json"])
@@ -72,23 +77,18 @@ def test_the_oldest_jobs_expire(server, busy):
     assert [server.get(url).status for url in (urls[0], urls[-1], busy, busy + "0")] == [410, 200, 200, 404]
 
 
-def check_refusal(server):
-    before = server.metrics()["gesso_jobs_queued"]
-    for path in ("/sdcpp/v1/img_gen", "/gesso/v1/plan", "/sdapi/v1/txt2img"):
-        answer = server.post(path, TINY | {"width": 1024, "height": 1024})
+def test_what_cannot_fit_is_refused_before_it_is_queued(serve, flags):
+    """By an idle server, and by a busy one."""
+    server = serve(*flags, "--max-vram", 0.005, program="faulty")
+    for _ in range(2):
+        answer = server.post("/sdcpp/v1/img_gen", TINY | {"width": 512, "height": 512})
         assert answer.status == 400
-        assert re.search(r"1024x1024 needs \d+ MiB on fake0 .* 20 MiB are allowed", answer.json["error"])
-    assert server.metrics()["gesso_jobs_queued"] == before
-    device = server.post("/gesso/v1/plan", TINY).json["devices"][0]
-    assert (device["name"], device["total_bytes"]) == ("fake0", 256 << 20)
-
-
-def test_what_cannot_fit_is_refused_by_an_idle_server(server):
-    check_refusal(server)
-
-
-def test_what_cannot_fit_is_refused_without_waiting_for_a_busy_one(server, busy):
-    check_refusal(server)
+        assert re.search(r"512x512 needs \d+ MiB on fake0 .* 5 MiB are allowed", answer.json["error"])
+        device = server.post("/gesso/v1/plan", TINY).json["devices"][0]
+        assert (device["name"], device["total_bytes"]) == ("fake0", 256 << 20)
+        assert server.get("/health").json["queued"] == 0
+        server.start(HOLD)
+        await_first_step(server)
 
 
 @pytest.mark.parametrize("path", SYNCHRONOUS)
@@ -104,7 +104,7 @@ def test_a_job_stops_when_its_client_has_gone(server, path):
     until(lambda: not server.get("/health").json["generating"])
 
 
-@pytest.mark.parametrize("path, status", zip(SYNCHRONOUS, (200, 400), strict=True))
+@pytest.mark.parametrize("path, status", [(SYNCHRONOUS[0], 200), (SYNCHRONOUS[1], 400)])
 def test_interrupting(server, path, status):
     running = server.send("POST", path, HOLD)
     await_first_step(server)
@@ -115,10 +115,10 @@ def test_interrupting(server, path, status):
 def test_a_device_error_fails_only_its_job(server):
     expected = server.generate(TINY)["result"]["images"]
     before = server.metrics()["gesso_device_errors_total"]
-    for call in (30, 90, 150):
-        job = server.generate(TINY | {"prompt": f"fault {call}"})
+    for _ in range(3):
+        job = server.generate(TINY | {"prompt": "fail"})
         assert (job["status"], "made to fail" in job["error"]["message"]) == ("failed", True)
-        assert server.post(SYNCHRONOUS[1], {"prompt": f"fault {call}"}).status == 500
+        assert server.post(SYNCHRONOUS[1], {"prompt": "fail"}).status == 500
     assert server.generate(TINY)["result"]["images"] == expected
     assert server.metrics()["gesso_device_errors_total"] == before + 6
 

@@ -19,15 +19,13 @@ A1111 = NATIVE | {"steps": 2}
 
 
 @pytest.fixture(scope="module")
-def flags(model_flags, lora_dir):
-    return [*model_flags("klein"), "--lora-model-dir", lora_dir, "--hires-upscalers-dir", UPSCALERS]
+def flags(model_flags, anima_lora_dir):
+    return [*model_flags("anima"), "--lora-model-dir", anima_lora_dir, "--hires-upscalers-dir", UPSCALERS]
 
 
 @pytest.fixture(scope="module")
 def server(serve_module, flags):
-    """The third report's command line."""
-    theirs = "--diffusion-fa --offload-to-cpu --vae-tiling --cfg-scale 1.0 --listen-ip 127.0.0.1 --listen-port 7399"
-    return serve_module(*flags, *theirs.split(), "--steps", 2, program="sd-server")
+    return serve_module(*flags, "--steps", 2, "--cfg-scale", 1, program="sd-server")
 
 
 @pytest.fixture(scope="module")
@@ -91,9 +89,11 @@ def test_one_seed_gives_one_picture_and_one_text(server, fresh):
     assert not same(native(server, seed=8), fresh())
 
 
-def test_gesso_serve_gives_the_picture_of_gesso_run(serve, run, tmp_path):
-    run("gesso", "run", "demo", "-p", "a (red) circle", "-s", 3, "--steps", 1, "-t", 1, "-o", tmp_path / "a.png")
-    job = serve("demo").generate({"prompt": "a (red) circle", "seed": 3, "sample_params": {"sample_steps": 1}})
+def test_gesso_serve_gives_the_picture_of_gesso_run(serve, run, tiny_models, tmp_path):
+    run("gesso", "run", tiny_models / "anima", *SMALL, "-p", "a (red) fox", "-t", 1, "-o", tmp_path / "a.png")
+    job = serve(tiny_models / "anima", "--steps", 2, "--cfg-scale", 1).generate(
+        NATIVE | {"prompt": "a (red) fox"}
+    )
     picture, expected = decode(job["result"]["images"][0]["b64_json"]), Image.open(tmp_path / "a.png")
     assert same(picture, expected)
     assert picture.text == expected.text
@@ -119,9 +119,6 @@ def random_request(draw):
     elif draw.random() < 0.4:
         body["hires"] = {"enabled": True, "scale": 1.5, "steps": 1}
         words += ["--hires", "--hires-scale", 1.5, "--hires-steps", 1]
-    if draw.random() < 0.4:
-        body["ref_images"] = [encode(noise(32, 16, 1))]
-        words += ["-r", noise(32, 16, 1)]
     return body, [*words, "-p", prompt]
 
 
@@ -138,11 +135,13 @@ def test_a_random_sequence_gives_the_pictures_of_fresh_processes(server, fresh):
 def test_a_dropped_lora_leaves_no_trace(serve, server, fresh, flags, tmp_path, tiny):
     more = []
     if tiny:
-        more = ["--taesd", write_safetensors(tmp_path / "tiny.safetensors", as_published("klein", "tiny"))]
+        more = ["--taesd", write_safetensors(tmp_path / "tiny.safetensors", as_published("anima", "tiny"))]
         server = serve(*flags, *more, "--steps", 2, "--cfg-scale", 1, program="sd-server")
     seen = set()
     for strength in (0, 1, 0.5, 0, 0):
-        picture = native(server, lora=[{"path": "fox.safetensors", "multiplier": strength}] if strength else [])
+        picture = native(
+            server, lora=[{"path": "fox.safetensors", "multiplier": strength}] if strength else []
+        )
         assert same(picture, fresh(*more, *(["-p", f"a fox<lora:fox:{strength}>"] if strength else [])))
         seen.add(picture.tobytes())
     assert len(seen) == 3
@@ -159,8 +158,8 @@ def test_loras_by_tag_by_stem_and_by_repeats(server, fresh):
     ]
 
 
-def test_a_request_cannot_name_a_file_outside_its_folder(server, lora_dir):
-    outside = lora_dir.parent / "outside" / "real.safetensors"
+def test_a_request_cannot_name_a_file_outside_its_folder(server, anima_lora_dir):
+    outside = anima_lora_dir.parent / "outside" / "real.safetensors"
     for path in ("../outside/real.safetensors", "styles/../../outside/real.safetensors", str(outside)):
         lora = {"lora": [{"path": path}]}
         block = f"a<sd_cpp_extra_args>{json.dumps(lora)}</sd_cpp_extra_args>"
@@ -168,21 +167,28 @@ def test_a_request_cannot_name_a_file_outside_its_folder(server, lora_dir):
             answer = server.post("/sdapi/v1/txt2img", A1111 | body)
             assert (answer.status, "outside --lora-model-dir" in answer.json["error"]) == (400, True)
     for path in ("../data/real-x2.pth", str(UPSCALERS / "real-x2.pth")):
-        assert server.post("/sdapi/v1/txt2img", A1111 | {"enable_hr": True, "hr_upscaler": path}).status == 400
-        assert server.post("/sdcpp/v1/upscale", {"image": encode(noise(8, 8)), "upscaler": path}).status == 400
+        assert (
+            server.post("/sdapi/v1/txt2img", A1111 | {"enable_hr": True, "hr_upscaler": path}).status == 400
+        )
+        assert (
+            server.post("/sdcpp/v1/upscale", {"image": encode(noise(8, 8)), "upscaler": path}).status == 400
+        )
 
 
-def test_references_keep_their_shape(server, fresh):
-    wide = noise(128, 64)
-    expected = fresh("-r", wide, "-W", 64, "-H", 64)
-    assert same(native(server, ref_images=[encode(wide)], width=64, height=64), expected)
-    assert same(edit(server, ("image[]", to_file(wide)), ("size", "64x64")), expected)
-
-
-def test_an_edit_takes_its_size_from_the_first_of_its_pictures(server, fresh):
-    a, b = noise(48, 16, 1), noise(16, 16, 2)
-    picture = edit(server, ("image[]", to_file(a)), ("image[]", to_file(b)))
-    assert same(picture, fresh("-r", a, "-r", b, "-W", 48, "-H", 16))
+def test_the_third_reports_server_edits_by_reference(serve, fresh, model_flags):
+    """References keep their own shape, and the first gives an edit its size."""
+    klein = model_flags("klein")
+    theirs = "--diffusion-fa --offload-to-cpu --vae-tiling --cfg-scale 1.0 --listen-ip 127.0.0.1 --listen-port 7399"
+    server = serve(*klein, *theirs.split(), program="sd-server")
+    wide, small, mask = noise(32, 16), noise(16, 16, 1), left_half(32, 16)
+    both = ("-r", wide, "-r", small, "--steps", 1)
+    expected = fresh(*both, "-W", 16, "-H", 16, model=klein)
+    body = {"ref_images": [encode(wide), encode(small)], "sample_params": {"sample_steps": 1}}
+    assert same(native(server, width=16, height=16, **body), expected)
+    parts = [("image[]", to_file(wide)), ("image[]", to_file(small)), ("steps", 1)]
+    assert same(edit(server, *parts, ("size", "16x16")), expected)
+    expected = fresh(*both, "-W", 32, "-H", 16, "-i", wide, "--mask", mask, model=klein)
+    assert same(edit(server, *parts, ("mask", to_file(mask))), expected)
 
 
 def test_an_edit_reads_its_mask_by_alpha_or_else_by_brightness(server, fresh):
@@ -191,14 +197,13 @@ def test_an_edit_reads_its_mask_by_alpha_or_else_by_brightness(server, fresh):
     clear.putalpha(ImageOps.invert(mask))
     for sent in (clear, mask, mask.convert("RGBA")):
         picture = edit(server, ("image", to_file(start)), ("mask", to_file(sent)))
-        assert same(picture, fresh("-r", start, "-i", start, "--mask", mask))
+        assert same(picture, fresh("-i", start, "--mask", mask))
 
 
-def test_a_model_without_references_edits_from_the_picture(serve, fresh, model_flags):
-    anima, start = model_flags("anima"), noise(16, 16)
-    server = serve(*anima, "--steps", 2, "--cfg-scale", 1, program="sd-server")
+def test_a_model_without_references_edits_from_the_picture(server, fresh):
+    start = noise(16, 16)
     assert not server.get("/sdcpp/v1/capabilities").json["features"]["ref_images"]
-    assert same(edit(server, ("image", to_file(start))), fresh("-i", start, "-W", 16, "-H", 16, model=anima))
+    assert same(edit(server, ("image", to_file(start))), fresh("-i", start, "-W", 16, "-H", 16))
     two = server.post("/v1/images/edits", *form([("prompt", "a"), *[("image[]", to_file(start))] * 2]))
     assert (two.status, "takes no reference" in two.json["error"]) == (400, True)
 
@@ -206,7 +211,12 @@ def test_a_model_without_references_edits_from_the_picture(serve, fresh, model_f
 def test_the_mask_fields_of_a1111(server, fresh):
     start, mask = noise(64, 48), left_half(64, 48)
     body = {"init_images": ["data:image/png;base64," + encode(start)], "mask": encode(ImageOps.invert(mask))}
-    body |= {"inpainting_mask_invert": 1, "mask_blur": 2, "inpaint_full_res": 1, "inpaint_full_res_padding": 4}
+    body |= {
+        "inpainting_mask_invert": 1,
+        "mask_blur": 2,
+        "inpaint_full_res": 1,
+        "inpaint_full_res_padding": 4,
+    }
     expected = fresh("-i", start, "--mask", mask, "--mask-blur", 2, "--only-masked", "--mask-padding", 4)
     assert expected.size == (64, 48)
     assert same(a1111(server, "img2img", **body), expected)
@@ -252,7 +262,9 @@ def test_upscaling(server, run, tmp_path):
     answer = server.post("/sdcpp/v1/upscale", body).json
     assert same(decode(answer["images"][0]["b64_json"]), Image.open(tmp_path / "a.png"))
     assert (answer["scale"], answer["width"]) == (2, 2 * Image.open(small).width)
-    huge = server.post("/sdcpp/v1/upscale", {"image": encode(noise(40, 1)), "upscaler": "real-x4", "repeats": 4})
+    huge = server.post(
+        "/sdcpp/v1/upscale", {"image": encode(noise(40, 1)), "upscaler": "real-x4", "repeats": 4}
+    )
     assert (huge.status, "10240x256" in huge.json["error"]) == (400, True)
 
 
@@ -268,17 +280,17 @@ def test_a_picture_gives_back_the_request_that_repeats_it(server):
 
 
 def test_a_folder_of_models(serve, fresh, tiny_models, model_flags, tmp_path):
-    for family in ("anima", "klein"):
+    for family in ("anima", "krea2"):
         (tmp_path / family).symlink_to(tiny_models / family)
     shutil.copy(UPSCALERS / "real-x2.pth", tmp_path / "a-stray.pth")
     server = serve("--models-dir", tmp_path, "--steps", 2, "--cfg-scale", 1, program="sd-server")
     assert "a-stray.pth' is not offered" in server.log()
-    assert [model["id"] for model in server.get("/v1/models").json["data"]] == ["anima", "klein"]
-    anima = fresh(model=model_flags("anima"))
-    assert same(native(server, model="klein"), fresh())
+    assert [model["id"] for model in server.get("/v1/models").json["data"]] == ["anima", "krea2"]
+    anima, krea2 = fresh(), fresh(model=model_flags("krea2"))
+    assert same(native(server, model="krea2"), krea2)
     assert same(a1111(server), anima)
-    assert server.post("/sdapi/v1/options", {"sd_model_checkpoint": "klein"}).status == 200
-    assert same(a1111(server), fresh())
+    assert server.post("/sdapi/v1/options", {"sd_model_checkpoint": "krea2"}).status == 200
+    assert same(a1111(server), krea2)
     assert same(a1111(server, override_settings={"sd_model_checkpoint": "anima"}), anima)
-    unknown = server.post("/v1/images/generations", {"prompt": "a", "model": "../klein"})
-    assert (unknown.status, "[anima, klein]" in unknown.json["error"]) == (400, True)
+    unknown = server.post("/v1/images/generations", {"prompt": "a", "model": "../krea2"})
+    assert (unknown.status, "[anima, krea2]" in unknown.json["error"]) == (400, True)
