@@ -133,8 +133,7 @@ static json_t *describe_images(const task *t)
     json_t *images = json_array();
     for (int i = 0; i < t->made; i++)
         if (json_array_append_new(
-                images, json_pack("{s:i, s:o, s:o*}", "index", i, "b64_json",
-                                  json_string_nocheck(t->images[i].base64), "seed",
+                images, json_pack("{s:i, s:o, s:o*}", "index", i, "b64_json", task_image_json(), "seed",
                                   t->kind == TASK_GENERATE ? task_seed_json(t->seed + (uint64_t)i) : NULL)) !=
             0) {
             json_decref(images);

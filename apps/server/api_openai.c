@@ -63,7 +63,7 @@ static gesso_status generate(exchange *x, gesso_error *err)
     APP_TRY(exchange_submit(x, err));
     json_t *data = json_array();
     for (int i = 0; i < t->made; i++)
-        json_array_append_new(data, json_pack("{s:o}", "b64_json", json_string_nocheck(t->images[i].base64)));
+        json_array_append_new(data, json_pack("{s:o}", "b64_json", task_image_json()));
     return exchange_answer_task(x,
                                 json_pack("{s:I, s:s, s:o}", "created", (json_int_t)t->created,
                                           "output_format", t->format, "data", data),

@@ -133,12 +133,12 @@ static gesso_status settings(exchange *x, gesso_error *err)
     if (!text)
         return app_fail(err, GESSO_BAD_FILE,
                         "the picture records no parameters. Editors and web sites often remove them.");
-    gesso_status status = body_check_limits("the picture's text", text, strlen(text), err);
-    json_t *infotext = status == GESSO_OK ? infotext_parse(text) : NULL;
+    json_t *infotext = strlen(text) <= SERVER_MOST_TEXT_BYTES ? infotext_parse(text) : NULL;
     gesso_free(text);
-    if (status == GESSO_OK)
-        status = infotext ? answer_settings(x, infotext, err)
-                          : app_fail(err, GESSO_BAD_FILE, "the picture's parameters are not UTF-8 text");
+    const gesso_status status =
+        infotext
+            ? answer_settings(x, infotext, err)
+            : app_fail(err, GESSO_BAD_FILE, "the picture's parameters are not UTF-8 text of at most 1 MiB");
     json_decref(infotext);
     return status;
 }

@@ -162,7 +162,7 @@ static gesso_status generate(exchange *x, gesso_error *err)
     x->code = 200; /* after /interrupt, with the pictures so far */
     json_t *images = json_array();
     for (int i = 0; i < t->made; i++)
-        json_array_append_new(images, json_string_nocheck(t->images[i].base64));
+        json_array_append_new(images, task_image_json());
     return exchange_answer_task(
         x, json_pack("{s:o, s:O, s:o}", "images", images, "parameters", x->json, "info", describe_info(t)),
         err);

@@ -9,7 +9,7 @@
 #include <strings.h>
 
 /* A parsed value takes a hundred times the bytes of its text, and jansson has no limit to set. */
-gesso_status body_check_limits(const char *what, const char *text, size_t bytes, gesso_error *err)
+static gesso_status check_limits(const char *what, const char *text, size_t bytes, gesso_error *err)
 {
     int depth = 0, values = 0;
     bool in_string = false;
@@ -38,7 +38,7 @@ gesso_status body_parse_json(const char *what, const char *text, size_t bytes, j
     *result = NULL;
     if (bytes == 0)
         return app_fail(err, GESSO_BAD_ARGUMENT, "%s is empty", what);
-    APP_TRY(body_check_limits(what, text, bytes, err));
+    APP_TRY(check_limits(what, text, bytes, err));
     json_t *value = json_loadb(text, bytes, JSON_DECODE_ANY, &why);
     if (!value)
         return app_fail(err, GESSO_BAD_ARGUMENT, "%s is not valid JSON: %s, at byte %d", what, why.text,

@@ -4,10 +4,7 @@
 
 #include "common/util.h"
 
-/* The limits on nesting and on the number of values, for text that is or holds JSON. `what` names it. */
-gesso_status body_check_limits(const char *what, const char *text, size_t bytes, gesso_error *err);
-
-/* A JSON object within them. */
+/* A JSON object, within the limits on nesting and on the number of values. `what` names it in a message. */
 gesso_status body_parse_json(const char *what, const char *text, size_t bytes, json_t **result,
                              gesso_error *err);
 

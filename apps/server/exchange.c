@@ -96,7 +96,13 @@ gesso_status exchange_submit(exchange *x, gesso_error *err)
         return exchange_fail(x, 503, err, "the server is shutting down");
     if (!t->is_polled || !is_planned)
         APP_TRY(await(x, err));
+    const double *seconds = t->stage_seconds;
     if (t->is_polled)
         queue_keep(&s->queue, t);
+    else if (t->kind == TASK_GENERATE)
+        snprintf(x->timing, sizeof x->timing,
+                 "load;dur=%.1f, encode;dur=%.1f, sample;dur=%.1f, decode;dur=%.1f",
+                 1000 * seconds[GESSO_STAGE_LOAD], 1000 * seconds[GESSO_STAGE_ENCODE],
+                 1000 * seconds[GESSO_STAGE_SAMPLE], 1000 * seconds[GESSO_STAGE_DECODE]);
     return GESSO_OK;
 }

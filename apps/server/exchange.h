@@ -26,6 +26,7 @@ typedef struct exchange {
     const char *text, *type;
     char *own_text; /* to free */
     const char *allow, *policy;
+    char timing[128];
 } exchange;
 
 typedef gesso_status route_handler(exchange *x, gesso_error *err);

@@ -96,6 +96,7 @@ static void add_headers(const exchange *x, struct MHD_Response *response)
     add_header(response, "Cache-Control", "no-store");
     add_header(response, "Content-Security-Policy", x->policy);
     add_header(response, "Allow", x->allow);
+    add_header(response, "Server-Timing", *x->timing ? x->timing : NULL);
     add_header(response, "WWW-Authenticate", x->code == 401 ? "Bearer" : NULL);
     add_header(response, "Retry-After", x->code == 429 ? "1" : NULL);
     if (origin && !guard_allows_origin(x, origin))
@@ -106,19 +107,29 @@ static void add_headers(const exchange *x, struct MHD_Response *response)
     add_header(response, "Access-Control-Allow-Headers", "*, Authorization, Content-Type");
 }
 
+/* OpenAI's clients show only the message of an object, and stable-diffusion.cpp's expect a string. */
+static json_t *describe_failure(const exchange *x, const char *path, const gesso_error *failure)
+{
+    json_t *message = app_json_text(failure->message);
+    if (server_stands_in(x->server) || strncmp(path, "/v1/", strlen("/v1/")) != 0)
+        return json_pack("{s:o}", "error", message);
+    return json_pack("{s:{s:o, s:s}}", "error", "message", message, "type",
+                     x->code < 500 ? "invalid_request_error" : "server_error");
+}
+
 /* `failure` is NULL for a success. */
 static enum MHD_Result respond(exchange *x, const char *method, const char *path, const gesso_error *failure)
 {
     x->code = x->code ? x->code : failure ? 400 : 200;
     if (failure) {
         json_decref(x->answer);
-        x->answer = json_pack("{s:o}", "error", app_json_text(failure->message));
+        x->answer = describe_failure(x, path, failure);
         x->type = NULL;
     }
     log_line(failure && x->code != 404 ? LOG_WARN : LOG_DEBUG, "%.20s %.200s: %u%s%s", method, path, x->code,
              failure ? " " : "", failure ? failure->message : "");
     if (x->answer || failure) {
-        x->own_text = json_dumps(x->answer, JSON_COMPACT | JSON_REAL_PRECISION(9));
+        x->own_text = task_dump(x->task, x->answer);
         if (!x->own_text)
             return MHD_NO;
     }

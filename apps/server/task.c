@@ -136,10 +136,28 @@ gesso_status task_add_image(task *t, const gesso_image *image, char *parameters,
     if (!base64)
         return status == GESSO_OK ? app_no_memory(err) : status;
     t->images[t->made++] = (task_image){base64, parameters};
-    t->result_bytes += bytes / 3 * 4;
+    t->result_bytes += strlen(base64);
     t->width = image->width;
     t->height = image->height;
     return GESSO_OK;
+}
+
+char *task_dump(const task *t, const json_t *answer)
+{
+    static const char mark[] = "\"\\u0000\"";
+    char *text = json_dumps(answer, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    const char *at = text, *found = text && t ? strstr(text, mark) : NULL;
+    if (!found)
+        return text;
+    char *whole = malloc(strlen(text) + t->result_bytes + 1), *end = whole;
+    for (int i = 0; whole && found && i < t->made; i++, found = strstr(at + 1, mark)) {
+        end = stpcpy(stpncpy(end, at, (size_t)(found + 1 - at)), t->images[i].base64);
+        at = found + strlen(mark) - 1;
+    }
+    if (whole)
+        stpcpy(end, at);
+    free(text);
+    return whole;
 }
 
 json_t *task_seed_json(uint64_t seed)

@@ -96,6 +96,16 @@ void task_warn(task *t, const char *format, ...);
 /* Encodes a picture of the result, and takes `parameters`. */
 gesso_status task_add_image(task *t, const gesso_image *image, char *parameters, gesso_error *err);
 
+/* Stands in an answer for the task's next picture, which task_dump puts there: jansson would take ten
+ * milliseconds over each megabyte. It is a zero byte, which no request can hold. */
+static inline json_t *task_image_json(void)
+{
+    return json_stringn("", 1);
+}
+
+/* An answer as text, to free; NULL for want of memory. `t` may be NULL. */
+char *task_dump(const task *t, const json_t *answer);
+
 /* A number, or from 2^63 on a string. */
 json_t *task_seed_json(uint64_t seed);
 

@@ -3,8 +3,8 @@
     python bench/server/edits.py [options] -- build/bin/sd-server --diffusion-model ... --cfg-scale 1.0
 
 It adds --listen-port 0 to the command. A request's cost above its device time is its time at the client, from
-sending it to holding the whole answer, less the encode, sample and decode stages. Those are read from a polled
-job with the same settings, sent in turn with it; so loading, planning, the PNG and HTTP all count as cost.
+sending it to holding the whole answer, less the encode, sample and decode stages. Its Server-Timing header
+gives those. Planning, reserving memory, the PNG and HTTP all count as cost.
 """
 
 import argparse
@@ -26,7 +26,7 @@ PROMPT = "a lighthouse on a cliff, in watercolour"
 
 
 def call(port, path, body=None):
-    """Gives the answer and its seconds."""
+    """Gives the answer, its seconds, and those of its stages."""
     data = None if body is None else json.dumps(body).encode()
     start = time.perf_counter()
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=600)
@@ -37,14 +37,15 @@ def call(port, path, body=None):
     connection.close()
     if response.status >= 400:
         raise SystemExit(f"{path}: {response.status} {answer.decode()}")
-    return json.loads(answer), seconds
+    stages = re.findall(r"(\w+);dur=([\d.]+)", response.getheader("Server-Timing", ""))
+    return json.loads(answer), seconds, {name: float(ms) / 1000 for name, ms in stages}
 
 
 def run_job(port, body, waits):
     """Gives the result. `waits` gains the times of the status routes meanwhile."""
     url = call(port, "/sdcpp/v1/img_gen", body)[0]["poll_url"]
     while True:
-        job, seconds = call(port, url)
+        job, seconds, _ = call(port, url)
         if job["error"]:
             raise SystemExit(job["error"]["message"])
         if job["result"]:
@@ -76,16 +77,14 @@ def edit(port, options, waits):
         print(f"{len(times)} edits in {sum(times):.1f} s")
 
 
-def warm(port, options, waits):
+def warm(port, options):
     side, rows = options.side, []
-    native = {"prompt": PROMPT, "width": side, "height": side, "seed": 1, **options.sampling}
-    openai = {"prompt": PROMPT, "size": f"{side}x{side}", "seed": 1, "steps": options.steps}
-    run_job(port, native, waits)
-    for _ in range(options.repeats):
-        stages = run_job(port, native, waits)["timings"]
-        device = stages["encode_seconds"] + stages["sample_seconds"] + stages["decode_seconds"]
-        answer, seconds = call(port, "/v1/images/generations", openai)
-        rows.append((seconds, device, stages["load_seconds"], seconds - device))
+    body = {"prompt": PROMPT, "size": f"{side}x{side}", "steps": options.steps}
+    call(port, "/v1/images/generations", body)
+    for seed in range(options.repeats):
+        answer, seconds, stages = call(port, "/v1/images/generations", body | {"seed": seed})
+        device = stages["encode"] + stages["sample"] + stages["decode"]
+        rows.append((seconds, device, stages["load"], seconds - device))
     whole, device, load, cost = (1000 * statistics.median(column) for column in zip(*rows, strict=True))
     kib = len(answer["data"][0]["b64_json"]) * 3 / 4 / 1024
     print(f"warm {side}x{side}, medians of {len(rows)}: request {whole:.0f} ms, device {device:.0f} ms")
@@ -96,7 +95,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--edits", type=int, default=20)
     parser.add_argument("--edit-side", type=int, default=768, help="the longest; the shortest is 0.4 of it")
-    parser.add_argument("--repeats", type=int, default=3, help="of the warm request; 0 for none")
+    parser.add_argument("--repeats", type=int, default=5, help="of the warm request; 0 for none")
     parser.add_argument("--side", type=int, default=1024, help="of the warm request")
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("command", nargs="+")
@@ -117,7 +116,7 @@ def main():
                     raise SystemExit(text)
             edit(int(found[1]), options, waits)
             if options.repeats:
-                warm(int(found[1]), options, waits)
+                warm(int(found[1]), options)
         finally:
             server.terminate()
     if waits:

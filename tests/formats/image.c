@@ -57,6 +57,34 @@ static void test_png(void **state)
     }
 }
 
+/* Noise, which does not compress, over a ramp. The bands are whole, ragged, and of one row each. */
+static void test_png_in_bands(void **state)
+{
+    (void)state;
+    static const int sizes[][2] = {{1, 1}, {256, 512}, {333, 601}, {65500, 5}};
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        size_t count = (size_t)sizes[i][0] * sizes[i][1] * 3, bytes;
+        uint8_t *values = malloc(count), *decoded = malloc(count);
+        uint32_t random = 1;
+        for (size_t at = 0; at < count; at++) {
+            random = random * 1664525 + 1013904223;
+            values[at] = (uint8_t)(at < count * 2 / 3 ? random >> 24 : at / 7 + (random >> 30));
+        }
+        char *data;
+        gesso_error err;
+        gesso_image image = {sizes[i][0], sizes[i][1], 3, values};
+        assert_ok(gesso_image_encode(&image, "png", 100, NULL, &data, &bytes, &err), err);
+        png_image png = {.version = PNG_IMAGE_VERSION};
+        assert_true(png_image_begin_read_from_memory(&png, data, bytes));
+        assert_true(png_image_finish_read(&png, NULL, decoded, 0, NULL));
+        assert_int_equal(png.warning_or_error, 0); /* a wrong checksum is only a warning */
+        assert_memory_equal(decoded, values, count);
+        mem_free(data);
+        free(decoded);
+        free(values);
+    }
+}
+
 static void check_jpeg(const char *path, const char *text)
 {
     blob file = saved(path, text), comments = {0};
@@ -198,6 +226,7 @@ int main(void)
     }
     const struct CMUnitTest tests[] = {
         folder_test(test_png),
+        folder_test(test_png_in_bands),
         folder_test(test_jpeg),
         folder_test(test_webp),
         folder_test(test_bad_arguments_write_nothing),

@@ -2,9 +2,9 @@
 
     python tests/server/stress.py build/sanitize/tests/bin/faulty_gesso MODEL --requests 10000 --clients 64
 
-MODEL is a folder of tests/e2e/tiny_models.py, of which anima is the quickest. The run fails if the server dies
-or reports to a sanitizer, an answer is not one that the request can have, a picture differs from the first
-one of its seed, a job is lost, or memory is still held at the end.
+MODEL is a folder of tests/e2e/tiny_models.py, of which anima is the quickest. The run fails if the server
+dies or reports to a sanitizer, an answer is not one that the request can have, a picture differs from the
+first one of its seed, a job is lost, or memory is still held at the end.
 """
 
 import argparse
@@ -33,8 +33,9 @@ STATUS = (
 SEEDS = range(3)
 START = noise(16, 16)
 ODD_VALUES = (None, True, -1, 0, 1.5, 1e300, 2**63 - 1, "", "x", "<lora:../x:1>", [], [[]], {}, {"path": 1})
-FIELDS = """prompt width seed n size steps lora hires sample_params init_image init_images mask ref_images model
-    strength output_format preview sampler_name enable_hr hr_upscaler image upscaler cfg_scale""".split()
+FIELDS = ("prompt", "width", "seed", "n", "size", "steps", "lora", "hires", "sample_params", "init_image")
+FIELDS += ("init_images", "mask", "ref_images", "model", "strength", "output_format", "preview", "image")
+FIELDS += ("sampler_name", "enable_hr", "hr_upscaler", "upscaler", "cfg_scale")
 
 
 def request_bytes(path, body):

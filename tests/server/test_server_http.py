@@ -212,6 +212,20 @@ def test_a_clients_usual_settings_on_a_distilled_model_are_warned_of(serve, serv
     assert server.post("/gesso/v1/plan", usual).json["warnings"] == []
 
 
+def test_gesso_serve_answers_errors_as_openai_does(serve):
+    demo = serve("demo")
+    assert refusal(demo.post(OPENAI, {})) == {
+        "message": "the request needs a prompt",
+        "type": "invalid_request_error",
+    }
+    assert refusal(demo.post("/sdapi/v1/txt2img", {})) == "the request needs a prompt"
+
+
+def test_an_answer_gives_the_time_of_each_stage(server):
+    stages = re.findall(r"(\w+);dur=\d+\.\d", server.post(OPENAI, TINY).headers["Server-Timing"])
+    assert stages == ["load", "encode", "sample", "decode"]
+
+
 def test_random_seeds_differ(server):
     seeds = {json.loads(server.post(A1111, TINY).json["info"])["seed"] for _ in range(3)}
     assert len(seeds) == 3
@@ -221,6 +235,9 @@ def test_text_stays_text(server):
     text = '<script>alert("x")</script>\r\nX-Forged: 1\n[ERROR] forged\x1b[2J \u009b'
     job = server.generate(TINY | {"prompt": text, "sample_params": {"sample_method": text}})
     assert decode(job["result"]["images"][0]["b64_json"]).text["parameters"].startswith(text + "\n")
+    for echo in ('"\\u0000"', "\\u0000", '\\"'):  # as the mark of a picture in an answer is spelled
+        answer = server.post(A1111, TINY | {"prompt": echo, "batch_size": 2}).json
+        assert (answer["parameters"]["prompt"], len(set(answer["images"]))) == (echo, 2)
     answers = [
         server.post(NATIVE, {"lora": [{"path": text}]}),
         server.get("/sdapi/v1/txt2img%0d%0aX-Forged:%201"),

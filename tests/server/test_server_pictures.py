@@ -133,14 +133,17 @@ def test_a_random_sequence_gives_the_pictures_of_fresh_processes(server, fresh):
 
 @pytest.mark.parametrize("tiny", [False, True])
 def test_a_dropped_lora_leaves_no_trace(serve, server, fresh, flags, tmp_path, tiny):
-    more = []
+    more = ["-W", 8, "-H", 8]
     if tiny:
-        more = ["--taesd", write_safetensors(tmp_path / "tiny.safetensors", as_published("anima", "tiny"))]
+        more += ["--taesd", write_safetensors(tmp_path / "tiny.safetensors", as_published("anima", "tiny"))]
         server = serve(*flags, *more, "--steps", 2, "--cfg-scale", 1, program="sd-server")
     seen = set()
     for strength in (0, 1, 0.5, 0, 0):
         picture = native(
-            server, lora=[{"path": "fox.safetensors", "multiplier": strength}] if strength else []
+            server,
+            width=8,
+            height=8,
+            lora=[{"path": "fox.safetensors", "multiplier": strength}] if strength else [],
         )
         assert same(picture, fresh(*more, *(["-p", f"a fox<lora:fox:{strength}>"] if strength else [])))
         seen.add(picture.tobytes())
@@ -178,8 +181,8 @@ def test_a_request_cannot_name_a_file_outside_its_folder(server, anima_lora_dir)
 def test_the_third_reports_server_edits_by_reference(serve, fresh, model_flags):
     """References keep their own shape, and the first gives an edit its size."""
     klein = model_flags("klein")
-    theirs = "--diffusion-fa --offload-to-cpu --vae-tiling --cfg-scale 1.0 --listen-ip 127.0.0.1 --listen-port 7399"
-    server = serve(*klein, *theirs.split(), program="sd-server")
+    theirs = "--diffusion-fa --offload-to-cpu --vae-tiling --cfg-scale 1.0 --listen-ip 127.0.0.1"
+    server = serve(*klein, *theirs.split(), "--listen-port", 7399, program="sd-server")
     wide, small, mask = noise(32, 16), noise(16, 16, 1), left_half(32, 16)
     both = ("-r", wide, "-r", small, "--steps", 1)
     expected = fresh(*both, "-W", 16, "-H", 16, model=klein)
