@@ -8,7 +8,7 @@ function askForKey(refused) {
         $("#key-refused").hidden = !refused;
         $("#key").value = "";
         $("#key-dialog").onclose = () => {
-            if ($("#key").value) sessionStorage.setItem("key", $("#key").value);
+            if ($("#key").value) sessionStorage.setItem("gesso.key", $("#key").value);
             asking = null;
             resolve($("#key").value !== "");
         };
@@ -19,7 +19,7 @@ function askForKey(refused) {
 
 // A GET, or with a body a POST. An error has the server's words and `status`, which is 0 for no answer.
 export async function call(path, body) {
-    const key = sessionStorage.getItem("key");
+    const key = sessionStorage.getItem("gesso.key");
     const headers = { "Content-Type": "application/json" };
     // A header carries bytes, one for each character.
     if (key) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;

@@ -14,7 +14,8 @@ function describe({ settings, seconds }) {
     return [
         `${naturalWidth} × ${naturalHeight}`,
         `seed ${settings.seed}`,
-        `${sample_steps} ${sample_steps === 1 ? "step" : "steps"} of ${sample_method}`,
+        `${sample_steps} ${sample_steps === 1 ? "step" : "steps"}`,
+        ...(sample_method === "default" ? [] : [sample_method]),
         `CFG ${guidance.txt_cfg}`,
         ...settings.lora.map(({ path, multiplier }) => `${path} × ${multiplier}`),
         `${seconds.toFixed(1)} s`,
@@ -37,12 +38,19 @@ function select(thumbnail) {
     Object.assign($("#download"), { href: $("#picture").src, download: `${[...words.slice(0, 5), seed].join("-")}.png` });
 }
 
+// A picture that the user picks covers the preview, until the next job starts.
+function browse(thumbnail) {
+    $("#easel").classList.add("browsing");
+    select(thumbnail);
+    thumbnail.focus();
+}
+
 function insert(record) {
     const thumbnail = clone("thumbnail");
     records.set(thumbnail, record);
     setPicture(thumbnail.firstElementChild, record.picture);
     thumbnail.firstElementChild.alt = thumbnail.title = record.settings.prompt || "No prompt";
-    thumbnail.onclick = () => select(thumbnail);
+    thumbnail.onclick = () => browse(thumbnail);
     let older = gallery.firstElementChild;
     while (older && records.get(older).created > record.created) older = older.nextElementSibling;
     gallery.insertBefore(thumbnail, older);
@@ -79,7 +87,6 @@ gallery.onkeydown = (event) => {
     }[event.key];
     if (!next) return;
     event.preventDefault();
-    select(next);
-    next.focus();
+    browse(next);
 };
 $("#delete").onclick = deleteSelected;

@@ -2,7 +2,7 @@
 import { toDataUrl } from "./api.js";
 import { $, $$, clone, setPicture } from "./dom.js";
 import { flattenMask, paintMask } from "./mask.js";
-import { changed, fitSize } from "./settings.js";
+import { changed, fitSize, fitStrength } from "./settings.js";
 
 let inputs = { references: [], start: null, mask: null };
 
@@ -73,12 +73,13 @@ export async function addReference(file) {
 export async function setStart(file) {
     const { blob, width, height } = await load(file);
     fitSize(width, height);
+    fitStrength(false);
     writeInputs({ start: blob, mask: null });
 }
 
 export async function editMask() {
     const mask = await paintMask(inputs.start, inputs.mask);
-    if (mask && !inputs.mask) $("[name=strength]").value = 1; // less would leave what was painted over
+    if (!mask !== !inputs.mask) fitStrength(mask !== null);
     writeInputs({ mask });
 }
 

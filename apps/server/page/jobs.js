@@ -10,12 +10,17 @@ const RETRY_MS = 2000;
 const STAGES = { load: "Loading weights", encode: "Encoding", decode: "Decoding" };
 
 const waiting = []; // records, oldest first
+const stopped = new WeakSet();
 let cancellations = 0; // tells `submit` that Cancel was pressed while it sent
 let shownPreview = null;
 
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const pathOf = ({ id }) => `sdcpp/v1/jobs/${id}`;
-const stop = (record) => call(`${pathOf(record)}/cancel`, {}).catch(report);
+
+function stop(record) {
+    stopped.add(record);
+    return call(`${pathOf(record)}/cancel`, {}).catch(report);
+}
 
 function describe({ status, queue_position, cancel_requested, progress }) {
     if (cancel_requested) return "Cancelling";
@@ -32,15 +37,14 @@ function showPreview(text) {
 }
 
 function show(words, fraction) {
-    $("#status").textContent = waiting.length > 1 ? `${words} · ${waiting.length - 1} more to come` : words;
-    if (fraction > 0) $("#progress").value = fraction;
-    else $("#progress").removeAttribute("value");
+    const text = waiting.length > 1 ? `${words} · ${waiting.length - 1} more` : words;
+    if ($("#status").textContent !== text) $("#status").textContent = text; // a screen reader speaks each change
+    $("#progress").value = fraction;
     document.title = `${Math.round(100 * fraction)}% · Gesso`;
 }
 
 // Polls until the job ends. A server that does not answer may come back, so only Cancel gives up on it.
 async function outcome(record) {
-    const before = cancellations;
     for (;;) {
         try {
             const job = await call(pathOf(record));
@@ -49,7 +53,7 @@ async function outcome(record) {
             showPreview(job.preview?.b64_json ?? null);
             await pause(POLL_MS);
         } catch (error) {
-            if (error.status !== 0 || cancellations !== before) throw error;
+            if (error.status !== 0 || stopped.has(record)) throw error;
             show(`${error.message} Trying again`, 0);
             await pause(RETRY_MS);
         }
@@ -84,6 +88,7 @@ export async function follow(record) {
     if (waiting.push(record) > 1) return;
     setRunning(true);
     while (waiting.length > 0) {
+        $("#easel").classList.remove("browsing");
         await finish(waiting[0]);
         showPreview(null);
         waiting.shift();

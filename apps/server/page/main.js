@@ -22,6 +22,7 @@ async function useModel(name) {
     setOptions($("#model"), models);
     Object.assign($("#model"), { value: id, hidden: models.length < 2 });
     $("#about").textContent = `${models.length < 2 ? `${id} · ` : ""}${title} on ${device}`;
+    $("#demo").hidden = id !== "demo";
     offerSettings(capabilities);
     resetSettings();
     offerInputs(capabilities);
@@ -41,14 +42,14 @@ async function restoreFromFile(file) {
     for (const words of [`Restored the settings of ${file.name}.`, ...warnings]) notify(words);
 }
 
-// The last settings come back if they were for this model.
+// The last settings come back if the server has their model.
 async function start() {
-    const draft = JSON.parse(localStorage.getItem("settings"));
+    const draft = JSON.parse(localStorage.getItem("gesso.settings"));
     await useModel();
-    if (draft?.model === $("#model").value) writeSettings(draft);
-    if ($("#model").value === "demo") $("#prompt").value ||= DEMO_PROMPT;
+    if (models.includes(draft?.model)) await restore(draft);
+    if (!$("#demo").hidden) $("#prompt").value ||= DEMO_PROMPT;
     form.addEventListener("change", planSoon);
-    addEventListener("pagehide", () => localStorage.setItem("settings", JSON.stringify(readSettings())));
+    addEventListener("pagehide", () => localStorage.setItem("gesso.settings", JSON.stringify(readSettings())));
     planSoon();
     $("#generate").disabled = false;
     if (matchMedia("(pointer: fine)").matches) $("#prompt").focus();
@@ -65,10 +66,13 @@ form.onsubmit = (event) => {
     clearErrors();
     submit(readSettings(), readInputs(), $("#count").valueAsNumber).catch(report);
 };
-document.onkeydown = ({ key, ctrlKey, metaKey, repeat, isComposing }) => {
-    if (repeat || isComposing || $("dialog[open]")) return;
-    if (key === "Enter" && (ctrlKey || metaKey)) $("#generate").click();
-    if (key === "Escape") $("#cancel").click();
+document.onkeydown = (event) => {
+    if (event.isComposing || $("dialog[open]")) return;
+    if (event.key === "Escape") $("#cancel").click();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+        event.preventDefault(); // which would also press the button in focus
+        if (!event.repeat) $("#generate").click();
+    }
 };
 $("#cancel").onclick = cancel;
 $("#model").onchange = ({ target }) => useModel(target.value).catch(report);

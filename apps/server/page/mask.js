@@ -1,7 +1,6 @@
 // The dialog in which a mask is painted, by pointer or keyboard.
 import { $, setPicture } from "./dom.js";
 
-const PAINT = "#e6007e";
 const LONGEST_SIDE = 2048; // the server resizes a mask to its picture
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -13,8 +12,18 @@ let base; // the mask that the dialog opened with, or null
 let edits; // each a list of functions that draw; undoing replays all but the last
 let at; // the brush, in the canvas's pixels
 let stroking = false;
+let paint;
 
 const brushPixels = () => (size.value / 100) * Math.max(canvas.width, canvas.height);
+
+// A chequer of light and dark, which shows on any picture.
+function makePaint() {
+    const cell = Math.ceil(Math.max(canvas.width, canvas.height) / 64);
+    const tile = new OffscreenCanvas(2 * cell, 2 * cell).getContext("2d");
+    Object.assign(tile, { fillStyle: "#9fe8ff" }).fillRect(0, 0, 2 * cell, 2 * cell);
+    for (const corner of [0, cell]) Object.assign(tile, { fillStyle: "#0a4fa8" }).fillRect(corner, corner, cell, cell);
+    return pen.createPattern(tile.canvas, "repeat");
+}
 
 function replay() {
     pen.globalCompositeOperation = "source-over";
@@ -42,7 +51,7 @@ function clear() {
 }
 
 function invert() {
-    Object.assign(pen, { globalCompositeOperation: "xor", fillStyle: PAINT });
+    Object.assign(pen, { globalCompositeOperation: "xor", fillStyle: paint });
     pen.fillRect(0, 0, canvas.width, canvas.height);
 }
 
@@ -62,7 +71,7 @@ function paintTo(to, continued) {
         globalCompositeOperation: $("#erase").checked ? "destination-out" : "source-over",
         lineWidth: brushPixels(),
         lineCap: "round",
-        strokeStyle: PAINT,
+        strokeStyle: paint,
     };
     record(() => {
         Object.assign(pen, style);
@@ -128,6 +137,7 @@ export async function paintMask(picture, mask) {
     canvas.height = Math.ceil(img.naturalHeight * scale);
     $("#mask-area").style.setProperty("--ratio", canvas.width / canvas.height);
     base = mask && (await createImageBitmap(mask));
+    paint = makePaint();
     edits = [];
     replay();
     moveBrush([canvas.width / 2, canvas.height / 2]);

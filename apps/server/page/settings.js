@@ -90,6 +90,13 @@ export function fitSize(pictureWidth, pictureHeight) {
     [width.value, height.value] = sizeOf(pictureWidth / pictureHeight, area > 2 * usual ? usual : area);
 }
 
+// Below 1, what was painted over would show through. At 1, a picture without a mask would have no effect.
+export function fitStrength(masked) {
+    const { strength } = form.elements;
+    if (masked) strength.value = 1;
+    else if (strength.valueAsNumber === 1) strength.value = Number(defaults.strength.toPrecision(7));
+}
+
 const sizeOfShape = (shape) => sizeOf(shape.split(":").reduce((a, b) => a / b), defaults.width * defaults.height);
 
 $("#shape").onchange = ({ target }) => {

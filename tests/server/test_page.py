@@ -1,0 +1,282 @@
+"""The built-in page, driven in Chromium. Its pictures are compared with those of the native API."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import Select, WebDriverWait
+from server_support import PATIENCE, decode, encode, noise
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "demo"))
+from shape_classifier import classify  # noqa: E402
+
+MARKUP = '<img src=x onerror="window.ran=1">\'&amp;\n<b>two'
+LORA = f"{MARKUP}.safetensors"
+STEPS = "[name='sample_params.sample_steps']"
+SMALL = {"prompt": "a cat", "width": 64, "height": 32, "seed": 5}
+START = noise(64, 32, 1)
+
+
+class Page:
+    def __init__(self, driver):
+        self.driver = driver
+        self.script = driver.execute_script
+
+    def __getitem__(self, selector):
+        return self.driver.find_element(By.CSS_SELECTOR, selector)
+
+    def all(self, selector, member="textContent"):
+        code = "return [...document.querySelectorAll(arguments[0])].map(e => e[arguments[1]])"
+        return self.script(code, selector, member)
+
+    def until(self, find):
+        return WebDriverWait(self.driver, PATIENCE, 0.1).until(lambda _: find())
+
+    def open(self, server, ready="#devices .bar"):
+        storage = {"origin": server.url, "storageTypes": "all"}
+        self.driver.execute_cdp_cmd("Storage.clearDataForOrigin", storage)
+        self.driver.get(server.url)
+        self.until(lambda: self.all(ready))
+
+    def reload(self):
+        self.driver.refresh()
+        self.until(lambda: self.all("#generate:enabled"))
+
+    def type(self, selector, text):
+        """Replaces the field's text in one stroke, as a paste does."""
+        self.script(
+            "const field = document.querySelector(arguments[0]); field.focus(); field.select()", selector
+        )
+        self.driver.execute_cdp_cmd("Input.insertText", {"text": str(text)})
+        self.press(Keys.TAB)
+
+    def press(self, *keys):
+        self.driver.switch_to.active_element.send_keys(*keys)
+
+    def choose(self, use, path):
+        self[f"[data-choose={use}]"].click()
+        self["#file"].send_keys(str(path))
+
+    def drop(self, use, name, data):
+        code = """const [use, name, data] = arguments, dataTransfer = new DataTransfer();
+            const bytes = Uint8Array.from(atob(data), c => c.charCodeAt(0));
+            dataTransfer.items.add(new File([bytes], name, {type: "image/png"}));
+            const options = {dataTransfer, bubbles: true, cancelable: true};
+            document.body.dispatchEvent(new DragEvent("dragover", options));
+            const box = document.querySelector(`[data-drop=${use}]`).getBoundingClientRect();
+            const target = document.elementFromPoint(box.x + 50, box.y + 50);
+            target.dispatchEvent(new DragEvent("drop", options));"""
+        self.script(code, use, name, data)
+
+    def picture(self):
+        code = """const img = document.querySelector("#picture");
+            return img.decode().then(() => {
+                const canvas = document.createElement("canvas");
+                [canvas.width, canvas.height] = [img.naturalWidth, img.naturalHeight];
+                canvas.getContext("2d").drawImage(img, 0, 0);
+                return canvas.toDataURL().split(",")[1];
+            })"""
+        return decode(self.script(code)).convert("RGB")
+
+    def generate(self, count=1):
+        wanted = len(self.all("#gallery button")) + count
+        self.press(Keys.CONTROL, Keys.ENTER)
+        self.until(lambda: len(self.all("#gallery button, #notices .error")) >= wanted)
+        assert self.all("#notices .error") == []
+        return self.picture()
+
+    def assert_all_is_text(self):
+        assert self.all("b, img[src=x]") == [] and self.script("return window.ran") is None
+
+
+@pytest.fixture(scope="module")
+def browser():
+    driver_path = shutil.which("chromedriver")  # without it, selenium would try to download one
+    assert driver_path, "install the package chromium-driver"
+    options = webdriver.ChromeOptions()
+    for flag in ("headless", "no-sandbox", "disable-gpu", "disable-dev-shm-usage", "window-size=800,900"):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver_path)) as driver:
+        driver.execute_cdp_cmd("Page.enable", {})
+        driver.execute_cdp_cmd("Page.setInterceptFileChooserDialog", {"enabled": True})
+        yield Page(driver)
+
+
+@pytest.fixture
+def blank(browser):
+    """Fails on an exception in the page, and on anything that its content security policy had to block."""
+    yield browser
+    browser.driver.get("about:blank")
+    assert [entry for entry in browser.driver.get_log("browser") if entry["source"] != "network"] == []
+
+
+@pytest.fixture(scope="module")
+def server(serve_module, tiny_models, anima_lora_dir, tmp_path_factory):
+    """Anima comes first, then klein and Krea2. The prompts "hold" and "fail" are commands: see faulty.c."""
+    folder = tmp_path_factory.mktemp("loras")
+    shutil.copy(anima_lora_dir / "fox.safetensors", folder / LORA)
+    flags = ("-p", "a cat", "-W", 64, "-H", 32, "-s", 5, "--steps", 1, "--cfg-scale", 1)
+    return serve_module("--models-dir", tiny_models, "--lora-model-dir", folder, *flags, program="faulty")
+
+
+@pytest.fixture
+def page(blank, server):
+    blank.open(server)
+    return blank
+
+
+@pytest.fixture
+def made(server):
+    """The PNG, in base64, that the native API makes of SMALL with these fields."""
+    return lambda **fields: server.generate(SMALL | fields)["result"]["images"][0]["b64_json"]
+
+
+def same(picture, png):
+    return np.array_equal(picture, decode(png).convert("RGB"))
+
+
+def test_demo_draws_on_a_phone_with_no_outside_request(blank, serve):
+    demo = serve("demo")
+    phone = {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True}
+    blank.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    try:
+        blank.open(demo)
+        blank["#generate"].click()
+        blank.until(lambda: blank.all("#gallery button"))
+        assert classify(blank.picture())[:3] == ("red", "triangle", "white")
+        assert blank.all("html", "scrollWidth") == [360]
+        urls = blank.script("return performance.getEntriesByType('resource').map(entry => entry.name)")
+        assert urls and all(url.startswith(f"{demo.url}/") for url in urls)
+    finally:
+        blank.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_gallery_restores_settings_after_a_reload_and_text_stays_text(page, made):
+    seed = 2**64 - 2
+    page.type("#prompt", MARKUP)
+    page.type("[name=seed]", seed)
+    page.type("#count", 2)
+    Select(page["#add-lora"]).select_by_index(1)
+    page.type("#loras input", 0.5)
+    asked = {"prompt": MARKUP, "lora": [{"path": LORA, "multiplier": 0.5}]}
+    assert same(page.generate(2), made(**asked, seed=str(seed + 1)))
+    assert page.all("#caption-prompt") == [MARKUP] and page.all("#loras span") == [LORA]
+    assert page["#download"].get_attribute("download") == f"img-src-x-onerror-window-{seed + 1}.png"
+    page.assert_all_is_text()
+
+    page.type("#prompt", "another")
+    page.type(STEPS, 2)
+    page["#loras button"].click()
+    page.reload()
+    assert page.all("#prompt", "value") == ["another"]
+    page.until(lambda: page.all("#gallery img", "alt") == [MARKUP] * 2)
+    page["#gallery button"].send_keys(Keys.ARROW_RIGHT)
+    page["#restore"].click()
+    assert same(page.generate(), made(**asked, seed=str(seed)))
+
+    page["#gallery button"].send_keys(Keys.DELETE)
+    assert len(page.all("#gallery button")) == 2
+    page["#notices .link:not([hidden])"].click()
+    assert len(page.all("#gallery button")) == 3
+
+
+def test_preview_progress_and_cancel(page, server):
+    for selector, value in (("#prompt", "hold"), (STEPS, 4), ("#count", 2)):
+        page.type(selector, value)
+    page["#generate"].click()
+    page.until(lambda: re.fullmatch("Step 1 of 4 .* 1 more", page["#status"].text))
+    page.until(lambda: page.all("#preview", "naturalWidth") == [64 // 8])
+    assert page["#preview"].is_displayed() and 0 < page.all("#progress", "value")[0] < 1
+    page.reload()
+    page.until(lambda: "1 more" in page["#status"].text)
+    page.press(Keys.ESCAPE)
+    page.until(lambda: page.all("#running[hidden]"))
+    assert page.all("#notices p") == ["Cancelled."] and page.all("#gallery button") == []
+    health = server.get("/health").json
+    assert (health["generating"], health["queued"]) == (False, 0)
+
+    page.type("#prompt", "fail")
+    page.type("#count", 1)
+    page["#generate"].click()
+    (shown,) = page.until(lambda: page.all("#notices .error p"))
+    assert shown in server.log()
+
+
+def test_references_are_dropped_and_chosen_for_a_model_that_takes_them(page, made, tmp_path):
+    assert not page["#references-section"].is_displayed()
+    Select(page["#model"]).select_by_value("klein")
+    page.until(lambda: page["#references-section"].is_displayed())
+    other = noise(32, 48, 2)
+    other.save(tmp_path / "other.png")
+    page.drop("reference", MARKUP, encode(START))
+    page.until(lambda: page.all("#references img", "alt") == [MARKUP])
+    page.choose("reference", tmp_path / "other.png")
+    page.until(lambda: len(page.all("#references img")) == 2)
+    page.drop("reference", MARKUP, encode(START)[:40])
+    assert page.until(lambda: page.all("#notices p")) == [f"{MARKUP} is damaged, or too large to open."]
+    page.assert_all_is_text()
+    assert same(page.generate(), made(model="klein", ref_images=[encode(START), encode(other)]))
+
+
+def test_only_what_is_painted_changes(page):
+    page.drop("start", "start.png", encode(START))
+    page.until(lambda: page["#paint"].is_displayed())
+    page["#paint"].click()
+    page.until(lambda: page.all("#mask-dialog[open]"))
+    canvas = page["#mask"]
+    unit = canvas.size["width"] / 64
+    for x in (-24, 24):  # from the centre; the second stroke is undone
+        stroke = ActionChains(page.driver, duration=0).move_to_element_with_offset(
+            canvas, x * unit, -8 * unit
+        )
+        stroke.click_and_hold().move_by_offset(0, int(16 * unit)).release().perform()
+    page.press(Keys.CONTROL, "z")
+    page.press(*[Keys.ARROW_LEFT] * 4, Keys.SPACE)  # half a brush each, from (56, 24) to (38, 24)
+    page["#mask-done"].click()
+    page.until(lambda: page["#start-mask"].is_displayed())
+
+    changed = (np.asarray(page.generate()) != np.asarray(START)).any(axis=2)
+    assert changed[8:24, 5:11].all() and changed[22:26, 36:40].all()
+    changed[2:30, 2:14] = changed[18:30, 32:44] = False
+    assert not changed.any()
+
+
+def test_a_saved_picture_restores_settings_that_have_no_field(page, made):
+    sampling = {"sample_steps": 3, "sample_method": "euler_a", "eta": 0.5}
+    saved = made(prompt=MARKUP, width=32, seed=77, rng="cpu", sample_params=sampling)
+    page.drop("settings", MARKUP, saved)
+    assert page.until(lambda: page.all("#notices p")) == [f"Restored the settings of {MARKUP}."]
+    assert sorted(page["#extras span"].text.split("; ")) == ["rng cpu", "sample_params.eta 0.5"]
+    assert same(page.generate(), saved)
+
+
+def test_memory_bar_follows_the_plan_and_shows_a_refusal(page, server):
+    page.type("[name=width]", 2048)
+    (device,) = server.post("/gesso/v1/plan", SMALL | {"width": 2048}).json["devices"]
+    page.until(lambda: f"work {device['work_bytes'] / 2**20:.1f} MiB" in page.all(".legend li"))
+    share = float(page.script("return parseFloat(document.querySelector('.bar .work').style.width)"))
+    assert share == pytest.approx(100 * device["work_bytes"] / device["available_bytes"], rel=1e-4)
+    page.type("[name=width]", 9000)
+    refusal = server.post("/gesso/v1/plan", SMALL | {"width": 9000}).json["error"]
+    page.until(lambda: page.all("#plan-note.bad") == [refusal])
+    page["#generate"].click()
+    page.until(lambda: page.all("#notices .error p") == [refusal])
+
+
+def test_page_asks_for_the_api_key(blank, serve, model_flags):
+    blank.open(
+        serve(*model_flags("anima"), "--api-key", "sésame", "-W", 32, "-H", 32, "--steps", 1),
+        "#key-dialog[open]",
+    )
+    blank.press("wrong", Keys.ENTER)
+    blank.until(lambda: blank["#key-refused"].is_displayed())
+    blank.press("sésame", Keys.ENTER)
+    blank.until(lambda: blank.all("#generate:enabled"))
+    assert blank.generate().size == (32, 32)
