@@ -11,7 +11,7 @@
 
 /* ---- Embedded files ---- */
 
-#define EMBEDDED(symbol, name) extern const char symbol[];
+#define EMBEDDED(symbol, name) extern const char(symbol)[];
 #include "embedded_files.h"
 #undef EMBEDDED
 

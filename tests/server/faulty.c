@@ -4,6 +4,7 @@
  *     fail      after the first step, every call to the device fails until it is opened again
  *     lose      the same, and the device never opens again
  *     fault N   calls fail from the job's Nth on, wherever that is
+ *     later     the program's clock gains 400 s
  */
 #include "engine/engine.h"
 #include "support/fake_gpu.h"
@@ -35,6 +36,15 @@ gesso_status __wrap_gesso_engine_open(const gesso_engine_options *options, gesso
     return engine_open(options, backends, 0, engine, err);
 }
 
+static atomic_int gained_seconds;
+
+double __real_app_seconds(void);
+
+double __wrap_app_seconds(void)
+{
+    return __real_app_seconds() + gained_seconds;
+}
+
 static gesso_job *running;
 static void (*report)(const gesso_progress *progress, void *user);
 
@@ -56,6 +66,8 @@ gesso_status __wrap_gesso_job_run(gesso_job *job, gesso_error *err)
     const fake_gpu before = gpu;
     if (util_starts_with(job->request.prompt, "fault "))
         gpu.fail_at = gpu.calls + strtol(job->request.prompt + strlen("fault "), NULL, 10);
+    if (strcmp(job->request.prompt, "later") == 0)
+        gained_seconds += 400;
     running = job;
     report = job->request.on_progress;
     job->request.on_progress = obey;

@@ -206,6 +206,7 @@ def run(server, requests, clients, rounds=1, seed=0):
         idle = ("gesso_jobs_queued", "gesso_jobs_generating", "gesso_held_bytes")
         until(lambda idle=idle: not any(map(server.metrics().get, idle)))
         assert storm.picture(server.generate(storm.body(0))) == storm.expected[0]
+        assert server.metrics()["gesso_jobs_kept"] <= 1024 + 1
         memory.append(resident_mib(server))
     storm.counts["device errors"] = int(server.metrics()["gesso_device_errors_total"])
     return storm.counts, memory

@@ -1,4 +1,4 @@
-"""The queue, and a job's life. The prompts "hold", "fail" and "lose" command the GPU of faulty.c."""
+"""The queue, and a job's life. Prompts such as "hold" and "fail" are commands to faulty.c."""
 
 import re
 import signal
@@ -69,12 +69,12 @@ def test_the_queue_is_bounded_and_in_order(server, busy):
     assert server.post(f"{urls[-1]}/cancel").json == done
 
 
-def test_the_oldest_jobs_expire(server, busy):
-    urls = []
-    for _ in range(1025):
-        urls.append(server.start(TINY | {"prompt": ""}))
-        server.post(f"{urls[-1]}/cancel")
-    assert [server.get(url).status for url in (urls[0], urls[-1], busy, busy + "0")] == [410, 200, 200, 404]
+def test_a_job_expires_and_is_then_forgotten(server):
+    url = server.start(TINY)
+    server.finish(url)
+    for status in (200, 410, 410, 404):
+        assert server.post(SYNCHRONOUS[1], {"prompt": "later"}).status == 200
+        assert server.get(url).status == status
 
 
 def test_what_cannot_fit_is_refused_before_it_is_queued(serve, flags):
