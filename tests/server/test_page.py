@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from selenium.webdriver.support.ui import Select
 from server_support import PATIENCE, decode, encode, noise
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "demo"))
@@ -36,7 +37,13 @@ class Page:
         return self.script(code, selector, member)
 
     def until(self, find):
-        return WebDriverWait(self.driver, PATIENCE, 0.1).until(lambda _: find())
+        """Polls ever more slowly, since each look costs the browser's time."""
+        start = time.monotonic()
+        while not (found := find()):
+            waited = time.monotonic() - start
+            assert waited < PATIENCE, self.all("#status, #notices p, #plan-note")
+            time.sleep(min(0.1 + waited / 4, 1))
+        return found
 
     def open(self, server, ready="#devices .bar"):
         storage = {"origin": server.url, "storageTypes": "all"}
