@@ -49,7 +49,7 @@ build/lavapipe/libraries:
 	mkdir $@
 	ln -s $(addprefix ../lib/,libVkLayer_khronos_validation.so libstdc++.so.6 libgcc_s.so.1) $@
 
-build/venv/ready: tests/requirements.txt
+build/venv/ready: tests/requirements.txt tests/server/requirements.txt
 	python3 -m venv build/venv
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check -r $<
 	touch $@
