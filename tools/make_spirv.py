@@ -40,7 +40,8 @@ def compile_all(tools: Path) -> None:
             old.unlink()
     for source in sorted(BACK_END.glob("shaders/*.comp")):
         target = BACK_END / "spirv" / f"{source.stem}.spv"
-        version = "vulkan1.3" if source.stem.endswith(("_matrices", "_tensors")) else "vulkan1.2"
+        is_recent = source.stem.endswith(("_matrices", "_tensors", "_integers"))
+        version = "vulkan1.3" if is_recent else "vulkan1.2"
         environment = f"--target-env={version}"
         subprocess.run([tools / "glslc", environment, "-Werror", source, "-o", target], check=True)
         # Optimising is left to the driver, which alone knows the constants. spirv-opt validates, too.

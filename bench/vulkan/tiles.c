@@ -52,6 +52,7 @@ static const struct {
     }
     {"q8_0", OP_LINEAR, DT_Q8_0, false, BLOCK_SHAPES},
     {"q8_0-expanded", OP_LINEAR, DT_Q8_0, true, BLOCK_SHAPES},
+    {"q8_0-integers", OP_LINEAR, DT_Q8_0, true, BLOCK_SHAPES},
     {"conv",
      OP_CONV,
      DT_F16,
@@ -164,9 +165,10 @@ static void apply(const vk_adapter *whole, const trial *t)
     device->adapter = *whole;
     device->adapter.matrix_m = t->path == PATH_PLAIN ? 0 : whole->matrix_m;
     device->adapter.has_tensors &= t->path == PATH_TENSORS;
+    device->adapter.has_integers &= util_ends_with(works[t->work].name, "integers");
     vk_tuning *tuning = &device->tuning;
     *tuning = vk_tuning_for(whole);
-    tuning->attention[t->path] = t->tile;
+    tuning->attention[t->path] = tuning->integers = t->tile;
     if (t->path != PATH_TENSORS)
         tuning->large[t->path] = tuning->small[t->path] = t->tile;
     tuning->packs = t->packs;

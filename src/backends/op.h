@@ -24,7 +24,7 @@ typedef struct op_tensor {
 typedef enum op_kind {
     /* out = epilogue(weight_scale * (x weight^T)).  x: [rows, in] in the compute type; weight: [cols, in],
      * without gaps, of any type before DT_F64, its rows whole blocks; weight_scale: optional vector. The
-     * weight may be rounded to the compute type. */
+     * weight may be rounded to the compute type. In f16, with a Q8_0 weight, x may be rounded as Q8_0 is. */
     OP_LINEAR,
 
     /* out = epilogue(3 x 3 convolution of x).  x: [height * width, in] in the compute type; weight:

@@ -37,6 +37,13 @@ def test_denoiser_of_each_type(check_type, type_name):
     check_type("krea2", type_name, dit=weights("krea2", "dit"))
 
 
+def test_vulkan0_integer_dot_products_keep_the_default_accuracy(draw, need_device, tmp_path):
+    stored, true_shapes, _ = to_gguf(weights("klein", "dit"), "Q8_0")
+    dit = write_gguf(tmp_path / "dit.gguf", stored, true_shapes)
+    actual = draw("klein", "--backend", need_device("vulkan0"), "--without", "coopmat", dit=dit)
+    pictures.assert_close(actual, draw("klein", "--precision", "f32", dit=dit), "auto")
+
+
 @pytest.mark.parametrize("type_name", ["fp8_e4m3_scaled", "int8_convrot_64"])
 @pytest.mark.parametrize("family", ["klein", "anima"])
 def test_scaled_types_described_in_the_header(check_type, family, type_name):

@@ -67,6 +67,19 @@ static void fill(check *c, const op_tensor *t, float mean, float spread)
     }
 }
 
+/* Each run has a step of its own, and one value at an end of its range. The first run is all zeros. */
+static void fill_in_8_bits(check *c, const op_tensor *t)
+{
+    for (int64_t first = 0; first < t->rows * t->cols; first += 32) {
+        float step = first ? ldexpf(1, -5 - (int)(next_random(c) % 5)) / headroom(c->k) : 0;
+        int64_t largest = (int64_t)(next_random(c) % 32);
+        for (int64_t i = 0; i < 32; i++) {
+            float value = step * (i == largest ? copysignf(127, uniform(c)) : roundf(127 * uniform(c)));
+            dt_encode(t->type, &value, element(c->block, t, first / t->cols, first % t->cols + i), 1);
+        }
+    }
+}
+
 static op_tensor matrix(check *c, dtype type, int64_t rows, int64_t cols, int64_t before, int64_t after)
 {
     op_tensor t = {.rows = rows, .cols = cols, .stride = before + cols + after, .type = type};
@@ -162,6 +175,8 @@ static op build(check *c)
     o.x = activation(c, k->flags & F32_X ? DT_F32 : k->compute,
                      is_conv ? k->conv.height * k->conv.width : rows, k->in ? k->in : k->cols, 0);
     fill(c, &o.x, k->flags & OFFSET ? 30 : 0, large && k->kind != OP_ATTENTION ? 60000 * headroom(k) : 1);
+    if (k->flags & EXACT_IN_8_BITS)
+        fill_in_8_bits(c, &o.x);
     if (k->flags & PLANTED_NAN)
         memset(element(c->block, &o.x, o.x.rows / 2, 1), 0xFF, (size_t)dt_block_bytes(o.x.type));
     o.out = k->kind == OP_GROUP_STATS

@@ -37,6 +37,7 @@ enum check_flag {
     CENTRED = 1 << 19,
     HALVES = 1 << 20,
     CAUSAL = 1 << 21,
+    EXACT_IN_8_BITS = 1 << 22, /* rounding each 32 values of x as Q8_0 does changes none */
 };
 
 typedef struct check_case {

@@ -39,7 +39,10 @@ static void large_cases(check *c)
     int stream = WITH_WEIGHT_SCALE | WITH_BIAS | WITH_GATE | WITH_RESIDUAL | IN_PLACE | F32_OUT | SLICED;
     const check_case cases[] = {
         {OP_LINEAR, DT_F16, 1100, 264, 72, DT_F16, .flags = stream, .headroom = 8},
-        {OP_LINEAR, DT_F16, 270, 520, 512, DT_Q8_0, ACT_SILU, .flags = WITH_TIMES | IN_PLACE},
+        {OP_LINEAR, DT_F16, 270, 520, 512, DT_Q8_0, ACT_SILU,
+         .flags = WITH_TIMES | IN_PLACE | EXACT_IN_8_BITS},
+        {OP_LINEAR, DT_F16, 131, 72, 288, DT_Q8_0, .flags = stream | EXACT_IN_8_BITS, .headroom = 8},
+        {OP_LINEAR, DT_F16, 129, 35, 32, DT_Q8_0, .flags = PLANTED_NAN | EXACT_IN_8_BITS},
         {OP_CONV, DT_F16, 0, 136, 40, .flags = WITH_BIAS, .conv = {9, 11, true, 1, 1, 1, 1, 1}},
         {OP_CONV, DT_F16, 0, 96, 64, .flags = WITH_RESIDUAL | F32_OUT,
          .conv = {13, 17, false, 1, 1, 1, 1, 1}},
@@ -67,6 +70,7 @@ static void all_cases(check *c)
     check_op(c, &(check_case){OP_LINEAR, DT_F16, 130, 136, 256, DT_Q4_K, .flags = WITH_BIAS});
     check_op(c, &(check_case){OP_LINEAR, DT_F32, 130, 136, 40, DT_F32, .flags = WITH_BIAS});
     device->tuning.least_expanded_rows = 1;
+    device->adapter.has_integers = false;
     for (dtype weight = DT_F32; weight < DT_F64; weight++)
         check_op(c, &(check_case){OP_LINEAR, DT_F16, 19, 40, 512, weight, .flags = WITH_WEIGHT_SCALE});
 }

@@ -19,13 +19,15 @@ typedef struct features {
     vk_tensor_features tensor;
 } features;
 
-static void chain_features(features *f, bool matrices, bool tensors)
+static void chain_features(features *f, const vk_adapter *a, bool matrices, bool tensors)
 {
+    bool has_13 = a->properties.apiVersion >= VK_API_VERSION_1_3;
     *f = (features){
         {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, .pNext = &f->v11},
         {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, .pNext = &f->v12},
-        {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, .pNext = matrices ? &f->v13 : NULL},
-        {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES, .pNext = &f->matrix},
+        {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, .pNext = has_13 ? &f->v13 : NULL},
+        {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES,
+         .pNext = matrices ? &f->matrix : NULL},
         {.type = TYPE_MATRIX_FEATURES, .next = tensors ? &f->tensor : NULL},
         {.type = TYPE_TENSOR_FEATURES}};
 }
@@ -213,6 +215,8 @@ static void describe(vk_adapter *a, const properties *p)
     if (a->matrix_m)
         snprintf(kernels, sizeof kernels, "%ux%ux%u matrices%s", a->matrix_m, a->matrix_n, a->matrix_k,
                  a->has_tensors ? " and workgroup matrices" : "");
+    else if (a->has_integers)
+        snprintf(kernels, sizeof kernels, "plain shaders and integer dot products");
     snprintf(a->info.description, sizeof a->info.description, "%.80s, %.30s %.40s, subgroups of %u, %s",
              a->properties.deviceName, p->v12.driverName, p->v12.driverInfo, a->subgroup, kernels);
 }
@@ -227,7 +231,7 @@ static gesso_status examine(const vk_api *vk, const char *without, vk_adapter *a
     extensions e = {0};
     TRY(read_extensions(vk, a, &e, err));
     features f;
-    chain_features(&f, e.matrices && version >= VK_API_VERSION_1_3 && !be_lacks(without, "coopmat"),
+    chain_features(&f, a, e.matrices && version >= VK_API_VERSION_1_3 && !be_lacks(without, "coopmat"),
                    e.tensors && !be_lacks(without, "coopmat2"));
     vk->GetPhysicalDeviceFeatures2(a->handle, &f.all);
     const char *lack = find_queues(vk, a) ? first_lack(a, &f) : "a compute queue";
@@ -243,6 +247,9 @@ static gesso_status examine(const vk_api *vk, const char *without, vk_adapter *a
                                                                                          : BE_INTEGRATED;
     TRY(find_matrices(vk, a, &f, &p, err));
     TRY(find_tensors(vk, a, &f.tensor, err));
+    a->has_integers =
+        f.v13.shaderIntegerDotProduct && f.v13.maintenance4 && !be_lacks(without, "int8") &&
+        (p.v13.integerDotProduct4x8BitPackedSignedAccelerated || a->info.gpu_class == BE_SOFTWARE);
     find_memory(vk, a);
     describe(a, &p);
     return GESSO_OK;
@@ -281,12 +288,14 @@ gesso_status vk_create_device(const vk_api *vk, const vk_adapter *a, VkDevice *d
 {
     bool matrices = a->matrix_m > 0;
     features f;
-    chain_features(&f, matrices, a->has_tensors);
+    chain_features(&f, a, matrices, a->has_tensors);
     f.v11.storageBuffer16BitAccess = f.v12.storageBuffer8BitAccess = VK_TRUE;
     f.v12.bufferDeviceAddress = f.v12.timelineSemaphore = VK_TRUE;
     f.v12.shaderFloat16 = f.v12.vulkanMemoryModel = matrices;
-    f.v13.maintenance4 = f.v13.computeFullSubgroups = f.matrix.matrices = VK_TRUE;
-    f.v13.subgroupSizeControl = a->fixes_subgroup;
+    f.v13.maintenance4 = matrices || a->has_integers;
+    f.v13.computeFullSubgroups = f.matrix.matrices = matrices;
+    f.v13.shaderIntegerDotProduct = a->has_integers;
+    f.v13.subgroupSizeControl = matrices && a->fixes_subgroup;
     f.tensor.workgroup_scope = f.tensor.flexible = f.tensor.reductions = VK_TRUE;
     f.tensor.conversions = f.tensor.per_element = f.tensor.tensors = VK_TRUE;
 

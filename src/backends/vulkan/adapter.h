@@ -23,6 +23,7 @@ typedef struct vk_adapter {
 
     bool has_budget;
     bool fixes_subgroup; /* a pipeline can ask for `subgroup` */
+    bool has_integers;   /* dot products of 8-bit integers; not where a GPU only imitates them */
     bool has_tensors;    /* NVIDIA's workgroup matrices */
 } vk_adapter;
 

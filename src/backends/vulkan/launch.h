@@ -6,7 +6,7 @@
 
 /* clang-format off */
 #define VK_SHADERS(F)                                                                                         \
-    F(product_plain) F(product_matrices) F(expand)                                         \
+    F(product_plain) F(product_matrices) F(product_integers) F(expand) F(quantise)                            \
     F(attention_plain) F(attention_matrices) F(attention_tensors)                                             \
     F(norm) F(rope) F(group_parts) F(group_stats) F(group_apply) F(map)
 /* clang-format on */
@@ -77,7 +77,7 @@ typedef struct vk_launch {
 enum { WORK_PER_BYTE = 16 };
 
 typedef struct vk_launches {
-    vk_launch items[2]; /* run in turn */
+    vk_launch items[3]; /* run in turn */
     int count;
     int64_t scratch_bytes;
 } vk_launches;
@@ -88,8 +88,9 @@ typedef enum vk_path { PATH_PLAIN, PATH_MATRICES, PATH_TENSORS, PATH_COUNT } vk_
 typedef struct vk_tuning {
     vk_tile large[PATH_TENSORS], small[PATH_TENSORS]; /* for products, where tensors are no faster */
     vk_tile attention[PATH_COUNT];
+    vk_tile integers;            /* for products in 8 bits */
     int64_t least_large_tiles;   /* a product with fewer takes small ones */
-    int64_t least_expanded_rows; /* from this many rows of x on, a weight is first decoded into f16 */
+    int64_t least_expanded_rows; /* from this many rows of x on, a weight is first copied into scratch */
     bool packs;                  /* the plain path keeps f16 in shared memory */
 } vk_tuning;
 

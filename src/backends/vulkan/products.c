@@ -2,6 +2,7 @@
 #include "backends/vulkan/launch.h"
 
 enum { MATRIX_SPEEDUP = 4, MOST_PIECE = 128 };
+enum { RUN_VALUES = 32, RUN_BYTES = 36, RUN_ROWS = 32 } /* as in shaders/quantise.comp */;
 
 /* Only NVIDIA's numbers come from measurement (bench/vulkan/tiles.c). The others' tiles fit 32 KiB. */
 vk_tuning vk_tuning_for(const vk_adapter *a)
@@ -11,6 +12,7 @@ vk_tuning vk_tuning_for(const vk_adapter *a)
         .large = {{128, 128, 16, 16, 16, 2, 16}, {128, 128, 32, 2, a->subgroup < 64 ? 4 : 2, 1, 0}},
         .small = {{64, 64, 32, 8, 16, 1, 8}, {64, 64, 64, 2, a->subgroup < 16 ? 4 : 2, 1, 0}},
         .attention = {{128, 128, 16, 16, 16, 1, 8}, {4 * m, 32, 0, 4, 1, 1, 0}, {64, 64, 0, 4, 1, 1, 0}},
+        .integers = {128, 64, 64, 16, 16, 2, 0},
         .least_large_tiles = 64,
         .least_expanded_rows = m ? 32 : 128,
         .packs =
@@ -25,6 +27,7 @@ vk_tuning vk_tuning_for(const vk_adapter *a)
     if (a->info.gpu_class == BE_SOFTWARE) { /* its compiler is slow, so each thread gets little to do */
         t.large[PATH_PLAIN] = (vk_tile){128, 64, 16, 16, 16, 2, 1};
         t.small[PATH_PLAIN] = t.attention[PATH_PLAIN] = (vk_tile){64, 64, 16, 16, 16, 1, 1};
+        t.integers = (vk_tile){32, 64, 64, 16, 16, 2, 0};
         t.large[PATH_MATRICES] = (vk_tile){64, 64, 16, 4, 4, 1, 0};
         t.small[PATH_MATRICES] = (vk_tile){32, 32, 16, 2, 4, 1, 0};
         t.attention[PATH_MATRICES] = (vk_tile){8 * m, 16, 0, 8, 1, 1, 0};
@@ -76,12 +79,46 @@ static int64_t count_tiles(const op_tensor *out, vk_tile tile)
     return CEIL_DIV(out->rows, tile.rows) * CEIL_DIV(out->cols, tile.cols);
 }
 
+/* Gives the address of x or the weight, whichever `source` has, in 8 bits. */
+static VkDeviceAddress launch_quantising(const op *o, op source, vk_launches *l)
+{
+    const op_tensor *t = op_has(&source.weight) ? &source.weight : &source.x;
+    int64_t runs = t->cols / RUN_VALUES;
+    source.out = (op_tensor){
+        o->scratch.buffer, o->scratch.offset_bytes + l->scratch_bytes, t->rows, runs, runs, DT_F32};
+    l->scratch_bytes += ROUND_UP(t->rows * runs * RUN_BYTES, 256);
+    vk_launch *launch = vk_add_launch(l, &source, SHADER_quantise);
+    launch->variant.wide = true;
+    launch->groups = CEIL_DIV(t->rows, RUN_ROWS) * CEIL_DIV(runs, launch->variant.threads / RUN_ROWS);
+    return launch->arguments.result;
+}
+
+static void launch_integers(const vk_tuning *t, const op *o, vk_launches *l)
+{
+    VkDeviceAddress x = launch_quantising(o, (op){o->kind, .x = o->x}, l);
+    VkDeviceAddress weight = launch_quantising(o, (op){o->kind, .weight = o->weight}, l);
+    vk_launch *launch = vk_add_launch(l, o, SHADER_product_integers);
+    vk_tile tile = launch->variant.tile = t->integers;
+    launch->variant.threads = tile.down * tile.across;
+    launch->variant.half = true;
+    launch->groups = count_tiles(&o->out, tile);
+    launch->work += (double)launch->groups * tile.rows * tile.cols * (double)o->x.cols;
+    launch->arguments.x = x;
+    launch->arguments.weight = weight;
+    launch->arguments.product.depth = (uint32_t)o->x.cols;
+}
+
 void vk_launch_product(const vk_adapter *a, const vk_tuning *t, const op *o, vk_launches *l)
 {
     bool half = o->x.type == DT_F16, aligned = vk_is_aligned(&o->x, 8) && is_weight_aligned(&o->weight);
     op_tensor weight = o->weight;
-    if (half && aligned && weight.type != DT_F16 && o->x.rows >= t->least_expanded_rows)
+    if (half && aligned && weight.type != DT_F16 && o->x.rows >= t->least_expanded_rows) {
+        if (weight.type == DT_Q8_0 && a->has_integers && !a->matrix_m) {
+            launch_integers(t, o, l);
+            return;
+        }
         weight = launch_expansion(o, l);
+    }
 
     vk_launch *launch = vk_add_launch(l, o, SHADER_product_plain);
     vk_variant *v = &launch->variant;

@@ -1,39 +1,17 @@
-/* Multiplies tiles with ordinary arithmetic. Threads form a grid of DOWN x ACROSS; the one at (y, x) owns
- * rows y + i DOWN and columns x + j ACROSS, a multiple of four of each.
+/* Multiplies tiles with ordinary arithmetic. A thread owns a multiple of four rows, and of four columns.
  *
  * Shared memory holds the tiles transposed: a line has one value, or two if PACKED, of every row, and a word
  * has those of four rows with one owner. Each chunk's lines are shifted to banks of their own, where 32 KiB
  * leave room. The includer defines OTHER_WORDS: the most that it keeps there at other times. */
+#include "owners.glsl"
 #include "tiles.glsl"
 
-const uint OWN_ROWS = TILE_ROWS / DOWN, OWN_COLS = TILE_COLS / ACROSS;
 const uint LINE = (TILE_ROWS + TILE_COLS) / 4, CHUNK_LINES = PACKED ? 4 : 8;
 const uint LINES = CHUNKS * CHUNK_LINES, LINES_AT_ONCE = UNROLL < LINES ? UNROLL : LINES;
 const uint SHIFT = 16 * STAGES * LINES * LINE < 32768 ? 8 / CHUNKS : 0;
 const uint CHUNK_WORDS = CHUNK_LINES * LINE + SHIFT, STAGE_WORDS = CHUNKS * CHUNK_WORDS;
 
 shared uvec4 tile[LARGER(STAGES * STAGE_WORDS, OTHER_WORDS)];
-float sums[OWN_ROWS][OWN_COLS];
-
-/* 32 threads make a block of 4 x 8 in which neighbours share rows and columns, and so their reads. */
-uint own_y()
-{
-    uint t = gl_LocalInvocationID.x;
-    return (t & 1) + (t >> 3 & 2) + t / 32 / (ACROSS / 8) * 4;
-}
-
-uint own_x()
-{
-    uint t = gl_LocalInvocationID.x;
-    return (t >> 1 & 7) + t / 32 % (ACROSS / 8) * 8;
-}
-
-void clear_sums()
-{
-    UNROLLED(i, OWN_ROWS)
-        UNROLLED(j, OWN_COLS)
-            sums[i][j] = 0;
-}
 
 uint moved_row(bool side, uint i)
 {
