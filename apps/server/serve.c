@@ -8,6 +8,10 @@
 #include <string.h>
 #include <time.h>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 enum { MOST_INSTANCE_BYTES = 16 };
 
 static gesso_status check_options(const server *s, gesso_error *err)
@@ -61,6 +65,9 @@ static gesso_status serve(server *s, pool *memory, gesso_error *err)
 
 gesso_status command_serve(const app_options *o, gesso_error *err)
 {
+#ifdef __GLIBC__
+    mallopt(M_ARENA_MAX, 1); /* or threads spread over eight heaps a core, each of which keeps its peak */
+#endif
     pool memory = {0};
     server s = {.options = o, .api_key = o->api_key ? o->api_key : getenv("GESSO_API_KEY")};
     sem_init(&s.decoders, 0, SERVER_DECODERS);
