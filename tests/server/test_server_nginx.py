@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -17,12 +18,11 @@ TINY = {"prompt": "a fox", "width": 16, "height": 16, "seed": 1}
 @pytest.fixture
 def pair(serve, model_flags, tmp_path):
     flags = (*model_flags("anima"), "--steps", 1, "--cfg-scale", 1)
-    servers = {name: serve(*flags, "--instance", name) for name in "ab"}
+    servers = {name: serve(*flags, "--instance", name, program="faulty") for name in "ab"}
     with socket.create_server(("127.0.0.1", 0)) as free:
         proxy = Client(free.getsockname()[1])
-    text = CONFIGURATION.read_text()
-    for theirs, ours in ((1234, proxy), (1235, servers["a"]), (1236, servers["b"])):
-        text = text.replace(f":{theirs};", f":{ours.port};")
+    ours = {"1234": proxy, "1235": servers["a"], "1236": servers["b"]}  # any other port is a KeyError
+    text = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda port: str(ours[port[0]].port), CONFIGURATION.read_text())
     folders = "".join(
         f"{name}_temp_path {name};" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
@@ -61,3 +61,12 @@ def test_job_ids_find_their_process(pair):
         200,
         200,
     ]
+
+
+def test_full_queues_refuse_only_new_work(pair):
+    proxy, servers = pair
+    for server in servers.values():
+        for _ in range(64):
+            server.start(TINY | {"prompt": "hold"})
+    assert [proxy.post("/sdcpp/v1/img_gen", TINY).status for _ in range(3)] == [429] * 3
+    assert [proxy.get("/health").status for _ in range(2)] == [200] * 2
