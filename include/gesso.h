@@ -96,12 +96,14 @@ gesso_status gesso_image_decode(const void *data, size_t bytes, gesso_image **im
                                 gesso_error *err);
 void gesso_image_free(gesso_image *image);
 
-/* gesso_image_decode for pictures from strangers: one of more than `max_pixels` is refused before it takes
+/* The same for pictures from strangers: one of more than `max_pixels` is refused before it takes
  * memory. Unless `transparency` is NULL it gets a second picture, white where the first was clear and black
  * where it was opaque, or NULL if all of it was opaque. */
 gesso_status gesso_image_decode_within(const void *data, size_t bytes, int64_t max_pixels,
                                        gesso_image **image, gesso_image **transparency, char **parameters,
                                        gesso_error *err);
+gesso_status gesso_image_load_within(const char *path, int64_t max_pixels, gesso_image **image,
+                                     gesso_image **transparency, char **parameters, gesso_error *err);
 
 /* The extension chooses the format, in any case: .png, .jpg, .jpeg, .jpe or .webp. `parameters`, unless
  * NULL, is stored as text. The file appears whole or not at all, and replaces any file of that name. */
@@ -262,6 +264,8 @@ typedef struct gesso_request {
     void (*on_preview)(const gesso_image *preview, int step, void *user);
     void (*on_warning)(const char *message, void *user);
     void *user;
+
+    int mask_fill; /* not zero: what `mask` marks starts from the colours around it, not from `init_image` */
 } gesso_request;
 
 typedef enum gesso_defaults {

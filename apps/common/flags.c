@@ -77,6 +77,7 @@ static const flag input_flags[] = {
     {"--mask", FLAG_PATH_OR_NONE, TO(mask), .help = "white is repainted, black is kept, grey is a blend"},
     {"--mask-blur", FLAG_FLOAT, TO(mask_blur), RANGE(0, 8192),
      .help = "pixels by which to soften the mask (0)"},
+    {"--mask-fill", FLAG_SWITCH, TO(mask_fill), .help = "start the masked area from the colours around it"},
     {"--only-masked", FLAG_SWITCH, TO(only_masked),
      .help = "make the masked area alone at -W by -H, and paste it in"},
     {"--mask-padding", FLAG_INT, TO(mask_padding), RANGE(0, 8192),

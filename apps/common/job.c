@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 enum { MOST_SIDE = 8192 };
 
@@ -14,6 +15,25 @@ static gesso_status load_picture(const char *name, const char *path, gesso_image
 {
     const gesso_status status = path && !*image ? gesso_image_load(path, image, NULL, err) : GESSO_OK;
     return status == GESSO_OK ? status : app_blame(err, "%s", name);
+}
+
+void job_lay_over_black(gesso_image *image, const gesso_image *transparency)
+{
+    uint8_t *pixels = (uint8_t *)image->pixels;
+    for (size_t i = 0; transparency && i < (size_t)image->width * (size_t)image->height * 3; i++)
+        pixels[i] = (uint8_t)(pixels[i] - transparency->pixels[i]);
+}
+
+static gesso_status load_mask(const char *path, gesso_image **mask, gesso_error *err)
+{
+    gesso_image *transparency;
+    if (!path || *mask)
+        return GESSO_OK;
+    if (gesso_image_load_within(path, INT64_MAX, mask, &transparency, NULL, err) != GESSO_OK)
+        return app_blame(err, "--mask");
+    job_lay_over_black(*mask, transparency);
+    gesso_image_free(transparency);
+    return GESSO_OK;
 }
 
 /* One "key=value" of --ref-image-args. Those that choose how a model takes references may only agree with
@@ -67,6 +87,11 @@ bool job_find_upscaler(const app_options *o, const char *name, char path[PATH_MA
            app_find_file(o->upscaler_folder, name, ".safetensors, .pth, .pt, .gguf", path);
 }
 
+bool job_has_second_pass(const app_options *o)
+{
+    return o->hires && !(o->hires_upscaler && strcasecmp(o->hires_upscaler, "None") == 0);
+}
+
 static gesso_status find_hires_upscaler(app_job *job, gesso_error *err)
 {
     const app_options *o = job->options;
@@ -100,6 +125,7 @@ static gesso_status check_combination(const app_options *o, gesso_error *err)
     warn_if_idle(o, !o->init_image && ASKED(strength), "--strength", "-i");
     warn_if_idle(o, !o->mask && (ASKED(mask_blur) || ASKED(only_masked)), "--mask-blur or --only-masked",
                  "--mask");
+    warn_if_idle(o, !o->mask && ASKED(mask_fill), "--mask-fill", "--mask");
     warn_if_idle(o, !o->only_masked && ASKED(mask_padding), "--mask-padding", "--only-masked");
     warn_if_idle(o,
                  !o->hires &&
@@ -107,10 +133,14 @@ static gesso_status check_combination(const app_options *o, gesso_error *err)
                       ASKED(hires_strength) || ASKED(hires_upscaler) || ASKED(hires_sigmas)),
                  "a flag of the second pass", "--hires");
 #undef ASKED
+    if (o->hires && !job_has_second_pass(o) && !o->is_request)
+        log_line(LOG_WARN, "--hires-upscaler None turns the second pass off");
     if (o->prompt && !*o->prompt)
         log_line(LOG_WARN, "the prompt is empty");
     if (o->mask && !o->init_image)
-        return app_fail(err, GESSO_BAD_ARGUMENT, "--mask needs the picture to repaint. Name it with -i.");
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s needs the picture to repaint. %s",
+                        o->is_request ? o->mask : "--mask",
+                        o->is_request ? "Send it as init_image." : "Name it with -i.");
     if (o->image_preprocess && *o->image_preprocess && (o->init_image || o->references.count > 0))
         return app_fail(err, GESSO_UNSUPPORTED,
                         "--image-preprocess %.200s: Gesso does not support rules for cropping and padding",
@@ -130,10 +160,10 @@ gesso_status job_complete(app_job *job, gesso_error *err)
     APP_TRY(check_combination(o, err));
     APP_TRY(lora_take_tags(o, &job->memory, &job->prompt, &job->loras, err));
     APP_TRY(load_picture("--init-img", o->init_image, &job->init_image, err));
-    APP_TRY(load_picture("--mask", o->mask, &job->mask, err));
+    APP_TRY(load_mask(o->mask, &job->mask, err));
     if (o->references.count > 0)
         APP_TRY(load_references(job, err));
-    return o->hires && o->hires_upscaler ? find_hires_upscaler(job, err) : GESSO_OK;
+    return job_has_second_pass(o) && o->hires_upscaler ? find_hires_upscaler(job, err) : GESSO_OK;
 }
 
 void job_clear(app_job *job)
@@ -192,6 +222,7 @@ static void set_pictures(gesso_request *r, const app_job *job)
     r->mask_blur = o->mask ? o->mask_blur : 0;
     r->only_masked = o->mask && o->only_masked;
     r->mask_padding = o->mask_padding;
+    r->mask_fill = o->mask && o->mask_fill;
     r->references = o->references.count > 0 ? job->references : NULL;
     r->reference_count = o->references.count;
     r->reference_pixels = job->reference_pixels;
@@ -238,10 +269,9 @@ static gesso_status set_size(gesso_request *r, const app_options *o, gesso_error
                                                   : 1;
     const double width = fmax(round(scale * first->width), 1), height = fmax(round(scale * first->height), 1);
     if (width > MOST_SIDE || height > MOST_SIDE)
-        return app_fail(
-            err, GESSO_BAD_ARGUMENT,
-            "the first picture gives a size of %.0fx%.0f, and a side is at most %d. Use -W and -H.", width,
-            height, MOST_SIDE);
+        return app_fail(err, GESSO_BAD_ARGUMENT,
+                        "the first picture gives a size of %.0fx%.0f, and a side is at most %d. %s", width,
+                        height, MOST_SIDE, o->is_request ? "Ask for a size." : "Use -W and -H.");
     r->width = (int)width;
     r->height = (int)height;
     return GESSO_OK;
@@ -267,7 +297,7 @@ gesso_status job_describe_from(app_job *job, const gesso_request *defaults, gess
     r->lora_count = job->loras.count;
     job_set_sampling(r, o);
     set_pictures(r, job);
-    if (o->hires)
+    if (job_has_second_pass(o))
         set_second_pass(r, job);
     set_preview(r, o);
     /* It guides by the pictures that the model is shown, and an init picture is only where sampling starts.

@@ -35,4 +35,11 @@ void job_set_sampling(gesso_request *r, const app_options *o);
 /* Looks for an upscaler's file in --hires-upscalers-dir, by its name or its stem. */
 bool job_find_upscaler(const app_options *o, const char *name, char path[PATH_MAX]);
 
+/* As in stable-diffusion.cpp, the upscaler "None" turns it off. */
+bool job_has_second_pass(const app_options *o);
+
+/* Changes a picture that the library has laid over white, so that what is clear in a mask is kept.
+ * `transparency` is the library's for it, or NULL. */
+void job_lay_over_black(gesso_image *image, const gesso_image *transparency);
+
 #endif

@@ -75,10 +75,10 @@ static json_t *describe_own(const app_options *o, const gesso_request *r)
     json_t *references = r->reference_count > 0 ? json_array() : NULL;
     for (int i = 0; i < r->reference_count; i++)
         json_array_append_new(references, name_of(o->references.paths[i]));
-    json_t *mask =
-        !r->mask ? NULL
-                 : json_pack("{s:o, s:f, s:b, s:i}", "name", name_of(o->mask), "blur", (double)r->mask_blur,
-                             "only_masked", r->only_masked, "padding", r->mask_padding);
+    json_t *mask = !r->mask ? NULL
+                            : json_pack("{s:o, s:f, s:b, s:i, s:b}", "name", name_of(o->mask), "blur",
+                                        (double)r->mask_blur, "only_masked", r->only_masked, "padding",
+                                        r->mask_padding, "fill", r->mask_fill);
     json_t *upscale = !o->upscale_model ? NULL
                                         : json_pack("{s:o, s:i}", "model", name_of(o->upscale_model),
                                                     "repeats", o->upscale_repeats);
@@ -137,6 +137,8 @@ static void print_passes(FILE *stream, const gesso_request *r, const json_t *roo
         fprintf(stream, "Denoising strength: %g, ", r->init_image ? r->strength : r->hires_strength);
     if (r->mask)
         fprintf(stream, "Mask blur: %g, ", r->mask_blur);
+    if (r->mask_fill)
+        fputs("Masked content: fill, ", stream);
     if (r->only_masked)
         fprintf(stream, "Inpaint area: Only masked, Masked area padding: %d, ", r->mask_padding);
     if (hires && (r->hires_width || r->hires_height))

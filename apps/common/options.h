@@ -74,6 +74,7 @@ typedef struct app_options {
     float strength, mask_blur, image_cfg_scale;
     bool only_masked;
     int mask_padding;
+    bool mask_fill;
     app_paths references;
     const char *reference_arguments, *image_preprocess;
     bool keep_reference_size;
@@ -107,6 +108,7 @@ typedef struct app_options {
     int clip_skip;
 
     pool memory;
+    bool is_request;                               /* of the server: its errors should not speak of flags */
     unsigned char origins[APP_OPTIONS_MOST_BYTES]; /* an app_origin at the offset of each field */
 } app_options;
 

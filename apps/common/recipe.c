@@ -147,6 +147,8 @@ static gesso_status set_passes(recipe *r, bool *had_init, gesso_error *err)
     APP_TRY(set_size(r, "Hires resize", "--hires-width", "--hires-height", err));
     APP_TRY(set(r, "--only-masked", strcmp(take(r, "Inpaint area"), "Only masked") == 0 ? json_true() : NULL,
                 err));
+    const bool fills = strcmp(app_json_string(r->settings, "Masked content"), "fill") == 0;
+    APP_TRY(set(r, "--mask-fill", fills && *take(r, "Masked content") ? json_true() : NULL, err));
     if (r->sdcpp) {
         APP_TRY(set(r, "--strength", app_json_at(r->sdcpp, "strength"), err));
         return set(r, "--hires-denoising-strength", app_json_at(r->sdcpp, "hires.denoising_strength"), err);

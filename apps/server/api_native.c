@@ -15,6 +15,8 @@ static gesso_status read_opposite(exchange *x, const field *f, const json_t *val
 /* One rule or several. The job refuses them if it has a picture to apply them to. */
 static gesso_status read_rules(exchange *x, const field *f, const json_t *value, gesso_error *err)
 {
+    if (json_array_size(value) > SERVER_MOST_RULES)
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s takes at most %d rules", f->path, SERVER_MOST_RULES);
     for (size_t i = 0; i < json_array_size(value); i++)
         APP_TRY(field_text(x, f, json_array_get(value, i), err));
     return json_is_array(value) ? GESSO_OK : field_text(x, f, value, err);
@@ -33,6 +35,7 @@ const field native_fields[] = {
     {"clip_skip", field_flag, "--clip-skip"},
     {"strength", field_flag, "--strength"},
     {"mask_blur", field_flag, "--mask-blur"},
+    {"mask_fill", field_switch, "--mask-fill"},
     {"only_masked", field_switch, "--only-masked"},
     {"mask_padding", field_flag, "--mask-padding"},
     {"auto_resize_ref_image", read_opposite, "--disable-auto-resize-ref-image"},
@@ -58,7 +61,7 @@ const field native_fields[] = {
     {"hires.scale", field_flag, "--hires-scale"},
     {"hires.target_width", field_size, "--hires-width"},
     {"hires.target_height", field_size, "--hires-height"},
-    {"hires.steps", field_flag, "--hires-steps"},
+    {"hires.steps", field_hires_steps, "--hires-steps"},
     {"hires.denoising_strength", field_flag, "--hires-denoising-strength"},
     {"hires.custom_sigmas", field_sigmas, "--hires-sigmas"},
     {"lora", field_loras, NULL},
@@ -124,8 +127,8 @@ static json_t *describe_progress(const task *t, const task_progress *p)
 static json_t *describe_preview(const queue_view *view)
 {
     const task_progress *p = &view->preview_progress;
-    return json_pack("{s:i, s:i, s:i, s:o}", "pass", p->pass, "step", p->step, "total_steps", p->total_steps,
-                     "b64_json", pictures_to_json(&view->preview));
+    return json_pack("{s:i, s:i, s:i, s:O}", "pass", p->pass, "step", p->step, "total_steps", p->total_steps,
+                     "b64_json", view->preview);
 }
 
 static json_t *describe_images(const task *t)
@@ -166,7 +169,7 @@ static json_t *describe_job(const task *t, const queue_view *view)
                      "seed", task_seed_json(t->seed), "cancel_requested", s->cancel_requested, "warnings",
                      s->warnings, "progress",
                      s->status == TASK_GENERATING ? describe_progress(t, &s->progress) : json_null(),
-                     "preview", view->preview.pixels ? describe_preview(view) : json_null(), "result",
+                     "preview", view->preview ? describe_preview(view) : json_null(), "result",
                      s->status == TASK_COMPLETED ? describe_result(t) : json_null(), "error", error);
 }
 

@@ -34,7 +34,6 @@ static gesso_status read_stream(exchange *x, const field *f, const json_t *value
 
 static const field fields[] = {
     {"model", field_model, NULL},
-    {"prompt", field_flag, "--prompt"},
     {"n", field_batch, "--batch-count"},
     {"size", read_size, NULL},
     {"output_format", field_format, NULL},
@@ -53,7 +52,7 @@ static const field fields[] = {
 static gesso_status read_settings(exchange *x, gesso_error *err)
 {
     APP_TRY(fields_read(x, fields, x->json, err));
-    return fields_read_extra(x, err);
+    return fields_read_prompt(x, err);
 }
 
 static gesso_status generate(exchange *x, gesso_error *err)
@@ -84,15 +83,22 @@ static bool is_image(const body_part *part)
     return strcmp(part->name, "image") == 0 || strncmp(part->name, "image[", strlen("image[")) == 0;
 }
 
+static bool is_text(const body_part *part)
+{
+    for (const field *f = fields; f->path; f++)
+        if (strcmp(f->path, part->name) == 0)
+            return true;
+    return strcmp(part->name, "prompt") == 0;
+}
+
 static gesso_status read_texts(exchange *x, const body_form *form, gesso_error *err)
 {
     x->json = json_object();
     for (const body_part *part = form->parts; part < form->parts + form->count; part++)
-        for (const field *f = fields; f->path; f++)
-            if (strcmp(f->path, part->name) == 0 && part->bytes > 0 &&
-                (strlen(part->data) != part->bytes ||
-                 json_object_set_new(x->json, f->path, json_string(part->data)) != 0))
-                return app_fail(err, GESSO_BAD_ARGUMENT, "%s is not UTF-8 text", f->path);
+        if (is_text(part) && part->bytes > 0 &&
+            (strlen(part->data) != part->bytes ||
+             json_object_set_new(x->json, part->name, json_string(part->data)) != 0))
+            return app_fail(err, GESSO_BAD_ARGUMENT, "%s is not UTF-8 text", part->name);
     return read_settings(x, err);
 }
 

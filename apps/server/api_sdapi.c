@@ -10,10 +10,15 @@
 
 static gesso_status read_iterations(exchange *x, const field *f, const json_t *value, gesso_error *err)
 {
-    int count;
-    APP_TRY(fields_int(f, value, 1, TASK_MOST_IMAGES, &count, err));
-    x->task->options.batch_count *= count;
-    return GESSO_OK;
+    return fields_int(f, value, 1, TASK_MOST_IMAGES, &x->task->batches, err);
+}
+
+/* The older name of sampler_name. Clients send both, and then the newer counts. */
+static gesso_status read_sampler_index(exchange *x, const field *f, const json_t *value, gesso_error *err)
+{
+    if (*app_json_string(x->json, "sampler_name"))
+        return GESSO_OK;
+    return json_is_string(value) ? field_sampler(x, f, value, err) : field_ignored(x, f, value, err);
 }
 
 static gesso_status read_strength(exchange *x, const field *f, const json_t *value, gesso_error *err)
@@ -48,18 +53,17 @@ static gesso_status read_invert(exchange *x, const field *f, const json_t *value
 
 static gesso_status read_fill(exchange *x, const field *f, const json_t *value, gesso_error *err)
 {
-    enum { ORIGINAL = 1 };
+    enum { FILL = 0, ORIGINAL = 1 };
     int fill;
     APP_TRY(fields_int(f, value, INT_MIN, INT_MAX, &fill, err));
-    if (x->task->job.mask && fill != ORIGINAL && x->task->options.strength < 1)
+    if (x->task->job.mask && fill != FILL && fill != ORIGINAL && x->task->options.strength < 1)
         task_warn(x->task, "%s %d is not applied: the masked area starts from the original", f->path, fill);
-    return GESSO_OK;
+    return field_flag(x, f, json_boolean(fill == FILL), err);
 }
 
 static const field shared_fields[] = {
     {"model", field_model, NULL},
     {"override_settings.sd_model_checkpoint", field_model, NULL},
-    {"prompt", field_flag, "--prompt"},
     {"negative_prompt", field_flag, "--negative-prompt"},
     {"width", field_flag, "--width"},
     {"height", field_flag, "--height"},
@@ -69,6 +73,7 @@ static const field shared_fields[] = {
     {"batch_size", field_batch, "--batch-count"},
     {"n_iter", read_iterations, NULL},
     {"clip_skip", field_flag, "--clip-skip"},
+    {"sampler_index", read_sampler_index, "--sampling-method"},
     {"sampler_name", field_sampler, "--sampling-method"},
     {"scheduler", field_scheduler, "--scheduler"},
     {"lora", field_loras, NULL},
@@ -86,8 +91,8 @@ static const field hires_fields[] = {
     {"hr_scale", field_flag, "--hires-scale"},
     {"hr_resize_x", field_size, "--hires-width"},
     {"hr_resize_y", field_size, "--hires-height"},
-    {"hr_second_pass_steps", field_size, "--hires-steps"},
-    {"hr_steps", field_size, "--hires-steps"},
+    {"hr_second_pass_steps", field_hires_steps, "--hires-steps"},
+    {"hr_steps", field_hires_steps, "--hires-steps"},
     {"hr_upscaler", field_text, "--hires-upscaler"},
     {"denoising_strength", read_strength, "--hires-denoising-strength"},
     {0},
@@ -101,7 +106,7 @@ static const field img2img_fields[] = {
     {"init_images", read_init, NULL},
     {"mask", field_mask, NULL},
     {"inpainting_mask_invert", read_invert, NULL},
-    {"inpainting_fill", read_fill, NULL},
+    {"inpainting_fill", read_fill, "--mask-fill"},
     {0},
 };
 
@@ -143,7 +148,8 @@ static json_t *describe_info(const task *t)
         app_json_text(app_base_name(o->autoencoder)), "version", "gesso-", gesso_version(),
         "extra_generation_params", "Schedule type", r->scheduler, "clip_skip",
         o->clip_skip > 0 ? json_integer(o->clip_skip) : NULL, "denoising_strength",
-        r->init_image || o->hires ? json_real(r->init_image ? r->strength : r->hires_strength) : NULL);
+        r->init_image || job_has_second_pass(o) ? json_real(r->init_image ? r->strength : r->hires_strength)
+                                                : NULL);
     char *text = json_dumps(info, JSON_REAL_PRECISION(7));
     json_t *result = json_string(text);
     json_decref(info);
@@ -154,7 +160,7 @@ static json_t *describe_info(const task *t)
 static gesso_status generate(exchange *x, gesso_error *err)
 {
     task *t = x->task;
-    APP_TRY(fields_read_extra(x, err));
+    APP_TRY(fields_read_prompt(x, err));
     APP_TRY(task_prepare(t, err));
     const gesso_status status = exchange_submit(x, err);
     if (status != GESSO_OK && !(status == GESSO_CANCELLED && x->code == 400))
@@ -203,12 +209,11 @@ static gesso_status progress(exchange *x, gesso_error *err)
     const task_progress *p = &view.state.progress;
     const double done = t ? task_fraction(t, p) : 0;
     const double left = done > 0 ? (app_seconds() - view.state.start_seconds) * (1 - done) / done : 0;
-    json_t *answer = json_pack("{s:f, s:f, s:o?, s:n, s:{s:s, s:i, s:i, s:i, s:i, s:b, s:b}}", "progress",
-                               done, "eta_relative", left, "current_image",
-                               view.preview.pixels ? pictures_to_json(&view.preview) : NULL, "textinfo",
-                               "state", "job", t ? "img_gen" : "", "job_no", p->image, "job_count",
-                               t ? t->count : 0, "sampling_step", p->step, "sampling_steps", p->total_steps,
-                               "interrupted", view.state.cancel_requested, "skipped", false);
+    json_t *answer = json_pack("{s:f, s:f, s:O?, s:n, s:{s:s, s:i, s:i, s:i, s:i, s:b, s:b}}", "progress",
+                               done, "eta_relative", left, "current_image", view.preview, "textinfo", "state",
+                               "job", t ? "img_gen" : "", "job_no", p->image, "job_count", t ? t->count : 0,
+                               "sampling_step", p->step, "sampling_steps", p->total_steps, "interrupted",
+                               view.state.cancel_requested, "skipped", false);
     queue_view_clear(&view);
     return exchange_answer(x, answer, err);
 }

@@ -68,7 +68,8 @@ bool body_append(char **block, size_t *bytes, size_t *capacity, const char *data
     return true;
 }
 
-/* A part comes in pieces, of which the first may be empty. */
+/* A part comes in pieces. The reader is given the whole body at once, so only an empty part has an empty one.
+ */
 static enum MHD_Result on_piece(void *user, enum MHD_ValueKind kind, const char *name, const char *file_name,
                                 const char *type, const char *encoding, const char *data, uint64_t offset,
                                 size_t bytes)
@@ -78,7 +79,7 @@ static enum MHD_Result on_piece(void *user, enum MHD_ValueKind kind, const char 
     if (!name)
         return MHD_NO;
     body_part *part = &form->parts[form->count ? form->count - 1 : 0];
-    if (form->count == 0 || (offset == 0 && (part->bytes > 0 || strcmp(part->name, name) != 0))) {
+    if (form->count == 0 || offset == 0) {
         if (form->count == SERVER_MOST_PARTS)
             return MHD_NO;
         part = &form->parts[form->count++];

@@ -2,6 +2,7 @@
 
 #include "common/recipe.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -43,6 +44,11 @@ gesso_status fields_string(const field *f, const json_t *value, const char **res
 
 gesso_status field_flag(exchange *x, const field *f, const json_t *value, gesso_error *err)
 {
+    const size_t bytes = json_is_string(value) ? json_string_length(value) : json_dumpb(value, NULL, 0, 0);
+    if (bytes > SERVER_MOST_TEXT_BYTES) /* it would stay in memory while the task waits */
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s has %zu bytes; the limit is %d MiB", f->path, bytes,
+                        SERVER_MOST_TEXT_BYTES >> 20);
+    json_object_set_new(x->task->field_names, f->detail, json_string(f->path));
     return options_set_field(&x->task->options, f->detail, f->path, value, err);
 }
 
@@ -91,6 +97,13 @@ static gesso_status set_clamped(exchange *x, const field *f, const json_t *value
 gesso_status field_steps(exchange *x, const field *f, const json_t *value, gesso_error *err)
 {
     return set_clamped(x, f, value, SERVER_MOST_STEPS, err);
+}
+
+gesso_status field_hires_steps(exchange *x, const field *f, const json_t *value, gesso_error *err)
+{
+    int given;
+    APP_TRY(fields_int(f, value, INT_MIN, INT_MAX, &given, err));
+    return given > 0 ? field_steps(x, f, value, err) : set_new(x, f, json_integer(0), err);
 }
 
 gesso_status field_batch(exchange *x, const field *f, const json_t *value, gesso_error *err)
@@ -248,18 +261,21 @@ gesso_status fields_read(exchange *x, const field *table, const json_t *body, ge
     return GESSO_OK;
 }
 
-gesso_status fields_read_extra(exchange *x, gesso_error *err)
+/* Only what remains is kept with the task: a block may hold pictures. */
+gesso_status fields_read_prompt(exchange *x, gesso_error *err)
 {
     static const char opening[] = "<sd_cpp_extra_args>", closing[] = "</sd_cpp_extra_args>";
-    app_options *o = &x->task->options;
-    if (OPTIONS_ORIGIN(o, prompt) != APP_FROM_REQUEST || !*o->prompt)
+    static const field prompt = {"prompt", NULL, "--prompt"};
+    const json_t *given = app_json_at(x->json, prompt.path);
+    const char *at = "", *start, *end, *first = NULL;
+    if (given)
+        APP_TRY(fields_string(&prompt, given, &at, err));
+    if (!*at)
         return app_fail(err, GESSO_BAD_ARGUMENT, "the request needs a prompt");
-    char *kept = pool_print(&o->memory, "%s", o->prompt);
-    if (!kept)
+    char *text = malloc(strlen(at) + 1), *kept = text;
+    if (!text)
         return app_no_memory(err);
-    const char *at = o->prompt, *start, *end, *first = NULL;
     size_t first_bytes = 0;
-    o->prompt = kept;
     while ((start = strstr(at, opening)) != NULL && (end = strstr(start, closing)) != NULL) {
         if (!first) {
             first = start + strlen(opening);
@@ -270,9 +286,11 @@ gesso_status fields_read_extra(exchange *x, gesso_error *err)
         at = end + strlen(closing);
     }
     memcpy(kept, at, strlen(at) + 1);
+    json_t *rest = json_string_nocheck(text), *extra;
+    free(text);
+    APP_TRY(set_new(x, &prompt, rest, err));
     if (!first)
         return GESSO_OK;
-    json_t *extra;
     APP_TRY(body_parse_json(opening, first, first_bytes, &extra, err));
     const gesso_status status = fields_read(x, native_fields, extra, err);
     json_decref(extra);

@@ -15,18 +15,19 @@ typedef struct field {
     const char *detail; /* the flag that it sets, unless the reader says otherwise */
 } field;
 
-field_reader field_flag;      /* as the flag reads it */
-field_reader field_switch;    /* true, false, 1 or 0 */
-field_reader field_size;      /* 0 or less is unset */
-field_reader field_text;      /* "" is unset */
-field_reader field_sigmas;    /* [] is unset */
-field_reader field_steps;     /* clamped */
-field_reader field_batch;     /* clamped */
-field_reader field_sampler;   /* Gesso's or A1111's name; an unknown one is unset */
-field_reader field_scheduler; /* likewise */
-field_reader field_object;    /* only checks the type */
-field_reader field_lacking;   /* refused unless it is empty, 0 or off; `detail` names the feature */
-field_reader field_ignored;   /* likewise, but only warned of */
+field_reader field_flag;        /* as the flag reads it */
+field_reader field_switch;      /* true, false, 1 or 0 */
+field_reader field_size;        /* 0 or less is unset */
+field_reader field_text;        /* "" is unset */
+field_reader field_sigmas;      /* [] is unset */
+field_reader field_steps;       /* clamped */
+field_reader field_hires_steps; /* clamped; 0 or less is as the first pass */
+field_reader field_batch;       /* clamped */
+field_reader field_sampler;     /* Gesso's or A1111's name; an unknown one is unset */
+field_reader field_scheduler;   /* likewise */
+field_reader field_object;      /* only checks the type */
+field_reader field_lacking;     /* refused unless it is empty, 0 or off; `detail` names the feature */
+field_reader field_ignored;     /* likewise, but only warned of */
 field_reader field_model, field_loras, field_format, field_quality;
 field_reader field_init, field_mask, field_references;
 
@@ -36,9 +37,9 @@ gesso_status fields_read(exchange *x, const field *table, const json_t *body, ge
 /* The table of /sdcpp/v1/img_gen. */
 extern const field native_fields[];
 
-/* Removes the <sd_cpp_extra_args> blocks from the request's prompt, which must be there, and reads the first.
- */
-gesso_status fields_read_extra(exchange *x, gesso_error *err);
+/* Reads the request's prompt, which must be there, without its <sd_cpp_extra_args> blocks; then the first
+ * block. */
+gesso_status fields_read_prompt(exchange *x, gesso_error *err);
 
 gesso_status fields_int(const field *f, const json_t *value, int low, int high, int *result,
                         gesso_error *err);
@@ -49,7 +50,7 @@ gesso_status fields_string(const field *f, const json_t *value, const char **res
 
 typedef enum picture_role {
     PICTURE_INIT,
-    PICTURE_MASK,
+    PICTURE_MASK,       /* marks by white */
     PICTURE_CLEAR_MASK, /* marks by transparency, if it has any */
     PICTURE_REFERENCE,
 } picture_role;
@@ -61,8 +62,5 @@ gesso_status pictures_add(exchange *x, picture_role role, const char *name, cons
 /* The text that a picture in base64 records, for gesso_free; or NULL. */
 gesso_status pictures_read_text(exchange *x, const field *f, const json_t *value, char **text,
                                 gesso_error *err);
-
-/* A PNG file in base64; NULL for want of memory. */
-json_t *pictures_to_json(const gesso_image *image);
 
 #endif

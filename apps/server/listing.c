@@ -105,6 +105,7 @@ json_t *listing_settings(server *s, const shelf_model *m, const app_options *o)
         "auto_resize_ref_image", !o->keep_reference_size, "sample_params",
         describe_sampling(o, &own, server_stands_in(s)), "hires", describe_hires(o, r), "output_format",
         "png", "output_compression", 100);
+    json_object_set_new(settings, "mask_fill", json_boolean(o->mask_fill));
     json_object_update_new(settings, describe_unused());
     return settings;
 }

@@ -44,7 +44,8 @@ gesso_status pictures_add(exchange *x, picture_role role, const char *name, cons
     if (role == PICTURE_REFERENCE && o->references.count == APP_MOST_REFERENCES)
         return app_fail(err, GESSO_BAD_ARGUMENT, "%s takes at most %d pictures", name, APP_MOST_REFERENCES);
     gesso_image *image = NULL, *clear = NULL, **slot;
-    if (decode(x, data, bytes, &image, role == PICTURE_CLEAR_MASK ? &clear : NULL, NULL, err) != GESSO_OK)
+    const bool is_mask = role == PICTURE_MASK || role == PICTURE_CLEAR_MASK;
+    if (decode(x, data, bytes, &image, is_mask ? &clear : NULL, NULL, err) != GESSO_OK)
         return app_blame(err, "%s", name);
     if (role == PICTURE_INIT) {
         slot = &t->job.init_image;
@@ -56,9 +57,12 @@ gesso_status pictures_add(exchange *x, picture_role role, const char *name, cons
         slot = &t->job.mask;
         o->mask = name;
     }
+    const bool marks_by_alpha = clear && role == PICTURE_CLEAR_MASK;
+    if (role == PICTURE_MASK)
+        job_lay_over_black(image, clear);
     gesso_image_free(*slot);
-    gesso_image_free(clear ? image : NULL);
-    *slot = clear ? clear : image;
+    gesso_image_free(marks_by_alpha ? image : clear);
+    *slot = marks_by_alpha ? clear : image;
     return GESSO_OK;
 }
 
@@ -115,17 +119,4 @@ gesso_status pictures_read_text(exchange *x, const field *f, const json_t *value
     gesso_image_free(image);
     free(data);
     return status == GESSO_OK ? status : app_blame(err, "%s", f->path);
-}
-
-json_t *pictures_to_json(const gesso_image *image)
-{
-    char *file;
-    size_t bytes;
-    char *text = gesso_image_encode(image, "png", 100, NULL, &file, &bytes, NULL) == GESSO_OK
-                     ? body_to_base64(file, bytes)
-                     : NULL;
-    json_t *result = json_string_nocheck(text);
-    gesso_free(file);
-    free(text);
-    return result;
 }

@@ -1,5 +1,7 @@
 #include "server/queue.h"
 
+#include "server/body.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -213,6 +215,47 @@ task *queue_current(queue *q)
     return t;
 }
 
+static json_t *encode_preview(const gesso_image *image)
+{
+    char *file;
+    size_t bytes;
+    char *text = gesso_image_encode(image, "png", 100, NULL, &file, &bytes, NULL) == GESSO_OK
+                     ? body_to_base64(file, bytes)
+                     : NULL;
+    json_t *result = json_string_nocheck(text);
+    gesso_free(file);
+    free(text);
+    return result;
+}
+
+/* The first to ask for a preview encodes it, outside the lock. */
+static void look_at_preview(queue *q, queue_view *view)
+{
+    gesso_image copy = q->preview;
+    const uint64_t number = q->preview_number;
+    const size_t bytes = (size_t)copy.width * (size_t)copy.height * 3;
+    view->preview_progress = q->preview_progress;
+    view->preview = json_incref(q->preview_text);
+    uint8_t *pixels = !view->preview && bytes > 0 ? malloc(bytes) : NULL;
+    if (!pixels)
+        return;
+    copy.pixels = memcpy(pixels, copy.pixels, bytes);
+    pthread_mutex_unlock(&q->lock);
+    view->preview = encode_preview(&copy);
+    free(pixels);
+    pthread_mutex_lock(&q->lock);
+    if (number == q->preview_number && !q->preview_text)
+        q->preview_text = json_incref(view->preview);
+}
+
+static void forget_preview(queue *q)
+{
+    json_decref(q->preview_text);
+    q->preview_text = NULL;
+    q->preview = (gesso_image){0};
+    q->preview_number++;
+}
+
 void queue_look(queue *q, const task *t, bool with_preview, queue_view *view)
 {
     pthread_mutex_lock(&q->lock);
@@ -221,20 +264,15 @@ void queue_look(queue *q, const task *t, bool with_preview, queue_view *view)
     int position = 1;
     for (const task *at = q->waiting; at; at = at->next, position++)
         view->position = at == t ? position : view->position;
-    const size_t bytes = (size_t)q->preview.width * (size_t)q->preview.height * 3;
-    uint8_t *pixels = with_preview && t == q->current && bytes > 0 ? malloc(bytes) : NULL;
-    if (pixels) {
-        view->preview = q->preview;
-        view->preview.pixels = memcpy(pixels, q->preview.pixels, bytes);
-        view->preview_progress = q->preview_progress;
-    }
+    if (with_preview && t == q->current)
+        look_at_preview(q, view);
     pthread_mutex_unlock(&q->lock);
 }
 
 void queue_view_clear(queue_view *view)
 {
     json_decref(view->state.warnings);
-    free((void *)view->preview.pixels);
+    json_decref(view->preview);
 }
 
 queue_figures queue_count(queue *q)
@@ -272,9 +310,19 @@ void queue_watch(queue *q, gesso_job *job, gesso_upscaler *upscaler)
     t->running = job;
     t->upscaler = upscaler;
     t->state.admitted |= job || upscaler;
-    q->preview = (gesso_image){0};
+    forget_preview(q);
     stop_if_asked(t);
     pthread_cond_broadcast(&q->changed);
+    pthread_mutex_unlock(&q->lock);
+}
+
+void queue_show(queue *q, const gesso_image *preview, uint8_t *pixels, task_progress progress)
+{
+    pthread_mutex_lock(&q->lock);
+    forget_preview(q);
+    q->preview = *preview;
+    q->preview.pixels = memcpy(pixels, preview->pixels, (size_t)preview->width * (size_t)preview->height * 3);
+    q->preview_progress = progress;
     pthread_mutex_unlock(&q->lock);
 }
 

@@ -37,6 +37,8 @@ typedef struct queue {
     /* The latest of the current task. The worker owns the pixels. */
     gesso_image preview;
     task_progress preview_progress;
+    uint64_t preview_number;
+    json_t *preview_text; /* as in queue_view, once somebody has asked for it */
 } queue;
 
 void queue_init(queue *q);
@@ -64,8 +66,8 @@ task *queue_current(queue *q);
 /* A task at one moment. */
 typedef struct queue_view {
     task_state state;
-    int position;        /* from 1 while it waits */
-    gesso_image preview; /* without pixels if there is none */
+    int position;    /* from 1 while it waits */
+    json_t *preview; /* a PNG file in base64, or NULL */
     task_progress preview_progress;
 } queue_view;
 
@@ -81,6 +83,9 @@ task *queue_take(queue *q);
 
 /* Names what queue_cancel must stop, if anything. Naming something admits the task. */
 void queue_watch(queue *q, gesso_job *job, gesso_upscaler *upscaler);
+
+/* Copies the current task's latest preview to `pixels`, which must last until queue_watch is next called. */
+void queue_show(queue *q, const gesso_image *preview, uint8_t *pixels, task_progress progress);
 
 /* Ends the current task. `code` is the HTTP status of a failure. */
 void queue_finish(queue *q, gesso_status status, unsigned code, const gesso_error *err);

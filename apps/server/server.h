@@ -18,7 +18,8 @@ enum {
     SERVER_MOST_PARTS = 128,
     SERVER_MOST_PIXELS = 100000000,   /* in all the pictures of a request */
     SERVER_MOST_HELD_MIB = 2048,      /* in all bodies, pictures and answers on their way */
-    SERVER_MOST_TEXT_BYTES = 1 << 20, /* of a picture whose settings are read */
+    SERVER_MOST_TEXT_BYTES = 1 << 20, /* of a field, and of a picture whose settings are read */
+    SERVER_MOST_RULES = 16,           /* in image_preprocess */
     SERVER_MOST_SIDE = 8192,
     SERVER_MOST_STEPS = 100,
     SERVER_MOST_BATCH = 8,

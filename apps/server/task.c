@@ -28,12 +28,15 @@ gesso_status task_create(server *s, task_kind kind, task **result, gesso_error *
     t->model = s->shelf.usual;
     t->format = "png";
     t->quality = 100;
+    t->batches = 1;
+    t->field_names = json_object();
     t->state.warnings = json_array();
 
     /* As that command, a request gives the same picture and the same metadata. */
     app_options *o = &t->options;
     *o = *s->options;
     o->command = server_stands_in(s) ? APP_SD_CLI : APP_RUN;
+    o->is_request = true;
     o->memory = (pool){0};
     o->upscale_model = NULL;
     t->job.options = o;
@@ -62,6 +65,8 @@ void task_forget_request(task *t)
     t->pixels = 0;
     job_clear(&t->job);
     options_clear(&t->options);
+    json_decref(t->field_names);
+    t->field_names = NULL;
 }
 
 void task_release(task *t)
@@ -105,11 +110,26 @@ static void warn_if_distilled(task *t)
                   app_json_string(t->model->description, "title"), official->steps, r->steps, r->cfg_scale);
 }
 
-gesso_status task_prepare(task *t, gesso_error *err)
+/* A final 0 is not a step. */
+static gesso_status check_sigmas(const char *flag, value_list sigmas, gesso_error *err)
+{
+    const int steps = sigmas.count - (sigmas.count > 0 && sigmas.values[sigmas.count - 1] == 0);
+    return steps <= SERVER_MOST_STEPS
+               ? GESSO_OK
+               : app_fail(err, GESSO_BAD_ARGUMENT, "%s gives %d steps, and the most is %d", flag, steps,
+                          SERVER_MOST_STEPS);
+}
+
+static gesso_status prepare(task *t, gesso_error *err)
 {
     app_options *o = &t->options;
     shelf_assign(t->model, o);
     options_settle(o);
+    if (!OPTIONS_TRUSTS(o, sigmas))
+        APP_TRY(check_sigmas("--sigmas", o->sigmas, err));
+    if (!OPTIONS_TRUSTS(o, hires_sigmas))
+        APP_TRY(check_sigmas("--hires-sigmas", o->hires_sigmas, err));
+    o->batch_count *= t->batches;
     if (o->batch_count > TASK_MOST_IMAGES)
         return app_fail(err, GESSO_BAD_ARGUMENT, "%d pictures are asked for, and the most is %d",
                         o->batch_count, TASK_MOST_IMAGES);
@@ -118,7 +138,22 @@ gesso_status task_prepare(task *t, gesso_error *err)
     t->count = o->batch_count;
     t->seed = t->job.request.seed;
     warn_if_distilled(t);
+    if (o->hires && !job_has_second_pass(o))
+        task_warn(t, "the upscaler None turns the second pass off");
     return GESSO_OK;
+}
+
+/* An error that begins with a flag gets the name of the field that set it. */
+gesso_status task_prepare(task *t, gesso_error *err)
+{
+    const gesso_status status = prepare(t, err);
+    if (status == GESSO_OK)
+        return status;
+    const gesso_error first = *err;
+    char flag[64];
+    snprintf(flag, sizeof flag, "%.*s", (int)strcspn(first.message, " :"), first.message);
+    const char *name = json_string_value(json_object_get(t->field_names, flag));
+    return name ? app_fail(err, status, "%s%s", name, first.message + strlen(flag)) : status;
 }
 
 gesso_status task_add_image(task *t, const gesso_image *image, char *parameters, gesso_error *err)

@@ -58,7 +58,8 @@ typedef struct task {
     app_options options;
     app_job job;
     const char *format;
-    int quality, count;
+    json_t *field_names; /* under each flag that the request has set, its own name for it */
+    int quality, batches, count;
     uint64_t seed;
     int64_t pixels; /* of its pictures */
     bool is_polled; /* nobody waits for it, and it is found by its id */

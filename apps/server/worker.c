@@ -119,14 +119,10 @@ static void on_progress(const gesso_progress *p, void *user)
 static void on_preview(const gesso_image *image, int step, void *user)
 {
     worker *w = user;
-    queue *q = w->queue;
-    pthread_mutex_lock(&q->lock);
-    q->preview = *image;
-    q->preview.pixels =
-        memcpy(w->preview_pixels, image->pixels, (size_t)image->width * (size_t)image->height * 3);
-    q->preview_progress = (task_progress){
-        .pass = pass_of(w, step), .step = step, .total_steps = w->task->state.progress.total_steps};
-    pthread_mutex_unlock(&q->lock);
+    queue_show(w->queue, image, w->preview_pixels,
+               (task_progress){.pass = pass_of(w, step),
+                               .step = step,
+                               .total_steps = w->task->state.progress.total_steps});
 }
 
 static void on_warning(const char *message, void *user)

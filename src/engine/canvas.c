@@ -217,6 +217,26 @@ static gesso_status view_init(gesso_job *job, mem_arena *passing, pixels_box inn
     return pixels ? view(job, passing, &job->canvas.base, inner, size, pixels, err) : err_no_memory(err);
 }
 
+static bool is_black(const gesso_image *image)
+{
+    return canvas_is_blank(image->pixels, size_of(image)) && memcmp(image->pixels, "\0\0", 3) == 0;
+}
+
+/* Only what the model starts from changes: the result is still laid over `base`. */
+static gesso_status fill_init(gesso_job *job, mem_arena *passing, pixels_box inner, gesso_error *err)
+{
+    gesso_image *init = &job->canvas.init;
+    uint8_t *mask = mem_arena_alloc(passing, job_area(size_of(init)), 1);
+    uint8_t *filled = mem_arena_alloc(&job->memory, job_area(size_of(init)), 3);
+    void *scratch = mem_arena_alloc(passing, pixels_fill_scratch_bytes(init), 1);
+    if (!mask || !filled || !scratch)
+        return err_no_memory(err);
+    TRY(view(job, passing, &job->canvas.mask, inner, size_of(init), mask, err));
+    pixels_fill(init, mask, filled, scratch);
+    init->pixels = filled;
+    return GESSO_OK;
+}
+
 static gesso_status prepare_inpainting(gesso_job *job, mem_arena *passing, gesso_error *err)
 {
     const gesso_request *r = &job->request;
@@ -232,13 +252,18 @@ static gesso_status prepare_inpainting(gesso_job *job, mem_arena *passing, gesso
     if (!find_masked(&c->mask, r->mask_padding, &masked)) {
         masked = c->region;
         if (r->on_warning)
-            r->on_warning("the mask is all black, so nothing is repainted. White marks what to repaint.",
+            r->on_warning(is_black(r->mask)
+                              ? "the mask is all black, so nothing is repainted. White marks what to repaint."
+                              : "nothing of the mask is left once it is cropped, scaled and blurred, so "
+                                "nothing is repainted",
                           r->user);
     }
     if (r->only_masked) {
         choose_region(c, masked, first, &inner);
         TRY(view_init(job, passing, inner, first, err));
     }
+    if (r->mask_fill)
+        TRY(fill_init(job, passing, inner, err));
     c->inner = centred(last, (int)in_proportion(inner.width, last.width, first.width),
                        (int)in_proportion(inner.height, last.height, first.height));
     if (job->first_pass == PASS_DRAFT)

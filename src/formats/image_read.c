@@ -96,9 +96,11 @@ static gesso_image *finish(const image_reader *r, bool in_black)
     return image;
 }
 
-static void clear_results(gesso_image **image, char **parameters)
+static void clear_results(gesso_image **image, gesso_image **transparency, char **parameters)
 {
     *image = NULL;
+    if (transparency)
+        *transparency = NULL;
     if (parameters)
         *parameters = NULL;
 }
@@ -107,9 +109,7 @@ static gesso_status decode(mem_heap *heap, const void *data, size_t bytes, int64
                            gesso_image **image, gesso_image **transparency, char **parameters,
                            gesso_error *err)
 {
-    clear_results(image, parameters);
-    if (transparency)
-        *transparency = NULL;
+    clear_results(image, transparency, parameters);
     image_decoder *decoder;
     TRY(recognise(data, data ? bytes : 0, &decoder, err));
     image_reader r = {
@@ -171,7 +171,13 @@ static gesso_status read_whole(mem_heap *heap, const file_reader *f, uint8_t **d
 
 gesso_status gesso_image_load(const char *path, gesso_image **image, char **parameters, gesso_error *err)
 {
-    clear_results(image, parameters);
+    return gesso_image_load_within(path, IMAGE_MAX_PIXELS, image, NULL, parameters, err);
+}
+
+gesso_status gesso_image_load_within(const char *path, int64_t max_pixels, gesso_image **image,
+                                     gesso_image **transparency, char **parameters, gesso_error *err)
+{
+    clear_results(image, transparency, parameters);
     if (!path)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the picture's path is NULL");
     mem_heap heap = {0};
@@ -180,7 +186,7 @@ gesso_status gesso_image_load(const char *path, gesso_image **image, char **para
     TRY(file_open(&heap, path, &f, err));
     gesso_status status = read_whole(&heap, f, &data, err);
     if (status == GESSO_OK)
-        status = image_decode(&heap, data, (size_t)file_bytes(f), image, parameters, err);
+        status = decode(&heap, data, (size_t)file_bytes(f), max_pixels, image, transparency, parameters, err);
     if (status != GESSO_OK && status != GESSO_IO_ERROR)
         err_prefix(err, "%s", path);
     mem_free(data);

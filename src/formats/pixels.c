@@ -193,3 +193,47 @@ void pixels_blur(const gesso_image *image, float deviation, uint8_t *out, void *
     for (size_t at = 0; at < bytes; at++)
         blur_line(box, out + at, image->height, bytes, scratch);
 }
+
+/* ---- Filling ---- */
+
+/* The blur's own, then what is kept and its blur, both with alpha, and the result's alpha. */
+size_t pixels_fill_scratch_bytes(const gesso_image *image)
+{
+    return pixels_blur_scratch_bytes(image) + 9 * (size_t)image->width * (size_t)image->height;
+}
+
+/* The colours of `layer` are multiplied by its alpha, and those of `rgb` are not. */
+static void lay_over(const uint8_t *layer, uint8_t *rgb, uint8_t *alpha)
+{
+    int above = 255 * layer[3], below = *alpha * (255 - layer[3]), both = above + below;
+    if (above == 0)
+        return;
+    for (int k = 0; k < 3; k++)
+        rgb[k] = (uint8_t)((MIN(255 * layer[k] / layer[3], 255) * above + rgb[k] * below + both / 2) / both);
+    *alpha = (uint8_t)((both + 127) / 255);
+}
+
+/* Ever sharper blurs of what is kept are laid over one another. */
+void pixels_fill(const gesso_image *image, const uint8_t *mask, uint8_t *out, void *scratch)
+{
+    static const struct {
+        float deviation;
+        int times;
+    } layers[] = {{256, 1}, {64, 1}, {16, 2}, {4, 4}, {2, 2}, {0, 1}};
+    size_t area = (size_t)image->width * (size_t)image->height;
+    uint8_t *kept = (uint8_t *)scratch + pixels_blur_scratch_bytes(image), *layer = kept + 4 * area,
+            *alpha = layer + 4 * area;
+    for (size_t i = 0; i < area; i++)
+        for (size_t k = 0; k < 4; k++)
+            kept[4 * i + k] =
+                (uint8_t)(((k < 3 ? image->pixels[3 * i + k] : 255) * (255 - mask[i]) + 127) / 255);
+    memset(out, 0, 3 * area);
+    memset(alpha, 0, area);
+    for (size_t n = 0; n < COUNT(layers); n++) {
+        pixels_blur(&(gesso_image){image->width, image->height, 4, kept}, layers[n].deviation, layer,
+                    scratch);
+        for (size_t i = 0; i < area; i++)
+            for (int again = 0; again < layers[n].times; again++)
+                lay_over(layer + 4 * i, out + 3 * i, alpha + i);
+    }
+}

@@ -27,4 +27,9 @@ size_t pixels_blur_scratch_bytes(const gesso_image *image);
 /* Pillow's GaussianBlur. `deviation` is in pixels, 0 or more. `out` may be the picture's own pixels. */
 void pixels_blur(const gesso_image *image, float deviation, uint8_t *out, void *scratch);
 
+/* Replaces what is white in `mask`, which has one channel, by the colours around it, as A1111's "fill" does.
+ * What none of them reaches is black. */
+size_t pixels_fill_scratch_bytes(const gesso_image *image);
+void pixels_fill(const gesso_image *image, const uint8_t *mask, uint8_t *out, void *scratch);
+
 #endif

@@ -6,7 +6,7 @@ import pytest
 import spellings
 from containers import store, write_safetensors
 from edits import EDITS, EXPECTED, LATENT_UPSCALERS, box_mask, scene
-from PIL import Image
+from PIL import Image, ImageFilter, ImageOps
 from tiny_models import weights
 
 SMALL = ("-W", 16, "-H", 16)
@@ -157,6 +157,32 @@ def test_pixels_outside_the_mask_come_back_unchanged(draw, saved, device, flags)
         axis=2
     )
     np.testing.assert_array_equal(changed, np.array(mask) > 0)
+
+
+def test_filling_agrees_with_pillow(draw, saved):
+    init, mask = scene(40, 24), box_mask(40, 24, (5, 3, 30, 20))
+    kept, filled = Image.merge("RGBA", [*init.split(), ImageOps.invert(mask)]), Image.new("RGBA", init.size)
+    for deviation in (256, 64, *[16] * 2, *[4] * 4, *[2] * 2, 0):
+        filled.alpha_composite(
+            kept.convert("RGBa").filter(ImageFilter.GaussianBlur(deviation)).convert("RGBA")
+        )
+    flags = ["anima-empty", "-W", 40, "-H", 24, "--sigmas", "0.2", "--precision", "f32"]
+    flags += ["--mask", saved("mask.png", mask), "-i"]
+    wanted = draw(*flags, saved("filled.png", filled.convert("RGB")))
+    pictures.assert_close(draw(*flags, saved("init.png", init), "--mask-fill"), wanted, "f32")
+    assert pictures.psnr(draw(*flags, saved("init.png", init)), wanted) < pictures.ACCURACY["auto"]
+
+
+def test_a_mask_that_is_blurred_away_is_not_called_black(run, model_flags, saved, tmp_path):
+    flags = ["-p", "cat", "--steps", 1, "--cfg-scale", 1, "--backend", "cpu", "-o", tmp_path / "out.png"]
+    flags += [
+        "-i",
+        saved("init.png", scene(16, 16)),
+        "--mask",
+        saved("mask.png", box_mask(16, 16, (7, 7, 9, 9))),
+    ]
+    log = run("sd-cli", *model_flags("anima"), *flags, "--mask-blur", 1024).stdout
+    assert "nothing of the mask is left" in log and "all black" not in log
 
 
 @pytest.mark.parametrize("flag", ["-i", "-r"])

@@ -45,6 +45,16 @@ double __wrap_app_seconds(void)
     return __real_app_seconds() + gained_seconds;
 }
 
+gesso_status __real_gesso_image_encode(const gesso_image *image, const char *format, int quality,
+                                       const char *parameters, char **data, size_t *bytes, gesso_error *err);
+
+gesso_status __wrap_gesso_image_encode(const gesso_image *image, const char *format, int quality,
+                                       const char *parameters, char **data, size_t *bytes, gesso_error *err)
+{
+    fprintf(stderr, "encoding %dx%d\n", image->width, image->height);
+    return __real_gesso_image_encode(image, format, quality, parameters, data, bytes, err);
+}
+
 static gesso_job *running;
 static void (*report)(const gesso_progress *progress, void *user);
 

@@ -125,11 +125,20 @@ BAD_BODIES = {
     b'{"a": [' + b"0," * 100_000 + b"0]}": "more than 100000 values",
 }
 
+SIGMAS = [1 - i / 101 for i in range(101)]
+
 BAD_FIELDS = [
     (NATIVE, {"width": 8193}, "width must be from 1 to 8192"),
     (NATIVE, {"width": 16.5}, "width needs a whole number"),
     (NATIVE, {"prompt": 5}, "prompt needs a string"),
     (NATIVE, {"prompt": "a" * (2**20 + 1)}, "the limit is 1 MiB"),
+    (NATIVE, {"ref_image_args": "a" * (2**20 + 1)}, "ref_image_args has 1048577 bytes"),
+    (A1111, {"prompt": "a" * (2**20 + 1)}, "prompt has 1048577 bytes"),
+    (NATIVE, {"image_preprocess": ["a"] * 17}, "at most 16 rules"),
+    (NATIVE, {"sample_params": {"custom_sigmas": SIGMAS}}, "sample_params.custom_sigmas gives 101 steps"),
+    (NATIVE, {"hires": {"enabled": True, "custom_sigmas": SIGMAS}}, "hires.custom_sigmas gives 101 steps"),
+    (NATIVE, {"hires": {"enabled": True, "upscaler": "x"}}, "hires.upscaler: 'x' is not one of"),
+    (NATIVE, {"ref_images": [PICTURE], "ref_image_args": "a=b"}, "ref_image_args a=b: Gesso does not"),
     (NATIVE, {"strength": 1.1}, "strength must be from 0 to 1"),
     (NATIVE, {"seed": [1]}, "seed needs a number"),
     (NATIVE, {"sample_params": 4}, "sample_params needs an object"),
@@ -139,7 +148,7 @@ BAD_FIELDS = [
     (NATIVE, {"init_image": "not base64!"}, "init_image: the text is not base64"),
     (NATIVE, {"init_image": PICTURE[:100]}, "init_image: "),
     (NATIVE, {"init_image": huge_png(10_001)}, "past the limit of 100000000 pixels"),
-    (NATIVE, {"mask_image": PICTURE}, "needs the picture to repaint"),
+    (NATIVE, {"mask_image": PICTURE}, "mask_image needs the picture to repaint. Send it as init_image."),
     (NATIVE, {"ref_images": PICTURE}, "ref_images needs a list"),
     (NATIVE, {"ref_images": [PICTURE] * 17}, "at most 16"),
     (NATIVE, {"control_image": PICTURE}, "control_image: Gesso does not support"),
@@ -181,12 +190,36 @@ def test_bad_forms(server):
         (form([prompt]), "needs an image"),
         (form([image]), "needs a prompt"),
         (form([prompt, image, ("image", b"text")]), "image: the file is not a PNG"),
+        (form([prompt, ("image", b""), image]), "image: the file is empty"),
         (form([prompt, image, ("mask", b"")]), "mask: the file is empty"),
         (form([("prompt", b"\xff"), image]), "prompt is not UTF-8"),
         (form([prompt, image, *[("x", "y")] * 127]), "more than 128 parts"),
         ((whole[:-40], headers), "cut short"),
     ):
         assert message in refusal(server.post("/v1/images/edits", *request))
+
+
+def test_a_part_may_begin_anywhere_in_the_readers_buffer(server):
+    """The buffer has 16 KiB. A part that was split in two would be refused as empty."""
+    for padding in range(2**14 - 240, 2**14 - 80):
+        parts = [("x", "y" * padding), ("image", b"text"), ("prompt", "a")]
+        assert "not a PNG" in refusal(server.post("/v1/images/edits", *form(parts)))
+
+
+def test_the_steps_of_a_second_pass_are_clamped(server):
+    for path, name, body in (
+        ("/gesso/v1/plan", "hires.steps", {"hires": {"enabled": True, "steps": 101}}),
+        ("/sdapi/v1/txt2img", "hr_second_pass_steps", {"hr_second_pass_steps": 101, "hr_steps": 1}),
+    ):
+        warnings = server.post(path, TINY | {"enable_hr": True} | body).json["warnings"]
+        assert warnings == [f"{name} is from 1 to 100, so 101 is taken as 100"]
+    most = {"sample_params": {"custom_sigmas": [*SIGMAS[:100], 0]}}
+    assert server.post("/gesso/v1/plan", most).status == 200
+
+
+def test_extra_arguments_do_not_count_as_the_prompts_length(server):
+    block = json.dumps({"init_image": PICTURE, "unknown": "a" * 2**20})
+    assert server.post(OPENAI, {"prompt": f"a<sd_cpp_extra_args>{block}</sd_cpp_extra_args>"}).status == 200
 
 
 def test_a_body_past_the_limit(server):

@@ -54,6 +54,17 @@ def test_progress_preview_and_cancelling(server, busy):
     assert server.get("/sdapi/v1/progress").json["progress"] == 0
 
 
+def test_a_preview_is_encoded_once_and_is_its_own_jobs(server, busy):
+    before = server.log().count("encoding 2x2")
+    (first,) = {server.get(busy).json["preview"]["b64_json"] for _ in range(3)}
+    assert server.log().count("encoding 2x2") <= before + 1
+    server.post(f"{busy}/cancel")
+    url = server.start(HOLD | {"width": 24})
+    preview = until(lambda: server.get(url).json["preview"])
+    server.post(f"{url}/cancel")
+    assert (decode(first).size, decode(preview["b64_json"]).size) == ((2, 2), (3, 2))
+
+
 def test_the_queue_is_bounded_and_in_order(server, busy):
     urls = [server.start(TINY) for _ in range(63)]
     for path in ("/sdcpp/v1/img_gen", *SYNCHRONOUS):

@@ -203,6 +203,43 @@ def test_an_edit_reads_its_mask_by_alpha_or_else_by_brightness(server, fresh):
         assert same(picture, fresh("-i", start, "--mask", mask))
 
 
+def test_what_is_clear_in_any_other_mask_is_kept(server, fresh):
+    start, mask = noise(32, 32), left_half(32, 32)
+    mask.paste(100, (16, 0, 20, 32))
+    layer = Image.merge("RGBA", [mask.point(lambda level: 255 * (level > 0))] * 3 + [mask])
+    expected = fresh("-i", start, "--mask", mask)
+    assert same(fresh("-i", start, "--mask", layer), expected)
+    assert same(native(server, init_image=encode(start), mask_image=encode(layer)), expected)
+    assert same(a1111(server, "img2img", init_images=[encode(start)], mask=encode(layer)), expected)
+
+
+def test_the_fills_of_a1111(server, fresh):
+    start, mask = noise(32, 32), left_half(32, 32)
+    body = A1111 | {"init_images": [encode(start)], "mask": encode(mask), "denoising_strength": 0.3}
+    words = ("-i", start, "--mask", mask, "--strength", 0.3)
+    assert not same(fresh(*words), fresh(*words, "--mask-fill"))
+    for fill in (2, 1, 0):
+        answer = server.post("/sdapi/v1/img2img", body | {"inpainting_fill": fill})
+        assert same(pictures_of(answer)[0], fresh(*words, *["--mask-fill"] * (fill == 0)))
+        assert ("warnings" in answer.json) == (fill == 2)
+    assert server.post("/gesso/v1/settings", {"image": answer.json["images"][0]}).json["request"]["mask_fill"]
+
+
+def test_every_listed_name_is_accepted(server, fresh):
+    lists = server.get("/sdcpp/v1/capabilities").json
+    bodies = [{"sample_params": {"sample_method": name}} for name in lists["samplers"]]
+    bodies += [{"sample_params": {"scheduler": name}} for name in lists["schedulers"]]
+    bodies += [{"hires": {"enabled": True, "upscaler": item["name"]}} for item in lists["upscalers"]]
+    bodies += [{"lora": [item]} for item in lists["loras"]]
+    bodies += [{"preview": name} for name in lists["preview_modes"]]
+    bodies += [{"output_format": name} for name in lists["output_formats"]]
+    for body in bodies:
+        answer = server.post("/gesso/v1/plan", NATIVE | body)
+        assert answer.status == 200 and "unknown" not in str(answer.json["warnings"]), (body, answer.body)
+    assert same(a1111(server, enable_hr=True, hr_upscaler="None"), fresh())
+    assert same(fresh("--hires", "--hires-upscaler", "None"), fresh())
+
+
 def test_a_model_without_references_edits_from_the_picture(server, fresh):
     start = noise(16, 16)
     assert not server.get("/sdcpp/v1/capabilities").json["features"]["ref_images"]
@@ -231,12 +268,16 @@ def test_the_other_fields_of_a1111(server, fresh):
     expected = fresh("--sampling-method", "dpm++2m", "--scheduler", "karras")
     assert same(a1111(server, sampler_name="DPM++ 2M Karras"), expected)
     assert same(a1111(server, sampler_name="k_dpmpp_2m", scheduler="Karras"), expected)
+    assert same(a1111(server, sampler_index="DPM++ 2M Karras"), expected)
+    assert same(a1111(server, sampler_index="DPM++ 2M Karras", sampler_name="Euler"), fresh())
     second = {"enable_hr": True, "hr_scale": 1.5, "hr_second_pass_steps": 1, "denoising_strength": 0.5}
     words = ("--hires", "--hires-scale", 1.5, "--hires-steps", 1, "--hires-denoising-strength", 0.5)
     assert same(a1111(server, **second), fresh(*words))
     batch = server.post("/sdapi/v1/txt2img", A1111 | {"seed": 4, "batch_size": 2, "n_iter": 2})
     assert json.loads(batch.json["info"])["all_seeds"] == [4, 5, 6, 7]
     assert same(pictures_of(batch)[3], fresh())
+    prompt = 'a fox<sd_cpp_extra_args>{"batch_count": 1}</sd_cpp_extra_args>'
+    assert same(a1111(server, prompt=prompt, seed=6, n_iter=2), fresh())
 
 
 def test_a_strength_leaves_some_steps(server):
