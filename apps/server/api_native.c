@@ -127,8 +127,8 @@ static json_t *describe_progress(const task *t, const task_progress *p)
 static json_t *describe_preview(const queue_view *view)
 {
     const task_progress *p = &view->preview_progress;
-    return json_pack("{s:i, s:i, s:i, s:O}", "pass", p->pass, "step", p->step, "total_steps", p->total_steps,
-                     "b64_json", view->preview);
+    return json_pack("{s:i, s:i, s:i, s:o}", "pass", p->pass, "step", p->step, "total_steps", p->total_steps,
+                     "b64_json", task_image_json());
 }
 
 static json_t *describe_images(const task *t)
@@ -187,6 +187,7 @@ static gesso_status answer_job(exchange *x, gesso_error *err)
 {
     queue_view view;
     queue_look(&x->server->queue, x->task, true, &view);
+    x->preview = json_incref(view.preview);
     gesso_status status = view.state.status == TASK_COMPLETED ? exchange_check_room(x, 0, err) : GESSO_OK;
     if (status == GESSO_OK)
         status = exchange_answer(x, describe_job(x->task, &view), err);

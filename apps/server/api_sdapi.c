@@ -188,9 +188,11 @@ static gesso_status img2img(exchange *x, gesso_error *err)
 {
     APP_TRY(begin(x, err));
     app_options *o = &x->task->options;
-    if (OPTIONS_ORIGIN(o, width) != APP_FROM_REQUEST && OPTIONS_ORIGIN(o, height) != APP_FROM_REQUEST)
-        o->width = o->height = 0;
     APP_TRY(fields_read(x, img2img_fields, x->json, err));
+    const bool picture_gives_size = !(o->mask && o->only_masked);
+    if (picture_gives_size && OPTIONS_ORIGIN(o, width) != APP_FROM_REQUEST &&
+        OPTIONS_ORIGIN(o, height) != APP_FROM_REQUEST)
+        o->width = o->height = 0;
     if (!x->task->job.init_image)
         return app_fail(err, GESSO_BAD_ARGUMENT, "the request needs a picture in init_images");
     return generate(x, err);
@@ -206,14 +208,15 @@ static gesso_status progress(exchange *x, gesso_error *err)
     const task *t = x->task = queue_current(q);
     if (t)
         queue_look(q, t, !skip || !app_is_listed("1, true, True", skip), &view);
+    x->preview = json_incref(view.preview);
     const task_progress *p = &view.state.progress;
     const double done = t ? task_fraction(t, p) : 0;
     const double left = done > 0 ? (app_seconds() - view.state.start_seconds) * (1 - done) / done : 0;
-    json_t *answer = json_pack("{s:f, s:f, s:O?, s:n, s:{s:s, s:i, s:i, s:i, s:i, s:b, s:b}}", "progress",
-                               done, "eta_relative", left, "current_image", view.preview, "textinfo", "state",
-                               "job", t ? "img_gen" : "", "job_no", p->image, "job_count", t ? t->count : 0,
-                               "sampling_step", p->step, "sampling_steps", p->total_steps, "interrupted",
-                               view.state.cancel_requested, "skipped", false);
+    json_t *answer = json_pack(
+        "{s:f, s:f, s:o?, s:n, s:{s:s, s:i, s:i, s:i, s:i, s:b, s:b}}", "progress", done, "eta_relative",
+        left, "current_image", view.preview ? task_image_json() : NULL, "textinfo", "state", "job",
+        t ? "img_gen" : "", "job_no", p->image, "job_count", t ? t->count : 0, "sampling_step", p->step,
+        "sampling_steps", p->total_steps, "interrupted", view.state.cancel_requested, "skipped", false);
     queue_view_clear(&view);
     return exchange_answer(x, answer, err);
 }

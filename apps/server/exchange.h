@@ -23,6 +23,7 @@ typedef struct exchange {
      */
     unsigned code;
     json_t *answer;
+    json_t *preview; /* for task_dump, or NULL */
     const char *text, *type;
     char *own_text; /* to free */
     const char *allow, *policy;

@@ -129,14 +129,15 @@ static enum MHD_Result respond(exchange *x, const char *method, const char *path
     log_line(failure && x->code != 404 ? LOG_WARN : LOG_DEBUG, "%.20s %.200s: %u%s%s", method, path, x->code,
              failure ? " " : "", failure ? failure->message : "");
     if (x->answer || failure) {
-        x->own_text = task_dump(x->task, x->answer);
+        x->own_text = task_dump(x->task, x->preview, x->answer);
         if (!x->own_text)
             return MHD_NO;
     }
     json_decref(x->answer);
+    json_decref(x->preview);
     json_decref(x->json);
     task_release(x->task);
-    x->answer = x->json = NULL;
+    x->answer = x->preview = x->json = NULL;
     x->task = NULL;
     drop_body(x);
 
@@ -242,6 +243,7 @@ static void on_end(void *user, struct MHD_Connection *connection, void **state,
     if (!x)
         return;
     json_decref(x->answer);
+    json_decref(x->preview);
     json_decref(x->json);
     task_release(x->task);
     free(x->body);

@@ -235,7 +235,7 @@ static void look_at_preview(queue *q, queue_view *view)
     const uint64_t number = q->preview_number;
     const size_t bytes = (size_t)copy.width * (size_t)copy.height * 3;
     view->preview_progress = q->preview_progress;
-    view->preview = json_incref(q->preview_text);
+    view->preview = json_copy(q->preview_text);
     uint8_t *pixels = !view->preview && bytes > 0 ? malloc(bytes) : NULL;
     if (!pixels)
         return;
@@ -245,7 +245,7 @@ static void look_at_preview(queue *q, queue_view *view)
     free(pixels);
     pthread_mutex_lock(&q->lock);
     if (number == q->preview_number && !q->preview_text)
-        q->preview_text = json_incref(view->preview);
+        q->preview_text = json_copy(view->preview);
 }
 
 static void forget_preview(queue *q)

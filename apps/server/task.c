@@ -177,16 +177,19 @@ gesso_status task_add_image(task *t, const gesso_image *image, char *parameters,
     return GESSO_OK;
 }
 
-char *task_dump(const task *t, const json_t *answer)
+char *task_dump(const task *t, const json_t *preview, const json_t *answer)
 {
     static const char mark[] = "\"\\u0000\"";
     char *text = json_dumps(answer, JSON_COMPACT | JSON_REAL_PRECISION(9));
     const char *at = text, *found = text && t ? strstr(text, mark) : NULL;
     if (!found)
         return text;
-    char *whole = malloc(strlen(text) + t->result_bytes + 1), *end = whole;
-    for (int i = 0; whole && found && i < t->made; i++, found = strstr(at + 1, mark)) {
-        end = stpcpy(stpncpy(end, at, (size_t)(found + 1 - at)), t->images[i].base64);
+    const int count = preview ? 1 : t->made;
+    char *whole = malloc(strlen(text) + (preview ? json_string_length(preview) : t->result_bytes) + 1),
+         *end = whole;
+    for (int i = 0; whole && found && i < count; i++, found = strstr(at + 1, mark)) {
+        end = stpcpy(stpncpy(end, at, (size_t)(found + 1 - at)),
+                     preview ? json_string_value(preview) : t->images[i].base64);
         at = found + strlen(mark) - 1;
     }
     if (whole)

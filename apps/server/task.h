@@ -104,8 +104,9 @@ static inline json_t *task_image_json(void)
     return json_stringn("", 1);
 }
 
-/* An answer as text, to free; NULL for want of memory. `t` may be NULL. */
-char *task_dump(const task *t, const json_t *answer);
+/* An answer as text, to free; NULL for want of memory. `t` may be NULL. If there is a `preview`, it is the
+ * answer's one picture. */
+char *task_dump(const task *t, const json_t *preview, const json_t *answer);
 
 /* A number, or from 2^63 on a string. */
 json_t *task_seed_json(uint64_t seed);

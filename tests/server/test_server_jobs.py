@@ -1,10 +1,11 @@
 """The queue, and a job's life. Prompts such as "hold" and "fail" are commands to faulty.c."""
 
+import json
 import re
 import signal
 
 import pytest
-from server_support import decode, until
+from server_support import decode, encode, noise, until
 
 TINY = {"prompt": "a fox", "width": 16, "height": 16, "seed": 1}
 HOLD = TINY | {"prompt": "hold", "preview": "proj"}
@@ -63,6 +64,14 @@ def test_a_preview_is_encoded_once_and_is_its_own_jobs(server, busy):
     preview = until(lambda: server.get(url).json["preview"])
     server.post(f"{url}/cancel")
     assert (decode(first).size, decode(preview["b64_json"]).size) == ((2, 2), (3, 2))
+
+
+def test_a_masked_area_is_made_at_the_servers_size(server):
+    picture = encode(noise(24, 8))
+    for only_masked, size in ((True, [16, 16]), (False, [24, 8])):
+        body = {"prompt": "a", "init_images": [picture], "mask": picture, "inpaint_full_res": only_masked}
+        info = json.loads(server.post("/sdapi/v1/img2img", body).json["info"])
+        assert [info["width"], info["height"]] == size
 
 
 def test_the_queue_is_bounded_and_in_order(server, busy):
