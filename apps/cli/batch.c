@@ -14,7 +14,7 @@ typedef struct batch {
     const app_options *options;
     prompt_file *file;
     session session;
-    int jobs, failures, first_failure;
+    int jobs, failures, first_failure, plain_lines;
 } batch;
 
 /* "{red|blue} fox" and "{{fox}}" are prompts. What opens as an object does, even a mistyped one, is not. */
@@ -30,6 +30,12 @@ static bool is_json(const char *path, const char *line)
     const size_t word_bytes = strspn(line, "abcdefghijklmnopqrstuvwxyz_");
     return !*line || strchr("\"'}", *line) || strncmp(line, "\xE2\x80\x9C", 3) == 0 /* a curly quote */ ||
            (word_bytes > 0 && strncmp(line + word_bytes, ": ", 2) == 0);
+}
+
+/* "[dim] fox" is a prompt. An array's first line is "[" alone, or goes on with an object or a string. */
+static bool opens_array(const char *line)
+{
+    return *line == '[' && strchr("{\"", line[1 + strspn(line + 1, " \t")]) != NULL;
 }
 
 /* A member is named as its flag is, with or without the dashes, and with '_' or '-'. */
@@ -70,6 +76,8 @@ static gesso_status run_options(batch *b, app_options *o, app_job *job, const ch
         APP_TRY(read_settings(o, line, err));
     } else {
         APP_TRY(prompt_check("--prompts", line, err));
+        if (o->prompt && b->plain_lines++ == 0)
+            log_line(LOG_WARN, "a plain line is the whole prompt, so -p is not used for it");
         o->prompt = line;
         OPTIONS_ORIGIN(o, prompt) = APP_FROM_LINE;
     }
@@ -103,8 +111,10 @@ static gesso_status run_lines(batch *b, gesso_error *err)
             return status;
         if (line && !*line)
             continue;
-        b->jobs++;
         log_set_line(number);
+        if (b->jobs++ == 0 && line && opens_array(line))
+            return app_fail(err, GESSO_BAD_FILE,
+                            "--prompts: this is a JSON array. Write one object on each line.");
         if (line)
             status = run_line(b, number, line, err);
         if (status == GESSO_CANCELLED || b->session.cannot_save)

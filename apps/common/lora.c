@@ -113,6 +113,9 @@ gesso_status lora_take_tags(const app_options *o, pool *memory, const char **pla
         at += bytes;
     }
     *kept = '\0';
+    if (strstr(*plain, opening))
+        log_line(LOG_WARN,
+                 "a \"<lora:\" in the prompt stays text, as it is not of the form <lora:NAME:WEIGHT>");
     return GESSO_OK;
 }
 

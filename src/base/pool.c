@@ -6,7 +6,8 @@
 
 #include "base/system.h"
 
-/* Ops follow each other within microseconds, so a thread spins this long before it sleeps. */
+/* Ops follow each other within microseconds, so a thread spins this long before it sleeps; unless threads
+ * far outnumber the cores, when spinning would keep those with work from running. */
 #define SPIN_SECONDS 100e-6
 
 typedef struct worker {
@@ -23,6 +24,7 @@ struct pool {
     int64_t count;
     pool_task *task; /* NULL tells the workers to end */
     void *context;
+    double spin_seconds;
     int worker_count;
     worker workers[];
 };
@@ -37,7 +39,7 @@ static void advance(pool *p, atomic_llong *counter)
 
 static void await(pool *p, atomic_llong *counter, long long value)
 {
-    for (double until = os_seconds() + SPIN_SECONDS; os_seconds() < until;)
+    for (double until = os_seconds() + p->spin_seconds; os_seconds() < until;)
         if (atomic_load(counter) >= value)
             return;
     pthread_mutex_lock(&p->lock);
@@ -71,6 +73,7 @@ gesso_status pool_create(mem_heap *heap, int threads, pool **result, gesso_error
     pool *p = *result = mem_alloc(heap, 1, sizeof *p + (size_t)threads * sizeof(worker));
     if (!p)
         return err_no_memory(err);
+    p->spin_seconds = threads <= 2 || threads <= 2 * os_cores() ? SPIN_SECONDS : 0;
     pthread_mutex_init(&p->lock, NULL);
     pthread_cond_init(&p->changed, NULL);
 

@@ -127,7 +127,7 @@ static gesso_status refuse(gesso_job *job, size_t device, int64_t capacity_bytes
     bool capped = caps.device_bytes < 0 || (caps.device_bytes > 0 && caps.device_bytes <= capacity_bytes);
     if (enough > 0)
         err_set(err, GESSO_NO_MEMORY,
-                "%dx%d needs %lld MiB on %s even with every weight streamed, and %lld MiB are %s",
+                "%dx%d needs up to %lld MiB on %s even with every weight streamed, and %lld MiB are %s",
                 job->size.width, job->size.height, (long long)CEIL_DIV(enough_bytes, MIB), info->name,
                 (long long)(capacity_bytes / MIB), capped ? "allowed" : "free");
     else
@@ -145,7 +145,8 @@ static gesso_status refuse(gesso_job *job, size_t device, int64_t capacity_bytes
     else if (enough > 0 && enough_bytes <= free_bytes && caps.device_bytes < 0)
         err_advise(err, "To keep the size, leave out %s.", option);
     else if (enough > 0 && enough_bytes <= info->total_bytes)
-        err_advise(err, "To keep the size, close other programs that use this memory%s%s.",
+        err_advise(err, "To keep the size, close other programs that use this memory%s%s%s.",
+                   info->host_memory ? " or raise this process's limit on it" : "",
                    caps.device_bytes ? ", and leave out " : "", caps.device_bytes ? option : "");
     else if (smaller.width == 0)
         err_advise(err, "Choose another device or a smaller model.");

@@ -89,19 +89,45 @@ static gesso_status create(const profile *p, const be_options *options, be_devic
     return GESSO_OK;
 }
 
+/* Reads the members one by one, so that an error can name its own. */
+static gesso_status read_members(json_t *root, profile *p, gesso_error *err)
+{
+    const struct {
+        const char *name, *format, *kind;
+        void *value;
+    } members[] = {{"total_mib", "I", "a whole number", &p->total_mib},
+                   {"free_mib", "I", "a whole number", &p->free_mib},
+                   {"max_buffer_mib", "I", "a whole number", &p->max_buffer_mib},
+                   {"overhead_mib", "I", "a whole number", &p->overhead_mib},
+                   {"bf16", "b", "true or false", &p->bf16},
+                   {"shared_memory", "b", "true or false", &p->shared_memory},
+                   {"description", "s", "a string", &p->description},
+                   {"backend", "s", "a string", &p->backend}};
+    for (void *at = json_object_iter(root); at; at = json_object_iter_next(root, at)) {
+        const char *name = json_object_iter_key(at);
+        size_t i = 0;
+        while (i < COUNT(members) && strcmp(name, members[i].name) != 0)
+            i++;
+        if (i == COUNT(members))
+            return err_fail(err, GESSO_BAD_FILE, "not a device profile: there is no member \"%.64s\"", name);
+        if (json_unpack(json_object_iter_value(at), members[i].format, members[i].value) != 0)
+            return err_fail(err, GESSO_BAD_FILE, "\"%s\" must be %s", name, members[i].kind);
+    }
+    if (!json_object_get(root, "total_mib"))
+        return err_fail(err, GESSO_BAD_FILE, "not a device profile: it has no \"total_mib\"");
+    return GESSO_OK;
+}
+
 static gesso_status parse(const char *text, size_t bytes, const be_options *options, be_device **device,
                           gesso_error *err)
 {
-    profile p = {.description = "a GPU", .backend = "gpu", .free_mib = -1};
+    profile p = {.description = "a GPU", .backend = "gpu"};
     json_error_t why;
     size_t mark_bytes = util_starts_with(text, "\xEF\xBB\xBF") ? 3 : 0;
     json_t *root = json_loadb(text + mark_bytes, bytes - mark_bytes, JSON_REJECT_DUPLICATES, &why);
-    gesso_status status = GESSO_OK;
-    if (!root || json_unpack_ex(root, &why, JSON_STRICT, "{sI s?I s?I s?I s?b s?b s?s s?s}", "total_mib",
-                                &p.total_mib, "free_mib", &p.free_mib, "max_buffer_mib", &p.max_buffer_mib,
-                                "overhead_mib", &p.overhead_mib, "bf16", &p.bf16, "shared_memory",
-                                &p.shared_memory, "description", &p.description, "backend", &p.backend) != 0)
-        status = err_fail(err, GESSO_BAD_FILE, "not a device profile: %s", why.text);
+    if (!root)
+        return err_fail(err, GESSO_BAD_FILE, "not a device profile: line %d: %s", why.line, why.text);
+    gesso_status status = read_members(root, &p, err);
     p.free_mib = json_object_get(root, "free_mib") ? p.free_mib : p.total_mib;
     const json_int_t sizes[] = {p.total_mib, p.free_mib, p.max_buffer_mib, p.overhead_mib};
     for (size_t i = 0; status == GESSO_OK && i < COUNT(sizes); i++)

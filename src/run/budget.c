@@ -56,7 +56,12 @@ int64_t run_host_capacity(const run_device *d)
 /* Drivers load kernels while a job is prepared, and other programs need some room too. */
 int64_t run_slab_margin(const run_device *d)
 {
-    return MIN(d->be->info.total_bytes / 16, run_on_host(d) ? 1024 * MIB : 384 * MIB);
+    int64_t share_bytes = d->be->info.total_bytes / 16;
+    if (!run_on_host(d))
+        return MIN(share_bytes, 384 * MIB);
+    int64_t allowed_bytes =
+        d->be->backend->free_bytes(d->be) / 8 + d->held_bytes / 8; /* as under ulimit -v */
+    return MIN(MIN(share_bytes, 1024 * MIB), allowed_bytes);
 }
 
 int64_t run_capacity(run_device *d)

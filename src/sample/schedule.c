@@ -224,8 +224,10 @@ gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error
     TRY(solver_check_steps(schedule->steps, err));
     /* With room for a limit that has been through a float, or through exp and log. */
     if (!(schedule->shift >= 0.999999e-3 && schedule->shift <= 1.000001e3))
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the flow shift must be from 0.001 to 1000, not %.8g",
-                        schedule->shift);
+        return err_fail(err, GESSO_BAD_ARGUMENT,
+                        "the flow shift must be from 0.001 to 1000, not %.8g. Where a model takes its "
+                        "logarithm, that must be from -6.9 to 6.9, not %.6g.",
+                        schedule->shift, log(fmax(schedule->shift, 0)));
     if (schedule->image_tokens < 0)
         return err_fail(err, GESSO_BAD_ARGUMENT, "a picture cannot have %lld tokens",
                         (long long)schedule->image_tokens);

@@ -37,6 +37,7 @@ def test_a_bad_tag_warns_in_sd_cli_and_fails_in_gesso(cli, loras, plain_picture,
 
 
 def test_what_is_not_a_tag_stays_text(cli):
+    assert "<lora:NAME:WEIGHT>" in cli("-p", "a fox <lora:ink>").stdout
     prompt = "<lora:ink> <lora::1> <lora:ink:1"
     assert (
         cli.picture("-p", prompt, "-n", "<lora:absent:1>", program=RUN).settings["prompt"]["positive"]

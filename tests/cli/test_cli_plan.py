@@ -2,7 +2,9 @@
 
 import json
 import re
+import resource
 
+import pytest
 from cli_support import UPSCALER, files_in, write_picture
 
 PLAN = "gesso plan"
@@ -41,6 +43,33 @@ def test_the_caps_take_fractions(cli):
     ]
     assert device["max_buffer_bytes"] == 1.5 * 2**20
     assert device["available_bytes"] <= 2**28
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"total_mib": "8192"}', '"total_mib" must be a whole number'),
+        ('{"total_mib": 8192, "bf16": 1}', '"bf16" must be true or false'),
+        ('{"total_mib": 8192, "free": 1}', 'no member "free"'),
+        ('{"total_mib": 8192,\n}', "line 2"),
+        ("[]", 'no "total_mib"'),
+    ],
+)
+def test_a_bad_profile_names_its_fault(cli, text, words):
+    (cli.folder / "card.json").write_text(text)
+    assert words in cli.refusal("--backend", "auto", "--device-profile", "card.json", program=PLAN)
+
+
+def test_under_a_cap_on_address_space(cli, bin_dir):
+    if b"__asan_init" in (bin_dir / "gesso").read_bytes():
+        pytest.skip("AddressSanitizer needs terabytes of address space")
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (400 << 20, 400 << 20))
+
+    assert cli.picture("-t", 2, preexec_fn=cap).pixels == cli.picture("-t", 2).pixels
+    message = cli.refusal("-t", 2, "-W", 2048, "-H", 2048, family="klein", preexec_fn=cap)
+    assert re.search(r"needs up to \d+ MiB on cpu .* would fit.* limit", message)
 
 
 def test_sd_cli_says_what_auto_chose(cli):

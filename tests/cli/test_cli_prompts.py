@@ -138,6 +138,18 @@ def test_names_seeds_and_json(cli, batch):
     ]
 
 
+@pytest.mark.parametrize("lines", [["[", '{"prompt": "a"}', "]"], ['[{"prompt": "a"}]'], ['[ "a", "b"]']])
+def test_a_json_array_is_refused(cli, batch, lines):
+    assert "JSON array" in batch(lines, status=1).stderr
+    assert prompts_in(cli) == {}
+
+
+def test_a_plain_line_replaces_the_prompt(cli, batch):
+    done = batch(["[dim] fox"], "-p", "ink")
+    assert "-p is not used" in done.stdout + done.stderr
+    assert prompts_in(cli) == {1: "[dim] fox"}
+
+
 def test_no_prompts(cli, batch):
     assert "has no prompt" in batch(["", " "], "-o", "x.png", status=1).stderr
     assert files_in(cli.folder) == ["jobs.txt"]

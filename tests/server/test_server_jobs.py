@@ -83,7 +83,7 @@ def test_what_cannot_fit_is_refused_before_it_is_queued(serve, flags):
     for _ in range(2):
         answer = server.post("/sdcpp/v1/img_gen", TINY | {"width": 512, "height": 512})
         assert answer.status == 400
-        assert re.search(r"512x512 needs \d+ MiB on fake0 .* 5 MiB are allowed", answer.json["error"])
+        assert re.search(r"512x512 needs up to \d+ MiB on fake0 .* 5 MiB are allowed", answer.json["error"])
         device = server.post("/gesso/v1/plan", TINY).json["devices"][0]
         assert (device["name"], device["total_bytes"]) == ("fake0", 256 << 20)
         assert server.get("/health").json["queued"] == 0
