@@ -5,7 +5,7 @@ CMAKE_FLAGS ?=
 TESTS ?= tests
 
 PYTHON = build/venv/bin/python
-PYTEST = $(PYTHON) -m pytest -q -n $(JOBS) $(TESTS)
+PYTEST = $(PYTHON) -m pytest -q -n $(JOBS) --dist worksteal $(TESTS)
 CHECKED = -DGESSO_TESTS=ON -DGESSO_WERROR=ON
 C_FILES = $(shell find include src apps tests bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 

@@ -23,6 +23,11 @@ def bin_dir():
 
 
 @pytest.fixture(scope="session")
+def sanitised(bin_dir):
+    return b"__asan_init" in (bin_dir / "gesso").read_bytes()
+
+
+@pytest.fixture(scope="session")
 def run(bin_dir, tmp_path_factory):
     """run("sd-cli", "-W", 64, ..., status=0, cwd=None, timeout=120, **options) gives a CompletedProcess.
 

@@ -17,12 +17,19 @@ def test_programs_were_built():
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.name)
-def test_program(program, tiny_models, lavapipe):
-    """Sanitised builds test Vulkan on lavapipe, and others on the machine's own device."""
+def test_program(program, tiny_models, lavapipe, sanitised):
+    """Where the machine's Vulkan drivers are hidden, lavapipe stands in."""
     on_lavapipe = lavapipe and "vulkan" in program.name and os.environ.get("VK_DRIVER_FILES") == "none"
     environment = {**(lavapipe if on_lavapipe else os.environ), "GESSO_TINY_MODELS": str(tiny_models)}
+    # Sanitisers do not see into shaders, and slow the compiling of them several times.
+    only = ["plain_as_on_amd"] if sanitised and program.name == "test_vulkan_kernels" else []
     done = subprocess.run(
-        [program], cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=600
+        [program, *only],
+        cwd=ROOT,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=600,
     )
     output = done.stdout.decode(errors="replace")
     assert done.returncode == 0, output[-8000:]

@@ -60,8 +60,8 @@ def test_a_bad_profile_names_its_fault(cli, text, words):
     assert words in cli.refusal("--backend", "auto", "--device-profile", "card.json", program=PLAN)
 
 
-def test_under_a_cap_on_address_space(cli, bin_dir):
-    if b"__asan_init" in (bin_dir / "gesso").read_bytes():
+def test_under_a_cap_on_address_space(cli, sanitised):
+    if sanitised:
         pytest.skip("AddressSanitizer needs terabytes of address space")
 
     def cap():

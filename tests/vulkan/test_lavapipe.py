@@ -18,7 +18,9 @@ def run_there(run, lavapipe, tmp_path):
 @pytest.mark.parametrize(
     ("name", "flags"), [("anima-empty", ["--max-buffer", 2]), ("klein-emoji", ["--without", "coopmat"])]
 )
-def test_picture_agrees_with_diffusers(run_there, model_flags, tmp_path, name, flags):
+def test_picture_agrees_with_diffusers(run_there, model_flags, sanitised, tmp_path, name, flags):
+    if sanitised:
+        pytest.skip("compiling its shaders takes minutes under the sanitisers")
     case = CASES[name]
     job = [*model_flags(case.family), *case.flags, "--backend", "vulkan0", *flags]
     run_there("sd-cli", *job, "-o", "picture.png", "--report", "report.json")

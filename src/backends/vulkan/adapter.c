@@ -247,9 +247,12 @@ static gesso_status examine(const vk_api *vk, const char *without, vk_adapter *a
                                                                                          : BE_INTEGRATED;
     TRY(find_matrices(vk, a, &f, &p, err));
     TRY(find_tensors(vk, a, &f.tensor, err));
+    /* lavapipe runs them so that they can be tested, but its compiler crashes on them in wider subgroups. */
+    bool takes_integers = a->info.gpu_class == BE_SOFTWARE
+                              ? a->subgroup <= 8
+                              : p.v13.integerDotProduct4x8BitPackedSignedAccelerated;
     a->has_integers =
-        f.v13.shaderIntegerDotProduct && f.v13.maintenance4 && !be_lacks(without, "int8") &&
-        (p.v13.integerDotProduct4x8BitPackedSignedAccelerated || a->info.gpu_class == BE_SOFTWARE);
+        takes_integers && f.v13.shaderIntegerDotProduct && f.v13.maintenance4 && !be_lacks(without, "int8");
     find_memory(vk, a);
     describe(a, &p);
     return GESSO_OK;
