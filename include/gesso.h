@@ -239,6 +239,7 @@ typedef struct gesso_request {
     float mask_blur;  /* the Gaussian's deviation, in pixels */
     int only_masked;  /* not zero: the masked area is made at the job's size, and pasted into `init_image` */
     int mask_padding; /* pixels around that area that the model sees too */
+    int mask_fill;    /* not zero: the masked area starts from the colours around it */
 
     /* Editing, for models that take reference pictures: at most 16. */
     const gesso_image *references;
@@ -264,8 +265,6 @@ typedef struct gesso_request {
     void (*on_preview)(const gesso_image *preview, int step, void *user);
     void (*on_warning)(const char *message, void *user);
     void *user;
-
-    int mask_fill; /* not zero: what `mask` marks starts from the colours around it, not from `init_image` */
 } gesso_request;
 
 typedef enum gesso_defaults {

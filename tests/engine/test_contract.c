@@ -263,6 +263,26 @@ static void struct_sizes_are_honoured(void **state)
     gesso_engine_close(engine);
 }
 
+/* The first release's structs end with these members. */
+#define END_OF(type, member) ROUND_UP(offsetof(type, member) + sizeof(((type *)0)->member), _Alignof(type))
+
+static void the_first_releases_structs_are_accepted(void **state)
+{
+    gesso_engine_options options = {END_OF(gesso_engine_options, no_mmap), *state, .device = "cpu",
+                                    .threads = 1};
+    gesso_request request = {.size = END_OF(gesso_request, user)};
+    gesso_convert_options convert = {
+        .size = END_OF(gesso_convert_options, user), .input = "absent", .output = "absent.gguf"};
+    gesso_engine *engine;
+    gesso_job *job;
+    assert_int_equal(gesso_engine_open(&options, &engine, NULL), GESSO_OK);
+    gesso_request_defaults(engine, GESSO_DEFAULTS_SD_CPP, &request);
+    assert_int_equal(gesso_job_create(engine, &request, &job, NULL), GESSO_OK);
+    gesso_job_destroy(job);
+    gesso_engine_close(engine);
+    assert_int_equal(gesso_convert(&convert, NULL), GESSO_IO_ERROR);
+}
+
 static void null_is_accepted_where_promised(void **state)
 {
     gesso_job_destroy(NULL);
@@ -391,6 +411,7 @@ int main(void)
         cmocka_unit_test(jobs_take_turns_and_run_again),
         cmocka_unit_test(cached_prompts_give_the_same_bits),
         cmocka_unit_test(struct_sizes_are_honoured),
+        cmocka_unit_test(the_first_releases_structs_are_accepted),
         cmocka_unit_test(null_is_accepted_where_promised),
         cmocka_unit_test(requests_at_the_ends_of_their_ranges),
         cmocka_unit_test(options_at_the_ends_of_their_ranges),
