@@ -13,10 +13,14 @@ C_FILES = $(shell find include src apps tests bench -name '*.[ch]' -o -name '*.c
 build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) --parallel $(JOBS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all test test-release lint format lavapipe clean
+.PHONY: all checked test test-release lint format lavapipe clean
 
 all:
 	$(call build,build)
+
+# The optimised build, with the tests and with warnings as errors.
+checked:
+	$(call build,build,$(CHECKED))
 
 # Every test, under AddressSanitizer and UndefinedBehaviorSanitizer. CUDA cannot run under them, and
 # Vulkan drivers leak, so the only GPU is lavapipe, once `make lavapipe` has installed it.
@@ -25,16 +29,14 @@ test: build/venv/ready
 	VK_DRIVER_FILES=none VK_ICD_FILENAMES=none GESSO_BIN_DIR=build/sanitize/bin $(PYTEST)
 
 # The same tests on the optimised build, and on every GPU that it finds.
-test-release: build/venv/ready
-	$(call build,build,$(CHECKED))
+test-release: build/venv/ready checked
 	GESSO_BIN_DIR=build/bin $(PYTEST)
 
-lint: build/venv/ready
+lint: build/venv/ready checked
 	clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy --cache-dir build/mypy tools
-	$(call build,build,$(CHECKED))
 	run-clang-tidy -quiet -p build -j $(JOBS) '^$(CURDIR)/(src|apps|tests|bench)/.*\.c$$' > build/tidy.log 2>&1 \
 		|| { grep -A4 -E 'error|warning:' build/tidy.log; exit 1; }
 

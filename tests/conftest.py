@@ -89,6 +89,11 @@ def lavapipe():
     }
 
 
+def pytest_collection_modifyitems(items):
+    """The C programs take longest, so they start first and the other workers share out the rest."""
+    items.sort(key=lambda item: item.path.name != "test_programs.py")
+
+
 def pytest_unconfigure(config):
     """The last line counts errors as failures."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")
