@@ -51,7 +51,7 @@ def report(tmp_path):
 
 @pytest.fixture
 def launch(run, model_flags, tmp_path):
-    """Runs sd-cli on a case, on the CPU unless `flags` says otherwise; a later flag overrides an earlier.
+    """Runs sd-cli on a case, on one CPU thread unless `flags` says otherwise; later flags win.
 
     dit=, encoder= and vae= replace a file. `model` replaces all three flags.
     """
@@ -62,7 +62,9 @@ def launch(run, model_flags, tmp_path):
         picture.unlink(missing_ok=True)
         model = model_flags(case.family, **parts) if model is None else model
         outputs = ["-o", picture, "--report", tmp_path / "report.json"]
-        done = run(*program, *model, *case.flags, "--backend", "cpu", *outputs, *flags, status=status)
+        done = run(
+            *program, *model, *case.flags, "--backend", "cpu", "-t", 1, *outputs, *flags, status=status
+        )
         return done, picture
 
     return launch_case
