@@ -43,8 +43,7 @@ static void release_empty_slabs(run_device *d)
         if (i < d->weight_count) {
             d->slabs[kept++] = slab;
         } else {
-            d->be->backend->release(d->be, slab.buffer, slab.bytes);
-            d->held_bytes -= run_paged(d, slab.bytes);
+            run_free_buffer(d, slab.buffer, slab.bytes);
         }
     }
     d->slab_count = kept;

@@ -74,6 +74,11 @@ void run_pin(run_device *d, run_list programs);
 /* Waits for both queues. */
 gesso_status run_drain(run_device *d, gesso_error *err);
 
+/* ---- memory.c ---- */
+
+/* Releases a buffer of the device's, and takes it off what the device holds. */
+void run_free_buffer(run_device *d, void *buffer, int64_t bytes);
+
 /* ---- budget.c ---- */
 
 /* How much more of the device's memory may be reserved, if `margin_bytes` of what is free are to remain. */

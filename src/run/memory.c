@@ -23,6 +23,12 @@ static gesso_status take(run_device *d, side where, int64_t bytes, void **buffer
     return GESSO_OK;
 }
 
+void run_free_buffer(run_device *d, void *buffer, int64_t bytes)
+{
+    d->be->backend->release(d->be, buffer, bytes);
+    d->held_bytes -= run_paged(d, bytes);
+}
+
 static void give_back(run_device *d, side where, void *buffer, int64_t bytes)
 {
     if (!buffer)
@@ -31,8 +37,7 @@ static void give_back(run_device *d, side where, void *buffer, int64_t bytes)
         d->be->backend->release_staging(d->be, buffer);
         d->held_host_bytes -= bytes;
     } else {
-        d->be->backend->release(d->be, buffer, bytes);
-        d->held_bytes -= run_paged(d, bytes);
+        run_free_buffer(d, buffer, bytes);
     }
 }
 

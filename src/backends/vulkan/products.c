@@ -2,7 +2,7 @@
 #include "backends/vulkan/launch.h"
 
 enum { MATRIX_SPEEDUP = 4, MOST_PIECE = 128 };
-enum { RUN_VALUES = 32, RUN_BYTES = 36, RUN_ROWS = 32 } /* as in shaders/quantise.comp */;
+enum { RUN_VALUES = 32, RUN_BYTES = 36, RUN_ROWS = 32 }; /* as in shaders/quantise.comp */
 
 /* Only NVIDIA's numbers come from measurement (bench/vulkan/tiles.c). The others' tiles fit 32 KiB. */
 vk_tuning vk_tuning_for(const vk_adapter *a)
