@@ -7,7 +7,7 @@ TESTS ?= tests
 PYTHON = build/venv/bin/python
 PYTEST = $(PYTHON) -m pytest -q -n $(JOBS) --dist worksteal $(TESTS)
 CHECKED = -DGESSO_TESTS=ON -DGESSO_WERROR=ON
-C_FILES = $(shell find include src apps tests bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+C_FILES = $(shell find include src apps tests bench examples packaging -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
 # $(call build,FOLDER,OPTIONS)
 build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) --parallel $(JOBS)
@@ -37,7 +37,7 @@ lint: build/venv/ready checked
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy --cache-dir build/mypy tools
-	run-clang-tidy -quiet -p build -j $(JOBS) '^$(CURDIR)/(src|apps|tests|bench)/.*\.c$$' > build/tidy.log 2>&1 \
+	run-clang-tidy -quiet -p build -j $(JOBS) '^$(CURDIR)/(src|apps|tests|bench|examples|packaging)/.*\.c$$' > build/tidy.log 2>&1 \
 		|| { grep -A4 -E 'error|warning:' build/tidy.log; exit 1; }
 
 format: build/venv/ready

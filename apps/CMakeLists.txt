@@ -4,7 +4,7 @@
 add_library(gesso_app STATIC
   common/flags.c common/folder.c common/help.c common/infotext.c common/job.c common/log.c common/lora.c
   common/metadata.c common/options.c common/placement.c common/pool.c common/prompt.c common/recipe.c
-  common/settings.c common/util.c common/values.c)
+  common/settings.c common/usage.c common/util.c common/values.c)
 target_include_directories(gesso_app PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(gesso_app PUBLIC _POSIX_C_SOURCE=200809L)
 target_compile_options(gesso_app PUBLIC ${GESSO_WARNINGS})

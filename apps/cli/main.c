@@ -5,6 +5,7 @@
 #include "cli/signals.h"
 #include "common/log.h"
 #include "common/recipe.h"
+#include "common/usage.h"
 #include "server/serve.h"
 #include "store/store.h"
 
@@ -13,45 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-typedef struct command {
-    app_command id;
-    const char *name, *operands, *summary;
-    const char *notes; /* whole lines, for its own help */
-} command;
-
-#define MODEL_NOTES                                                                                      \
-    "MODEL is demo (a built-in toy), a name from `gesso list`, a folder or a file. --diffusion-model,\n" \
-    "--llm and --vae each name one part. Settings default to those of the model's makers.\n"             \
-    "The other flags of sd-cli are understood too: see sd-cli --help.\n"
-
-#define SERVER_NOTES "The flags of a picture are the defaults of each request.\n"
-
-static const command commands[] = {
-    {APP_RUN, "run", "[MODEL] -p TEXT", "Make a picture", MODEL_NOTES},
-    {APP_SERVE, "serve", "[MODEL]", "Serve a page to paint in, and three HTTP APIs",
-     MODEL_NOTES SERVER_NOTES},
-    {APP_UPSCALE, "upscale", "PICTURE", "Enlarge a picture with an ESRGAN model", ""},
-    {APP_PLAN, "plan", "[MODEL]", "Show the memory that a job would take, without running it", MODEL_NOTES},
-    {APP_BENCH, "bench", "[MODEL]", "Time each stage of a job beside its limit", MODEL_NOTES},
-    {APP_CONVERT, "convert", "INPUT", "Write a weight file as GGUF, quantised if --type says so", ""},
-    {APP_PULL, "pull", "NAME[:TAG]", "Download a model from Hugging Face",
-     "`gesso list` shows the names and tags.\n"},
-    {APP_LIST, "list", "", "List the models that have names, and which are here", ""},
-    {APP_DEVICES, "devices", "", "List the devices, and why any are missing", ""},
-    {APP_INSPECT, "inspect", "FILE", "Say what a weight file holds", "With -v, every tensor is listed.\n"},
-};
-
-#define STAND_IN_NOTES                                                           \
-    "This is Gesso, with the flags, defaults and log of stable-diffusion.cpp.\n" \
-    "Defaults: 512x512, 20 steps, CFG scale 7, seed 42, euler, the cuda noise generator.\n"
-
-static const command sd_cli = {APP_SD_CLI, "sd-cli", "", "Make pictures with FLUX.2-klein, Anima and Krea2",
-                               STAND_IN_NOTES};
-static const command sd_server = {APP_SD_SERVER, "sd-server", "",
-                                  "Serve FLUX.2-klein, Anima and Krea2 over HTTP",
-                                  STAND_IN_NOTES SERVER_NOTES};
-
-static bool stands_in(const command *c)
+static bool stands_in(const usage_command *c)
 {
     return (c->id & APP_STAND_INS) != 0;
 }
@@ -64,7 +27,7 @@ static void print_version(bool as_sd_cli)
         printf("gesso %s\n", gesso_version());
 }
 
-static void print_usage(const command *c)
+static void print_usage(const usage_command *c)
 {
     if (stands_in(c))
         print_version(true);
@@ -76,8 +39,8 @@ static void print_usage(const command *c)
 static void print_overview(FILE *stream)
 {
     fputs("Gesso makes images from diffusion models.\n\nUsage: gesso COMMAND [options]\n\n", stream);
-    for (size_t i = 0; i < APP_COUNT(commands); i++)
-        fprintf(stream, "  %-9s%-18s%s\n", commands[i].name, commands[i].operands, commands[i].summary);
+    for (const usage_command *c = usage_commands; c->name; c++)
+        fprintf(stream, "  %-9s%-18s%s\n", c->name, c->operands, c->summary);
     fputs("\n`gesso COMMAND --help` lists a command's options; `gesso --version` prints the version. Try:\n\n"
           "  gesso run demo -p \"a red triangle on a white background\"\n",
           stream);
@@ -137,7 +100,7 @@ static gesso_status work(app_options *o, int *saved, gesso_error *err)
     return o->prompts ? command_batch(o, err) : command_generate(o, saved, err);
 }
 
-static gesso_status dispatch(const command *c, app_options *o, int *saved, gesso_error *err)
+static gesso_status dispatch(const usage_command *c, app_options *o, int *saved, gesso_error *err)
 {
     if (o->help)
         print_usage(c);
@@ -155,7 +118,7 @@ static gesso_status dispatch(const command *c, app_options *o, int *saved, gesso
 }
 
 /* Returns the exit status. */
-static int run_command(const command *c, int argc, char **argv)
+static int run_command(const usage_command *c, int argc, char **argv)
 {
     app_options o;
     gesso_error err;
@@ -168,7 +131,7 @@ static int run_command(const command *c, int argc, char **argv)
         print_usage(c); /* before the message, which it would push off the screen */
 
     /* stable-diffusion.cpp counts a batch that was cut short as a success. */
-    const bool partial_success = c == &sd_cli && saved > 0 && saved < o.batch_count;
+    const bool partial_success = c == &usage_sd_cli && saved > 0 && saved < o.batch_count;
     options_clear(&o);
     if (status != GESSO_OK)
         log_line(LOG_ERROR, "%s", status == GESSO_CANCELLED ? "cancelled" : err.message);
@@ -181,16 +144,16 @@ int main(int argc, char **argv)
 {
     prepare_streams();
     if (argc > 0 && app_is_listed("sd-cli, sd", app_base_name(argv[0])))
-        return run_command(&sd_cli, argc - 1, argv + 1);
-    if (argc > 0 && strcmp(app_base_name(argv[0]), sd_server.name) == 0)
-        return run_command(&sd_server, argc - 1, argv + 1);
+        return run_command(&usage_sd_cli, argc - 1, argv + 1);
+    if (argc > 0 && strcmp(app_base_name(argv[0]), usage_sd_server.name) == 0)
+        return run_command(&usage_sd_server, argc - 1, argv + 1);
     if (argc < 2) {
         print_overview(stderr);
         return 1;
     }
-    for (size_t i = 0; i < APP_COUNT(commands); i++)
-        if (strcmp(argv[1], commands[i].name) == 0)
-            return run_command(&commands[i], argc - 2, argv + 2);
+    for (const usage_command *c = usage_commands; c->name; c++)
+        if (strcmp(argv[1], c->name) == 0)
+            return run_command(c, argc - 2, argv + 2);
 
     if (app_is_listed("-h, --help, help", argv[1])) {
         print_overview(stdout);

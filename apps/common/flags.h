@@ -59,6 +59,9 @@ extern const flag_group flag_groups[];
 
 bool flag_serves(const flag *f, app_command command);
 
+/* What help shows after its names, such as " PATH"; "" for a switch. */
+const char *flag_placeholder(const flag *f);
+
 /* The words that a flag accepts, as "a, b, c"; NULL if it takes others too. */
 const char *flag_choices(const flag *f, char buffer[FLAG_CHOICES_BYTES]);
 

@@ -6,7 +6,7 @@
 
 enum { HELP_COLUMN = 34, HELP_WIDTH = 100 };
 
-static const char *placeholder(const flag *f)
+const char *flag_placeholder(const flag *f)
 {
     switch (f->kind) {
     case FLAG_SWITCH:
@@ -40,7 +40,7 @@ static int print_names(FILE *stream, const flag *f)
         column += fprintf(stream, " %.*s", bytes, name);
         name += bytes;
     }
-    return column + fprintf(stream, "%s", placeholder(f));
+    return column + fprintf(stream, "%s", flag_placeholder(f));
 }
 
 static void print_flag(FILE *stream, const flag *f)

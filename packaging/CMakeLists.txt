@@ -1,0 +1,20 @@
+# The manual pages and shell completions, which a program of this build writes.
+add_executable(describe completions.c describe.c manual.c)
+target_link_libraries(describe PRIVATE gesso_app)
+set_target_properties(describe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+function(gesso_describe format program name destination)
+  set(file ${CMAKE_CURRENT_BINARY_DIR}/${format}/${name})
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${format})
+  add_custom_command(OUTPUT ${file} COMMAND describe ${format} ${program} ${file} DEPENDS describe VERBATIM)
+  target_sources(descriptions PRIVATE ${file})
+  install(FILES ${file} DESTINATION ${destination} COMPONENT manual)
+endfunction()
+
+add_custom_target(descriptions ALL)
+foreach(program gesso sd-cli sd-server)
+  gesso_describe(man ${program} ${program}.1 ${CMAKE_INSTALL_MANDIR}/man1)
+  gesso_describe(bash ${program} ${program} ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+  gesso_describe(zsh ${program} _${program} ${CMAKE_INSTALL_DATADIR}/zsh/${GESSO_ZSH_FOLDER})
+  gesso_describe(fish ${program} ${program}.fish ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
+endforeach()

@@ -1,0 +1,36 @@
+/* describe man|bash|zsh|fish gesso|sd-cli|sd-server FILE */
+#include "describe.h"
+
+#include <string.h>
+
+bool describe_next(const char **list, char item[DESCRIBE_NAME_BYTES])
+{
+    const size_t bytes = strcspn(*list, ",");
+    snprintf(item, DESCRIBE_NAME_BYTES, "%.*s", (int)bytes, *list);
+    *list += bytes + strspn(*list + bytes, ", ");
+    return bytes > 0;
+}
+
+bool describe_lists(const usage_command *c, const flag_group *group, const flag *f)
+{
+    return flag_serves(f, c->id) && (group->role <= FLAGS_OF_JOB || c->id & APP_STAND_INS);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*write)(const usage_command *stand_in);
+    } formats[] = {
+        {"man", describe_manual}, {"bash", describe_bash}, {"zsh", describe_zsh}, {"fish", describe_fish}};
+    for (size_t i = 0; argc == 4 && i < APP_COUNT(formats); i++) {
+        if (strcmp(argv[1], formats[i].name) != 0 || !freopen(argv[3], "w", stdout))
+            continue;
+        formats[i].write(strcmp(argv[2], usage_sd_cli.name) == 0      ? &usage_sd_cli
+                         : strcmp(argv[2], usage_sd_server.name) == 0 ? &usage_sd_server
+                                                                      : NULL);
+        return fflush(stdout) != 0 || ferror(stdout);
+    }
+    fputs("usage: describe man|bash|zsh|fish PROGRAM WRITABLE-FILE\n", stderr);
+    return 1;
+}

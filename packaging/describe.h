@@ -1,0 +1,22 @@
+/* Manual pages and shell completions, written at build time from the tables that the program itself reads. */
+#ifndef GESSO_PACKAGING_DESCRIBE_H
+#define GESSO_PACKAGING_DESCRIBE_H
+
+#include "common/flags.h"
+#include "common/usage.h"
+
+enum { DESCRIBE_NAME_BYTES = 64 };
+
+/* Copies the next item of a list written "a, b, c", and moves past it. False after the last. */
+bool describe_next(const char **list, char item[DESCRIBE_NAME_BYTES]);
+
+/* Whether `--help` of this command lists the flag. */
+bool describe_lists(const usage_command *c, const flag_group *group, const flag *f);
+
+/* `stand_in` is the program to describe, or NULL for gesso. Each writes on stdout. */
+void describe_manual(const usage_command *stand_in);
+void describe_bash(const usage_command *stand_in);
+void describe_zsh(const usage_command *stand_in);
+void describe_fish(const usage_command *stand_in);
+
+#endif

@@ -1,0 +1,6 @@
+if(TARGET gesso_shared)
+  add_executable(paint ${PROJECT_SOURCE_DIR}/examples/paint.c)
+  target_compile_options(paint PRIVATE ${GESSO_WARNINGS})
+  target_link_libraries(paint PRIVATE gesso_shared)
+  set_target_properties(paint PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+endif()
