@@ -1,5 +1,12 @@
 # Helpers for the project's own CMake files.
 
+# What differs between systems is in files named *_${GESSO_SYSTEM}.c.
+if(WIN32)
+  set(GESSO_SYSTEM windows)
+else()
+  set(GESSO_SYSTEM posix)
+endif()
+
 set(GESSO_WARNINGS -Wall -Wextra -Wconversion -Wshadow -Wvla -Wstrict-prototypes)
 if(GESSO_WERROR)
   list(APPEND GESSO_WARNINGS -Werror)

@@ -4,15 +4,11 @@
 #include "common/log.h"
 #include "common/metadata.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static const char records_name[] = "done";
 
@@ -21,7 +17,7 @@ struct journal {
     int records;
     uint64_t model_digest;
     uint64_t digest; /* of the picture that was last looked up */
-    off_t offset;    /* of its record */
+    int64_t offset;  /* of its record */
     int kept;
     bool told_of_change;
 };
@@ -52,11 +48,10 @@ static uint64_t add_text(uint64_t digest, const char *text)
 /* A file is known by its size and time, as make knows it. Renaming keeps both. */
 static uint64_t add_file(uint64_t digest, const char *path)
 {
-    struct stat info;
-    if (!path || stat(path, &info) != 0)
+    sys_info info;
+    if (!path || !sys_look(path, &info))
         return add_text(digest, "");
-    return add_number(add_number(add_number(digest, info.st_size), info.st_mtim.tv_sec),
-                      info.st_mtim.tv_nsec);
+    return add_number(add_number(add_number(digest, info.bytes), info.seconds), info.nanoseconds);
 }
 
 static uint64_t add_picture(uint64_t digest, const gesso_image *image)
@@ -108,19 +103,18 @@ static gesso_status refuse(const char *path, gesso_error *err)
 /* Removes every file but the records. */
 static void sweep(const journal *j)
 {
-    DIR *folder = opendir(j->folder);
-    if (!folder)
-        return;
-    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;)
-        if (strcmp(entry->d_name, records_name) != 0)
-            unlinkat(dirfd(folder), entry->d_name, 0);
-    closedir(folder);
+    char path[PATH_MAX + NAME_MAX + 1];
+    sys_folder *folder = sys_folder_open(j->folder);
+    for (const char *name; folder && (name = sys_folder_next(folder)) != NULL;)
+        if (strcmp(name, records_name) != 0 && snprintf(path, sizeof path, "%s/%s", j->folder, name) > 0)
+            sys_remove_file(path);
+    sys_folder_close(folder);
 }
 
 static gesso_status take_folder(journal *j, const app_options *o, gesso_error *err)
 {
     char first[PATH_MAX];
-    struct stat info;
+    sys_info info;
     APP_TRY(output_name(o, 0, first, err));
     const char *name = app_base_name(first);
     errno = ENAMETOOLONG;
@@ -129,15 +123,15 @@ static gesso_status take_folder(journal *j, const app_options *o, gesso_error *e
         return refuse(first, err);
     snprintf(j->records_path, sizeof j->records_path, "%s/%s", j->folder, records_name);
     APP_TRY(output_make_folders(j->records_path, err));
-    if (lstat(j->folder, &info) != 0 || !S_ISDIR(info.st_mode)) /* a link would have another folder swept */
+    if (!sys_look_at_link(j->folder, &info) ||
+        info.kind != SYS_FOLDER) /* a link would have another folder swept */
         return app_fail(err, GESSO_IO_ERROR, "'%.1500s' is in the way of the batch's record. Remove it.",
                         j->folder);
-    j->records = open(j->records_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    j->records = sys_open(j->records_path, SYS_UPDATE);
     if (j->records < 0)
         return refuse(j->records_path, err);
-    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    if (fcntl(j->records, F_SETLK, &lock) != 0 && (errno == EACCES || errno == EAGAIN)) {
-        close(j->records);
+    if (!sys_lock(j->records)) {
+        sys_close(j->records);
         return app_fail(err, GESSO_IO_ERROR,
                         "another batch is writing '%.1500s'. Wait for it, or use another -o.", first);
     }
@@ -162,11 +156,13 @@ void journal_close(journal *j, bool finished)
     if (!j)
         return;
     sweep(j);
-    if (finished || lseek(j->records, 0, SEEK_END) == 0) {
-        unlink(j->records_path);
-        rmdir(j->folder);
-    }
-    close(j->records);
+    sys_info info;
+    const bool is_spent = finished || (sys_look_at_open(j->records, &info) && info.bytes == 0);
+    if (is_spent)
+        sys_remove_file(j->records_path);
+    sys_close(j->records); /* on Windows, the name may last until now */
+    if (is_spent)
+        sys_remove_folder(j->folder);
     free(j);
 }
 
@@ -180,13 +176,13 @@ gesso_status journal_look_up(journal *j, const app_job *job, int index, bool *do
     APP_TRY(output_name(o, index, path, err));
     j->digest = add_text(j->model_digest, app_base_name(path));
     APP_TRY(digest_job(job, index, &j->digest, err));
-    j->offset = ((off_t)(o->line - 1) * o->batch_count + index) * (off_t)sizeof record;
+    j->offset = ((int64_t)(o->line - 1) * o->batch_count + index) * (int64_t)sizeof record;
 
     const bool recorded =
-        pread(j->records, &record, sizeof record, j->offset) == sizeof record && record != 0;
+        sys_read_at(j->records, &record, sizeof record, j->offset) == sizeof record && record != 0;
     *done = recorded && record == add_file(j->digest, path);
     j->kept += *done;
-    if (recorded && !*done && !j->told_of_change && access(path, F_OK) == 0) {
+    if (recorded && !*done && !j->told_of_change && app_exists(path)) {
         log_line(LOG_WARN,
                  "'%s' or its settings changed since the last run. It is made again, as are any others that "
                  "changed.",
@@ -204,10 +200,10 @@ gesso_status journal_save(journal *j, const char *path, const gesso_image *image
     APP_TRY(gesso_image_save(image, waiting, parameters, err));
     const uint64_t record = add_file(j->digest, waiting);
     errno = ENOSPC; /* what a short write means */
-    if (pwrite(j->records, &record, sizeof record, j->offset) != sizeof record)
+    if (sys_write_at(j->records, &record, sizeof record, j->offset) != sizeof record)
         return refuse(j->records_path, err);
     APP_TRY(output_make_folders(path, err));
-    return rename(waiting, path) == 0 ? GESSO_OK : refuse(path, err);
+    return sys_rename(waiting, path) ? GESSO_OK : refuse(path, err);
 }
 
 int journal_kept(const journal *j)

@@ -9,10 +9,7 @@
 #include "server/serve.h"
 #include "store/store.h"
 
-#include <fcntl.h>
-#include <signal.h>
 #include <string.h>
-#include <unistd.h>
 
 static bool stands_in(const usage_command *c)
 {
@@ -46,21 +43,10 @@ static void print_overview(FILE *stream)
           stream);
 }
 
-/* No trouble with the log may cost the picture. */
-static void prepare_streams(void)
+/* stdio would otherwise allocate at its first use, which may be between two steps. */
+static void buffer_streams(void)
 {
     static char out_buffer[BUFSIZ], error_buffer[BUFSIZ];
-    /* A closed standard stream would lend its number to the next file opened, and the log would land there.
-     */
-    int spare;
-    do
-        spare = open("/dev/null", O_RDWR);
-    while (spare >= 0 && spare <= STDERR_FILENO);
-    if (spare >= 0)
-        close(spare);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    /* stdio would otherwise allocate at its first use, which may be between two steps. */
     setvbuf(stdout, out_buffer, _IOFBF, sizeof out_buffer);
     setvbuf(stderr, error_buffer, _IOLBF, sizeof error_buffer);
 }
@@ -142,7 +128,8 @@ static int run_command(const usage_command *c, int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    prepare_streams();
+    sys_start(&argc, &argv);
+    buffer_streams();
     if (argc > 0 && app_is_listed("sd-cli, sd", app_base_name(argv[0])))
         return run_command(&usage_sd_cli, argc - 1, argv + 1);
     if (argc > 0 && strcmp(app_base_name(argv[0]), usage_sd_server.name) == 0)

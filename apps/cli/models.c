@@ -44,7 +44,7 @@ static gesso_status take_recorded(app_options *o, gesso_error *err)
     APP_TRY(local_scan(NULL, &files, err));
     const bool is_name =
         strcmp(names->model, "demo") == 0 ||
-        (!strpbrk(names->model, "/.") && catalog_parse(names->model, &choice, err) == GESSO_OK);
+        (!strpbrk(names->model, SYS_SEPARATORS ".") && catalog_parse(names->model, &choice, err) == GESSO_OK);
     o->model = is_name ? names->model : find_recorded(&o->memory, &files, names->model);
     o->diffusion_model = find_recorded(&o->memory, &files, names->diffusion_model);
     const bool found = o->diffusion_model || is_name || (o->model && !*names->diffusion_model);

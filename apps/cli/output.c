@@ -1,11 +1,12 @@
 #include "cli/output.h"
 
+#include "common/text.h"
+
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static gesso_status refuse(const char *path, const char *cause, gesso_error *err)
 {
@@ -43,25 +44,25 @@ static bool has_counter(const char *pattern)
 }
 
 /* The pattern is never used as a printf format. `part` is a second number, unless it is negative. */
-static void print_name(FILE *stream, const char *pattern, long long number, bool in_batch, int part)
+static void print_name(app_text *out, const char *pattern, long long number, bool in_batch, int part)
 {
     const char *extension = find_extension(pattern);
     const bool counted = has_counter(pattern);
     for (const char *at = pattern; at < extension;) {
         const size_t bytes = counted ? counter_bytes(at) : 0;
         if (bytes) {
-            fprintf(stream, "%0*lld", (int)strtol(at + 1, NULL, 10), number);
+            text_print(out, "%0*lld", (int)strtol(at + 1, NULL, 10), number);
             at += bytes;
         } else {
-            fputc(*at, stream);
+            text_print(out, "%c", *at);
             at += counted && strncmp(at, "%%", 2) == 0 ? 2 : 1;
         }
     }
     if (in_batch && !counted)
-        fprintf(stream, "_%lld", number);
+        text_print(out, "_%lld", number);
     if (part >= 0)
-        fprintf(stream, "_%d", part);
-    fputs(*extension ? extension : ".png", stream);
+        text_print(out, "_%d", part);
+    text_print(out, "%s", *extension ? extension : ".png");
 }
 
 gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], gesso_error *err)
@@ -71,17 +72,15 @@ gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], g
     if (!*last || app_is_listed("., ..", last))
         return refuse(pattern, "it names a folder. Add a file name.", err);
 
-    char *text = NULL;
-    size_t bytes = 0;
-    FILE *stream = open_memstream(&text, &bytes);
-    if (!stream)
-        return app_no_memory(err);
+    app_text out = {0};
     const long long first = o->first_index > 0 ? o->first_index : 0;
     if (o->line)
-        print_name(stream, pattern, first + o->line, true, o->batch_count > 1 ? index : -1);
+        print_name(&out, pattern, first + o->line, true, o->batch_count > 1 ? index : -1);
     else
-        print_name(stream, pattern, first + index, o->batch_count > 1, -1);
-    gesso_status status = fclose(stream) == 0 ? GESSO_OK : app_no_memory(err);
+        print_name(&out, pattern, first + index, o->batch_count > 1, -1);
+    const size_t bytes = out.bytes;
+    char *text = text_take(&out);
+    gesso_status status = text ? GESSO_OK : app_no_memory(err);
     if (status == GESSO_OK && bytes >= PATH_MAX)
         status = refuse(pattern, strerror(ENAMETOOLONG), err);
     if (status == GESSO_OK)
@@ -94,60 +93,56 @@ gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], g
 
 /* Tries to create a file in the deepest folder of `path` that exists: access() says yes to root where the
  * file system says no. Missing folders are not made and removed, since another run may be about to use them.
- * Returns an errno value. */
-static int probe_folder(const char *path)
+ * Returns NULL, or what is wrong. */
+static const char *probe_folder(const char *path)
 {
-    static const char probe_name[] = ".gesso-XXXXXX";
-    char folder[PATH_MAX + sizeof probe_name];
-    struct stat info;
-    if (snprintf(folder, PATH_MAX, "%s", path) >= PATH_MAX)
-        return ENAMETOOLONG;
-
-    size_t end = strlen(folder), longest_bytes = 0;
+    char folder[PATH_MAX], probe[PATH_MAX + 32];
+    uint32_t drawn = 0;
+    if (snprintf(folder, sizeof folder, "%s", path) >= PATH_MAX)
+        return strerror(ENAMETOOLONG);
     do {
-        const size_t start = (size_t)(app_base_name(folder) - folder);
-        longest_bytes = end - start > longest_bytes ? end - start : longest_bytes;
-        for (end = start; end > 1 && folder[end - 1] == '/';)
-            end--;
-        folder[end] = '\0';
-    } while (end > 0 && lstat(folder, &info) != 0 && errno == ENOENT);
+        folder[app_base_name(folder) - folder] = '\0';
+        app_trim_separators(folder);
+    } while (folder[sys_root_bytes(folder)] && !sys_look_at_link(folder, &(sys_info){0}) && errno == ENOENT);
 
-    if (end == 0)
-        folder[end++] = '.';
-    folder[end] = '\0';
-    const long most_bytes = pathconf(folder, _PC_NAME_MAX);
-    if (most_bytes > 0 && longest_bytes > (size_t)most_bytes)
-        return ENAMETOOLONG;
-    folder[end++] = '/';
-    memcpy(folder + end, probe_name, sizeof probe_name);
-    const int file = mkstemp(folder);
+    for (const char *name = path + strlen(folder); *(name += strspn(name, SYS_SEPARATORS));) {
+        const size_t bytes = strcspn(name, SYS_SEPARATORS);
+        const char *fault = sys_name_fault(*folder ? folder : ".", name, bytes);
+        if (fault)
+            return fault;
+        name += bytes;
+    }
+    sys_random(&drawn, sizeof drawn);
+    snprintf(probe, sizeof probe, "%s%s.gesso-%08" PRIx32, folder, folder[sys_root_bytes(folder)] ? "/" : "",
+             drawn);
+    const int file = sys_open(probe, SYS_CREATE);
     if (file < 0)
-        return errno;
-    close(file);
-    unlink(folder);
-    return 0;
+        return strerror(errno);
+    sys_close(file);
+    sys_remove_file(probe);
+    return NULL;
 }
 
 /* A picture is renamed into place, so its folder must take a new file. A report is written where it is,
  * which lets it be a pipe or /dev/stdout. */
 static gesso_status check_path(const app_options *o, const char *path, bool in_place, gesso_error *err)
 {
-    struct stat info;
-    const bool exists = stat(path, &info) == 0;
+    sys_info info;
+    const bool exists = sys_look(path, &info);
     if (!exists && errno != ENOENT)
         return refuse(path, strerror(errno), err);
-    if (exists ? S_ISDIR(info.st_mode) : !*app_base_name(path))
+    if (exists ? info.kind == SYS_FOLDER : !*app_base_name(path))
         return refuse(path, "it is a folder", err);
-    if (exists && !in_place && !S_ISREG(info.st_mode))
+    if (exists && !in_place && info.kind != SYS_FILE)
         return refuse(path, "it is not a plain file", err);
     if (exists && (app_same_file(path, o->model) || app_same_file(path, o->diffusion_model) ||
                    app_same_file(path, o->text_encoder) || app_same_file(path, o->autoencoder) ||
                    app_same_file(path, o->tiny_autoencoder) || app_same_file(path, o->upscale_model)))
         return refuse(path, "it is one of the model's files", err);
-    if (exists && access(path, W_OK) != 0)
+    if (exists && !sys_is_writable(path))
         return refuse(path, strerror(errno), err);
-    const int cause = exists && in_place ? 0 : probe_folder(path);
-    return cause ? refuse(path, strerror(cause), err) : GESSO_OK;
+    const char *cause = exists && in_place ? NULL : probe_folder(path);
+    return cause ? refuse(path, cause, err) : GESSO_OK;
 }
 
 gesso_status output_check_file(const app_options *o, const char *path, gesso_error *err)
@@ -193,13 +188,7 @@ gesso_status output_check(const app_options *o, gesso_error *err)
 gesso_status output_make_folders(const char *path, gesso_error *err)
 {
     char folder[PATH_MAX];
-    struct stat info;
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
-        if (stat(folder, &info) != 0 && mkdir(folder, 0777) != 0 && errno != EEXIST)
-            return refuse(path, strerror(errno), err);
-    }
-    return GESSO_OK;
+    return app_make_parents(path, folder) ? GESSO_OK : refuse(path, strerror(errno), err);
 }
 
 gesso_status output_save_picture(const char *path, const gesso_image *image, const char *parameters,
@@ -218,15 +207,15 @@ bool output_print_json(FILE *stream, const json_t *value, bool indented)
 gesso_status output_save_json(const char *path, const json_t *value, gesso_error *err)
 {
     APP_TRY(output_make_folders(path, err));
-    FILE *file = fopen(path, "w");
+    FILE *file = sys_stream(path, true);
     if (!file)
         return refuse(path, strerror(errno), err);
     const bool printed = output_print_json(file, value, true);
     if (fclose(file) == 0 && printed)
         return GESSO_OK;
     const int cause = errno;
-    struct stat info;
-    if (lstat(path, &info) == 0 && S_ISREG(info.st_mode))
-        unlink(path);
+    sys_info info;
+    if (sys_look_at_link(path, &info) && info.kind == SYS_FILE)
+        sys_remove_file(path);
     return refuse(path, strerror(cause), err);
 }

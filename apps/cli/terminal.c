@@ -6,8 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 enum {
     MOST_ROWS = 20,
@@ -20,14 +18,14 @@ enum {
 
 static const char *environment(const char *name)
 {
-    const char *value = getenv(name);
+    const char *value = sys_variable(name);
     return value ? value : "";
 }
 
 terminal_kind terminal_detect(FILE *stream)
 {
-    const char *term = environment("TERM");
-    if (!isatty(fileno(stream)) || !*term || app_is_listed("dumb, linux", term))
+    const char *term = sys_terminal_name();
+    if (!sys_is_terminal(stream) || !*term || app_is_listed("dumb, linux", term))
         return TERMINAL_PLAIN;
     if (*environment("TMUX") ||
         *environment("STY")) /* they inherit the variables, and swallow the pictures */
@@ -141,11 +139,13 @@ static void draw_iterm(FILE *stream, const view *v, int columns, int rows)
 
 void terminal_draw(FILE *stream, terminal_kind kind, const gesso_image *image)
 {
-    struct winsize window = {0};
-    if (ioctl(fileno(stream), TIOCGWINSZ, &window) != 0 || window.ws_col < 2 || window.ws_row < 4)
-        window = (struct winsize){.ws_col = 80, .ws_row = 24};
+    int columns, lines;
+    if (!sys_terminal_size(stream, &columns, &lines) || columns < 2 || lines < 4) {
+        columns = 80;
+        lines = 24;
+    }
     /* A cell is about twice as high as it is wide. */
-    const view cells = fit(image, window.ws_col - 1, 2 * (int)fmin(MOST_ROWS, window.ws_row - 3));
+    const view cells = fit(image, columns - 1, 2 * (int)fmin(MOST_ROWS, lines - 3));
     const view sent = fit(image, (int)fmin(MOST_SIDE, image->width), (int)fmin(MOST_SIDE, image->height));
     const int rows = (cells.height + 1) / 2;
 

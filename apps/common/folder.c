@@ -1,19 +1,58 @@
 #include "common/folder.h"
 
-#include <dirent.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MOST_DEPTH = 8, MOST_NAMES = 50000 };
 
 typedef struct scan {
     char path[PATH_MAX];
     size_t root_bytes;
-    struct stat parents[MOST_DEPTH + 1];
+    sys_info parents[MOST_DEPTH + 1];
     int names;
     json_t *files;
 } scan;
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+char **folder_names(const char *folder)
+{
+    sys_folder *entries = sys_folder_open(folder);
+    if (!entries)
+        return NULL;
+    char **names = calloc(1, sizeof *names);
+    size_t count = 0;
+    for (const char *name; names && (name = sys_folder_next(entries)) != NULL;) {
+        if (*name == '.')
+            continue;
+        char *copy = strdup(name), **more = copy ? realloc(names, (count + 2) * sizeof *names) : NULL;
+        if (more) {
+            more[count++] = copy;
+            more[count] = NULL;
+        } else {
+            free(copy);
+            folder_free_names(names);
+        }
+        names = more;
+    }
+    sys_folder_close(entries);
+    if (names)
+        qsort(names, count, sizeof *names, by_name);
+    else
+        errno = ENOMEM;
+    return names;
+}
+
+void folder_free_names(char **names)
+{
+    for (char **name = names; name && *name; name++)
+        free(*name);
+    free(names);
+}
 
 size_t folder_stem_bytes(const char *name)
 {
@@ -22,10 +61,10 @@ size_t folder_stem_bytes(const char *name)
                                                                               : strlen(name);
 }
 
-static bool leads_back(const scan *s, int depth, const struct stat *folder)
+static bool leads_back(const scan *s, int depth, const sys_info *folder)
 {
     for (int i = 0; i <= depth; i++)
-        if (s->parents[i].st_dev == folder->st_dev && s->parents[i].st_ino == folder->st_ino)
+        if (s->parents[i].volume == folder->volume && s->parents[i].number == folder->number)
             return true;
     return false;
 }
@@ -33,26 +72,24 @@ static bool leads_back(const scan *s, int depth, const struct stat *folder)
 /* A name that is not UTF-8 could not be asked for, and json_pack leaves it out. */
 static void walk(scan *s, int depth)
 {
-    DIR *folder = opendir(s->path);
+    sys_folder *folder = sys_folder_open(s->path);
     const size_t bytes = strlen(s->path);
-    const struct dirent *entry;
-    while (folder && s->names++ < MOST_NAMES && (entry = readdir(folder)) != NULL) {
-        const char *name = entry->d_name;
-        struct stat info;
+    const char *name;
+    while (folder && s->names++ < MOST_NAMES && (name = sys_folder_next(folder)) != NULL) {
+        sys_info info;
         if (*name == '.' ||
             (size_t)snprintf(s->path + bytes, PATH_MAX - bytes, "/%s", name) >= PATH_MAX - bytes ||
-            stat(s->path, &info) != 0)
+            !sys_look(s->path, &info))
             continue;
-        if (S_ISREG(info.st_mode) && name[folder_stem_bytes(name)]) {
+        if (info.kind == SYS_FILE && name[folder_stem_bytes(name)]) {
             json_array_append_new(s->files, json_pack("{s:s%, s:s}", "name", name, folder_stem_bytes(name),
                                                       "path", s->path + s->root_bytes));
-        } else if (S_ISDIR(info.st_mode) && depth < MOST_DEPTH && !leads_back(s, depth, &info)) {
+        } else if (info.kind == SYS_FOLDER && depth < MOST_DEPTH && !leads_back(s, depth, &info)) {
             s->parents[depth + 1] = info;
             walk(s, depth + 1);
         }
     }
-    if (folder)
-        closedir(folder);
+    sys_folder_close(folder);
 }
 
 static int by_path(const void *a, const void *b)
@@ -64,7 +101,7 @@ json_t *folder_list_weights(const char *folder)
 {
     scan s = {.files = json_array()};
     if (folder && snprintf(s.path, sizeof s.path, "%s", folder) < PATH_MAX &&
-        stat(folder, &s.parents[0]) == 0) {
+        sys_look(folder, &s.parents[0])) {
         s.root_bytes = strlen(folder) + 1;
         walk(&s, 0);
     }

@@ -1,8 +1,12 @@
-/* The weight files in a folder of LoRAs or upscalers. */
+/* What is in a folder. */
 #ifndef GESSO_APPS_FOLDER_H
 #define GESSO_APPS_FOLDER_H
 
 #include "common/util.h"
+
+/* The names that are not hidden, sorted by their bytes and ended by NULL. NULL and errno on failure. */
+char **folder_names(const char *folder);
+void folder_free_names(char **names);
 
 /* An array of {"name": stem, "path": relative path}, sorted by path. Links are followed, and hidden names
  * left out. It looks 8 folders deep, at 50,000 names at most. `folder` may be NULL, for none. */

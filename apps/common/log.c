@@ -1,8 +1,9 @@
 #include "common/log.h"
 
+#include "system/system.h"
+
 #include <pthread.h>
 #include <stdarg.h>
-#include <unistd.h>
 
 enum { LINE_BYTES = 8192 }; /* room for a path or a library message; longer lines are cut */
 
@@ -33,7 +34,7 @@ bool log_shows(log_level level)
 
 bool log_is_terminal(void)
 {
-    return isatty(fileno(log_stream()));
+    return sys_is_terminal(log_stream());
 }
 
 static void put_escaped(FILE *stream, const char *line, bool keep_newlines)

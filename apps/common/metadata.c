@@ -1,5 +1,7 @@
 #include "common/metadata.h"
 
+#include "common/text.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -14,8 +16,7 @@ static json_t *name_of(const char *path)
     if (!path)
         return NULL;
     snprintf(name, sizeof name, "%s", path);
-    for (size_t end = strlen(name); end > 1 && name[end - 1] == '/';)
-        name[--end] = '\0';
+    app_trim_separators(name);
     return app_json_text(app_base_name(name));
 }
 
@@ -113,90 +114,86 @@ static json_t *describe(const app_options *o, const gesso_request *r, const json
 /* ---- The line of settings ---- */
 
 /* A name that could pass for more settings is quoted, as A1111 does. */
-static void print_name(FILE *stream, const char *label, const json_t *name)
+static void print_name(app_text *out, const char *label, const json_t *name)
 {
     const char *text = json_string_value(name);
-    fprintf(stream, "%s: ", label);
+    text_print(out, "%s: ", label);
     if (text && (strpbrk(text, ",:\"\r\n") || *text == '[' || *text == '{'))
-        json_dumpf(name, stream, JSON_ENCODE_ANY);
+        text_dump(out, name, JSON_ENCODE_ANY);
     else if (text)
-        fputs(text, stream);
-    fputs(", ", stream);
+        text_print(out, "%s", text);
+    text_print(out, ", ");
 }
 
-static void print_member(FILE *stream, const char *label, const json_t *root, const char *path)
+static void print_member(app_text *out, const char *label, const json_t *root, const char *path)
 {
     if (app_json_at(root, path))
-        print_name(stream, label, app_json_at(root, path));
+        print_name(out, label, app_json_at(root, path));
 }
 
-static void print_passes(FILE *stream, const gesso_request *r, const json_t *root)
+static void print_passes(app_text *out, const gesso_request *r, const json_t *root)
 {
     const bool hires = r->hires_scale > 0;
     if (r->init_image || hires)
-        fprintf(stream, "Denoising strength: %g, ", r->init_image ? r->strength : r->hires_strength);
+        text_print(out, "Denoising strength: %g, ", r->init_image ? r->strength : r->hires_strength);
     if (r->mask)
-        fprintf(stream, "Mask blur: %g, ", r->mask_blur);
+        text_print(out, "Mask blur: %g, ", r->mask_blur);
     if (r->mask_fill)
-        fputs("Masked content: fill, ", stream);
+        text_print(out, "Masked content: fill, ");
     if (r->only_masked)
-        fprintf(stream, "Inpaint area: Only masked, Masked area padding: %d, ", r->mask_padding);
+        text_print(out, "Inpaint area: Only masked, Masked area padding: %d, ", r->mask_padding);
     if (hires && (r->hires_width || r->hires_height))
-        fprintf(stream, "Hires resize: %dx%d, ", r->hires_width, r->hires_height);
+        text_print(out, "Hires resize: %dx%d, ", r->hires_width, r->hires_height);
     else if (hires)
-        fprintf(stream, "Hires upscale: %g, ", r->hires_scale);
+        text_print(out, "Hires upscale: %g, ", r->hires_scale);
     if (hires && r->hires_steps)
-        fprintf(stream, "Hires steps: %d, ", r->hires_steps);
-    print_member(stream, "Hires upscaler", root, "hires.upscaler");
-    print_member(stream, "Postprocess upscaler", root, "gesso.upscale.model");
+        text_print(out, "Hires steps: %d, ", r->hires_steps);
+    print_member(out, "Hires upscaler", root, "hires.upscaler");
+    print_member(out, "Postprocess upscaler", root, "gesso.upscale.model");
 }
 
-static void print_settings(FILE *stream, const app_options *o, const gesso_request *r, const json_t *report,
+static void print_settings(app_text *out, const app_options *o, const gesso_request *r, const json_t *report,
                            const json_t *root)
 {
-    fprintf(stream, "Steps: %d, CFG scale: %f, Guidance: %f, Eta: %f, Seed: %" PRIu64 ", Size: %dx%d, ",
-            steps_of(r), r->cfg_scale, o->guidance, eta_of(r, report), r->seed, r->width, r->height);
-    print_name(stream, "Model", app_json_at(root, "models.model"));
-    print_member(stream, "RNG", root, "rng");
-    print_member(stream, "Sampler RNG", root, "sampler_rng");
-    fprintf(stream, "Sampler: %s", r->sampler);
+    text_print(out, "Steps: %d, CFG scale: %f, Guidance: %f, Eta: %f, Seed: %" PRIu64 ", Size: %dx%d, ",
+               steps_of(r), r->cfg_scale, o->guidance, eta_of(r, report), r->seed, r->width, r->height);
+    print_name(out, "Model", app_json_at(root, "models.model"));
+    print_member(out, "RNG", root, "rng");
+    print_member(out, "Sampler RNG", root, "sampler_rng");
+    text_print(out, "Sampler: %s", r->sampler);
     for (int i = 0; i < r->sigma_count; i++)
-        fprintf(stream, "%s%.4f", i ? ", " : ", Custom Sigmas: [", r->sigmas[i]);
+        text_print(out, "%s%.4f", i ? ", " : ", Custom Sigmas: [", r->sigmas[i]);
     if (r->sigmas)
-        fputs("], ", stream);
+        text_print(out, "], ");
     else
-        fprintf(stream, " %s, ", r->scheduler);
-    print_member(stream, "TE", root, "models.llm");
-    print_member(stream, "Unet", root, "models.diffusion_model");
-    print_member(stream, "VAE", root, "models.vae");
+        text_print(out, " %s, ", r->scheduler);
+    print_member(out, "TE", root, "models.llm");
+    print_member(out, "Unet", root, "models.diffusion_model");
+    print_member(out, "VAE", root, "models.vae");
     if (o->clip_skip != -1)
-        fprintf(stream, "Clip skip: %d, ", o->clip_skip);
-    print_passes(stream, r, root);
+        text_print(out, "Clip skip: %d, ", o->clip_skip);
+    print_passes(out, r, root);
     if (o->command == APP_SD_CLI)
-        fputs("Version: stable-diffusion.cpp, ", stream);
+        text_print(out, "Version: stable-diffusion.cpp, ");
     else
-        fprintf(stream, "Version: Gesso %s, ", gesso_version());
+        text_print(out, "Version: Gesso %s, ", gesso_version());
 }
 
 gesso_status metadata_format(const app_options *o, const gesso_request *request, const json_t *report,
                              char **text, gesso_error *err)
 {
-    size_t bytes;
-    *text = NULL;
+    app_text out = {0};
     json_t *root = describe(o, request, report);
-    FILE *stream = root ? open_memstream(text, &bytes) : NULL;
-    bool written = stream != NULL;
-    if (stream) {
-        fprintf(stream, "%s\n", o->prompt ? o->prompt : "");
+    if (root) {
+        text_print(&out, "%s\n", o->prompt ? o->prompt : "");
         if (request->negative_prompt && *request->negative_prompt)
-            fprintf(stream, "Negative prompt: %s\n", request->negative_prompt);
-        print_settings(stream, o, request, report, root);
-        fputs("SDCPP: {", stream);
-        written = json_dumpf(root, stream, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(9)) == 0;
-        fprintf(stream, ",\"seed\":%" PRIu64 "}", request->seed);
-        written &= !ferror(stream);
-        written &= fclose(stream) == 0;
+            text_print(&out, "Negative prompt: %s\n", request->negative_prompt);
+        print_settings(&out, o, request, report, root);
+        text_print(&out, "SDCPP: {");
+        text_dump(&out, root, JSON_COMPACT | JSON_EMBED | JSON_REAL_PRECISION(9));
+        text_print(&out, ",\"seed\":%" PRIu64 "}", request->seed);
     }
     json_decref(root);
-    return written ? GESSO_OK : app_no_memory(err);
+    *text = text_take(&out);
+    return *text ? GESSO_OK : app_no_memory(err);
 }

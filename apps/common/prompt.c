@@ -2,10 +2,10 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 enum {
     PROMPT_BYTES = 1 << 20,           /* the library's limit */
@@ -19,7 +19,6 @@ struct prompt_file {
     FILE *stream;
     int ahead[2], ahead_count; /* bytes that were read in looking for a mark, the next one last */
     bool wide, big_endian, after_cr;
-    iconv_t converter;
     char raw[RAW_BYTES], text[TEXT_BYTES + 1];
 };
 
@@ -41,7 +40,7 @@ static gesso_status check_stream(const prompt_file *f, gesso_error *err)
 
 static gesso_status start(prompt_file *f, gesso_error *err)
 {
-    f->stream = fopen(f->path, "rb");
+    f->stream = sys_stream(f->path, false);
     if (!f->stream)
         return app_fail(err, GESSO_IO_ERROR, "%s: cannot open '%s': %s", f->flag, f->path, strerror(errno));
     const int first = f->ahead[1] = getc(f->stream), second = f->ahead[0] = getc(f->stream);
@@ -49,10 +48,6 @@ static gesso_status start(prompt_file *f, gesso_error *err)
     f->big_endian = first == 0xFE && second == 0xFF;
     f->wide = f->big_endian || (first == 0xFF && second == 0xFE);
     f->ahead_count = f->wide ? 0 : 2;
-    f->converter = iconv_open("UTF-8", f->wide ? "UTF-16LE" : "UTF-8");
-    if (f->converter == (iconv_t)-1)
-        return app_fail(err, GESSO_UNSUPPORTED, "%s: this system cannot read the encoding of '%s'", f->flag,
-                        f->path);
     return GESSO_OK;
 }
 
@@ -63,7 +58,6 @@ gesso_status prompt_file_open(const char *flag, const char *path, prompt_file **
         return app_no_memory(err);
     f->flag = flag;
     f->path = path;
-    f->converter = (iconv_t)-1;
     const gesso_status status = start(f, err);
     if (status != GESSO_OK) {
         prompt_file_close(f);
@@ -76,8 +70,6 @@ void prompt_file_close(prompt_file *file)
 {
     if (file && file->stream)
         fclose(file->stream);
-    if (file && file->converter != (iconv_t)-1)
-        iconv_close(file->converter);
     free(file);
 }
 
@@ -117,16 +109,38 @@ static int read_raw(prompt_file *f, bool whole, size_t *bytes)
     return unit;
 }
 
+/* Like utf8proc_iterate, for UTF-16 with the low byte first. */
+static utf8proc_ssize_t iterate_wide(const uint8_t *raw, utf8proc_ssize_t bytes, int32_t *code)
+{
+    const int32_t first = raw[0] | raw[1] << 8, second = bytes >= 4 ? raw[2] | raw[3] << 8 : 0;
+    const bool is_pair = (first & 0xFC00) == 0xD800 && (second & 0xFC00) == 0xDC00;
+    *code = is_pair ? 0x10000 + ((first & 0x3FF) << 10 | (second & 0x3FF)) : first;
+    return is_pair ? 4 : utf8proc_codepoint_valid(first) ? 2 : -1;
+}
+
+/* Stops at the first fault. */
+static bool convert(prompt_file *f, size_t raw_bytes, size_t *bytes)
+{
+    const uint8_t *raw = (const uint8_t *)f->raw, *end = raw + raw_bytes;
+    for (*bytes = 0; raw < end;) {
+        int32_t code;
+        const utf8proc_ssize_t taken = (f->wide ? iterate_wide : utf8proc_iterate)(raw, end - raw, &code);
+        if (taken < 0)
+            return false;
+        raw += taken;
+        *bytes += (size_t)utf8proc_encode_char(code, (uint8_t *)f->text + *bytes);
+    }
+    return true;
+}
+
 /* Turns `raw` into `text`. Returns NULL, or what is wrong with it; `text` then ends at the fault. */
 static const char *decode(prompt_file *f, size_t raw_bytes)
 {
     static const char mark[] = "\xEF\xBB\xBF", too_large[] = "is too large; a prompt has at most 1 MiB";
     const bool full = raw_bytes == RAW_BYTES;
-    char *raw = f->raw, *end = f->text;
-    size_t room = TEXT_BYTES;
-    const bool valid = iconv(f->converter, &raw, &raw_bytes, &end, &room) != (size_t)-1;
-    *end = '\0';
-    size_t bytes = (size_t)(end - f->text);
+    size_t bytes;
+    const bool valid = convert(f, raw_bytes, &bytes);
+    f->text[bytes] = '\0';
     if (strncmp(f->text, mark, strlen(mark)) == 0) {
         bytes -= strlen(mark);
         memmove(f->text, f->text + strlen(mark), bytes + 1);

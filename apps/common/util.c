@@ -1,13 +1,12 @@
 #include "common/util.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
 
 void app_set_error(gesso_error *err, gesso_status status, const char *format, ...)
 {
@@ -67,26 +66,62 @@ const char *app_base_name(const char *path)
 {
     if (!path)
         return "";
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+    const char *name = path + sys_root_bytes(path);
+    for (const char *separator; (separator = strpbrk(name, SYS_SEPARATORS)) != NULL;)
+        name = separator + 1;
+    return name;
+}
+
+void app_trim_separators(char *path)
+{
+    for (size_t end = strlen(path); end > sys_root_bytes(path) && strchr(SYS_SEPARATORS, path[end - 1]);)
+        path[--end] = '\0';
+}
+
+bool app_exists(const char *path)
+{
+    return sys_look(path, &(sys_info){0});
+}
+
+bool app_is_folder(const char *path)
+{
+    sys_info info;
+    return sys_look(path, &info) && info.kind == SYS_FOLDER;
+}
+
+int64_t app_file_bytes(const char *path)
+{
+    sys_info info;
+    return sys_look(path, &info) && info.kind == SYS_FILE ? info.bytes : -1;
+}
+
+bool app_make_parents(const char *path, char folder[PATH_MAX])
+{
+    for (const char *end = path + sys_root_bytes(path); (end = strpbrk(end, SYS_SEPARATORS)) != NULL; end++) {
+        snprintf(folder, PATH_MAX, "%.*s", (int)(end - path), path);
+        if (!app_exists(folder) && !sys_make_folder(folder) && errno != EEXIST)
+            return false;
+    }
+    return true;
 }
 
 bool app_same_file(const char *a, const char *b)
 {
-    struct stat x, y;
+    sys_info x, y;
     if (!a || !b)
         return false;
     return strcmp(a, b) == 0 ||
-           (stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino);
+           (sys_look(a, &x) && sys_look(b, &y) && x.volume == y.volume && x.number == y.number);
 }
 
 bool app_stays_inside(const char *path)
 {
-    if (*path == '/')
+    if (sys_root_bytes(path) > 0)
         return false;
-    for (const char *part = path; *part; part += strspn(part, "/")) {
-        const size_t bytes = strcspn(part, "/");
-        if (bytes == 2 && part[0] == '.' && part[1] == '.')
+    for (const char *part = path; *part; part += strspn(part, SYS_SEPARATORS)) {
+        const size_t bytes = strcspn(part, SYS_SEPARATORS);
+        if (strncmp(part, "..", 2) == 0 &&
+            strspn(part, ". ") == bytes) /* Windows drops final dots and blanks */
             return false;
         part += bytes;
     }
@@ -95,12 +130,11 @@ bool app_stays_inside(const char *path)
 
 bool app_find_file(const char *folder, const char *name, const char *extensions, char path[PATH_MAX])
 {
-    const bool absolute = *name == '/';
+    const bool absolute = sys_root_bytes(name) > 0;
     for (size_t bytes = 0;; bytes = strcspn(extensions, ",")) {
-        struct stat info;
         if (snprintf(path, PATH_MAX, "%s%s%s%.*s", absolute ? "" : folder, absolute ? "" : "/", name,
                      (int)bytes, extensions) < PATH_MAX &&
-            stat(path, &info) == 0 && S_ISREG(info.st_mode))
+            app_file_bytes(path) >= 0)
             return true;
         extensions += bytes + strspn(extensions + bytes, ", ");
         if (!*extensions)
@@ -168,7 +202,5 @@ const char *app_size_text(double bytes, char text[APP_SIZE_BYTES])
 
 double app_seconds(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return sys_seconds();
 }

@@ -2,9 +2,10 @@
 #ifndef GESSO_APPS_UTIL_H
 #define GESSO_APPS_UTIL_H
 
+#include "system/system.h"
+
 #include <gesso.h>
 #include <jansson.h>
-#include <limits.h>
 #include <stdbool.h>
 
 #define APP_COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -34,8 +35,19 @@ const char *app_match_name(gesso_list list, const char *name);
 /* Whether `word` is an item of a list written "a, b, c". */
 bool app_is_listed(const char *list, const char *word);
 
-/* What follows the last slash. NULL gives "". */
+/* What follows the last separator. NULL gives "". */
 const char *app_base_name(const char *path);
+
+/* Cuts the separators that end a path, short of its root. */
+void app_trim_separators(char *path);
+
+/* Through links. */
+bool app_exists(const char *path);
+bool app_is_folder(const char *path);
+int64_t app_file_bytes(const char *path); /* -1 for anything but a plain file */
+
+/* Creates every folder before the last separator. On failure sets errno, and `folder` is the one at fault. */
+bool app_make_parents(const char *path, char folder[PATH_MAX]);
 
 /* Whether both name one file, or the same place for one. Either may be NULL. */
 bool app_same_file(const char *a, const char *b);

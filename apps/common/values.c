@@ -7,7 +7,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
 static const char *skip_blanks(const char *text)
 {
@@ -48,7 +47,7 @@ gesso_status value_real(const char *flag, const char *text, double low, double h
 gesso_status value_draw_seed(value_seed *seed, gesso_error *err)
 {
     uint32_t drawn;
-    if (getentropy(&drawn, sizeof drawn) != 0)
+    if (!sys_random(&drawn, sizeof drawn))
         return app_fail(err, GESSO_IO_ERROR, "cannot draw a random seed: %s", strerror(errno));
     *seed = (value_seed){drawn >> 1, true}; /* 31 bits survive any front end's number type */
     return GESSO_OK;

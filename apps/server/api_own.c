@@ -2,6 +2,7 @@
 #include "common/folder.h"
 #include "common/infotext.h"
 #include "common/recipe.h"
+#include "common/text.h"
 #include "server/fields.h"
 #include "server/listing.h"
 
@@ -158,54 +159,49 @@ static gesso_status health(exchange *x, gesso_error *err)
                            err);
 }
 
-static void print_heading(FILE *stream, const char *name, const char *help)
+static void print_heading(app_text *out, const char *name, const char *help)
 {
-    fprintf(stream, "# HELP gesso_%s %s\n# TYPE gesso_%s %s\n", name, help, name,
-            strstr(name, "_total") ? "counter" : "gauge");
+    text_print(out, "# HELP gesso_%s %s\n# TYPE gesso_%s %s\n", name, help, name,
+               strstr(name, "_total") ? "counter" : "gauge");
 }
 
-static void print_metric(FILE *stream, const char *name, long long value, const char *help)
+static void print_metric(app_text *out, const char *name, long long value, const char *help)
 {
-    print_heading(stream, name, help);
-    fprintf(stream, "gesso_%s %lld\n", name, value);
+    print_heading(out, name, help);
+    text_print(out, "gesso_%s %lld\n", name, value);
 }
 
-static void print_metrics(FILE *stream, server *s)
+static void print_metrics(app_text *out, server *s)
 {
     const queue_figures f = queue_count(&s->queue);
-    print_metric(stream, "jobs_queued", f.waiting, "Jobs that wait for their turn.");
-    print_metric(stream, "jobs_generating", f.generating, "1 while a job runs.");
-    print_metric(stream, "jobs_kept", f.kept, "Jobs that can be polled.");
-    print_metric(stream, "model_loaded", f.loaded != NULL, "1 while a model holds its device.");
-    print_metric(stream, "held_bytes", s->held_bytes, "Memory in requests and answers on their way.");
-    print_metric(stream, "images_total", f.images, "Pictures made.");
-    print_metric(stream, "device_errors_total", f.device_errors, "Jobs that a device's error ended.");
-    print_heading(stream, "jobs_total", "Jobs that have ended.");
+    print_metric(out, "jobs_queued", f.waiting, "Jobs that wait for their turn.");
+    print_metric(out, "jobs_generating", f.generating, "1 while a job runs.");
+    print_metric(out, "jobs_kept", f.kept, "Jobs that can be polled.");
+    print_metric(out, "model_loaded", f.loaded != NULL, "1 while a model holds its device.");
+    print_metric(out, "held_bytes", s->held_bytes, "Memory in requests and answers on their way.");
+    print_metric(out, "images_total", f.images, "Pictures made.");
+    print_metric(out, "device_errors_total", f.device_errors, "Jobs that a device's error ended.");
+    print_heading(out, "jobs_total", "Jobs that have ended.");
     for (int i = TASK_COMPLETED; i < TASK_STATUSES; i++)
-        fprintf(stream, "gesso_jobs_total{status=\"%s\"} %lld\n", task_status_names[i], f.finished[i]);
-    print_heading(stream, "stage_seconds_total", "Time in each stage of the jobs that have ended.");
+        text_print(out, "gesso_jobs_total{status=\"%s\"} %lld\n", task_status_names[i], f.finished[i]);
+    print_heading(out, "stage_seconds_total", "Time in each stage of the jobs that have ended.");
     for (int i = 0; i < TASK_STAGES; i++)
-        fprintf(stream, "gesso_stage_seconds_total{stage=\"%s\"} %.6f\n", task_stage_names[i],
-                f.stage_seconds[i]);
-    print_heading(stream, "http_responses_total", "Answers, by status code.");
+        text_print(out, "gesso_stage_seconds_total{stage=\"%s\"} %.6f\n", task_stage_names[i],
+                   f.stage_seconds[i]);
+    print_heading(out, "http_responses_total", "Answers, by status code.");
     for (int code = 0; code < SERVER_CODES; code++)
         if (s->answers[code] > 0)
-            fprintf(stream, "gesso_http_responses_total{code=\"%d\"} %lld\n", code,
-                    (long long)s->answers[code]);
+            text_print(out, "gesso_http_responses_total{code=\"%d\"} %lld\n", code,
+                       (long long)s->answers[code]);
 }
 
 static gesso_status metrics(exchange *x, gesso_error *err)
 {
-    char *text = NULL;
-    size_t bytes;
-    FILE *stream = open_memstream(&text, &bytes);
-    if (stream)
-        print_metrics(stream, x->server);
-    if (!stream || fclose(stream) != 0) {
-        free(text);
+    app_text out = {0};
+    print_metrics(&out, x->server);
+    x->own_text = text_take(&out);
+    if (!x->own_text)
         return exchange_answer(x, NULL, err);
-    }
-    x->own_text = text;
     x->type = "text/plain; version=0.0.4; charset=utf-8";
     return GESSO_OK;
 }

@@ -1,8 +1,8 @@
 #include "server/exchange.h"
 
-#include <errno.h>
+#include "system/sockets.h"
+
 #include <microhttpd.h>
-#include <sys/socket.h>
 
 const char *exchange_header(const exchange *x, const char *name)
 {
@@ -49,11 +49,9 @@ gesso_status exchange_begin(exchange *x, task_kind kind, gesso_error *err)
 /* libmicrohttpd's sockets do not block. */
 static bool client_has_gone(const exchange *x)
 {
-    char byte;
     const union MHD_ConnectionInfo *info =
         MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    const ssize_t bytes = recv(info->connect_fd, &byte, 1, MSG_PEEK);
-    return bytes == 0 || (bytes < 0 && errno != EAGAIN && errno != EINTR);
+    return sys_peer_has_gone(info->connect_fd);
 }
 
 static gesso_status await(exchange *x, gesso_error *err)

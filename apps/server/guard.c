@@ -2,7 +2,8 @@
  * or by pointing its own name at this machine. Origin reveals the first, and Host the second. */
 #include "server/exchange.h"
 
-#include <arpa/inet.h>
+#include "system/sockets.h"
+
 #include <nettle/memops.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,13 +1,12 @@
 /* Connections, on libmicrohttpd: from a request's bytes to its route, and back. */
 #include "common/log.h"
 #include "server/exchange.h"
+#include "system/sockets.h"
 
 #include <errno.h>
 #include <microhttpd.h>
-#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* ---- Routes ---- */
 
@@ -256,21 +255,8 @@ static void on_end(void *user, struct MHD_Connection *connection, void **state,
 
 /* ---- Listening ---- */
 
-/* Gives -1 and errno on failure. */
-static int listen_at(const struct addrinfo *address)
-{
-    const int fd = socket(address->ai_family, SOCK_STREAM, 0), yes = 1;
-    if (fd < 0 || (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) == 0 &&
-                   bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0))
-        return fd;
-    const int cause = errno;
-    close(fd);
-    errno = cause;
-    return -1;
-}
-
 /* `port` gets the one in use. */
-static gesso_status open_socket(const app_options *o, int *fd, char *port, socklen_t capacity,
+static gesso_status open_socket(const app_options *o, sys_socket *fd, char *port, unsigned capacity,
                                 gesso_error *err)
 {
     struct addrinfo *addresses;
@@ -280,12 +266,12 @@ static gesso_status open_socket(const app_options *o, int *fd, char *port, sockl
     if (failure)
         return app_fail(err, GESSO_BAD_ARGUMENT, "--listen-ip %.200s: %s", o->listen_ip,
                         gai_strerror(failure));
-    *fd = listen_at(addresses);
+    const bool listens = sys_listen(addresses, fd);
     const int cause = errno;
     freeaddrinfo(addresses);
-    if (*fd < 0)
+    if (!listens)
         return app_fail(err, GESSO_IO_ERROR, "cannot listen on %.200s port %s: %s. Choose another %s.",
-                        o->listen_ip, port, strerror(cause),
+                        o->listen_ip, port, sys_listen_fault(cause),
                         cause == EADDRNOTAVAIL ? "--listen-ip" : "--listen-port");
     struct sockaddr_storage own;
     socklen_t bytes = sizeof own;
@@ -298,10 +284,10 @@ gesso_status http_start(server *s, gesso_error *err)
 {
     const char *host = s->options->listen_ip;
     char port[16];
-    int fd;
+    sys_socket fd;
     APP_TRY(open_socket(s->options, &fd, port, sizeof port, err));
     s->daemon =
-        MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
+        MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
                          NULL, on_request, s, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_NOTIFY_COMPLETED,
                          on_end, s, MHD_OPTION_CONNECTION_LIMIT, (unsigned)SERVER_MOST_CONNECTIONS,
                          MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SERVER_IDLE_SECONDS, MHD_OPTION_END);

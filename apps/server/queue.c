@@ -6,15 +6,11 @@
 #include <string.h>
 
 /* How soon a signal, or a client that has gone, is noticed. */
-enum { TICK_NANOSECONDS = 50000000, SECOND_NANOSECONDS = 1000000000 };
+static const double tick_seconds = 0.05;
 
 void queue_init(queue *q)
 {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&q->changed, &attributes);
-    pthread_condattr_destroy(&attributes);
+    sys_condition_init(&q->changed);
     pthread_mutex_init(&q->lock, NULL);
 }
 
@@ -36,12 +32,7 @@ void queue_clear(queue *q)
 
 static void wait_a_tick(queue *q)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_nsec += TICK_NANOSECONDS;
-    until.tv_sec += until.tv_nsec / SECOND_NANOSECONDS;
-    until.tv_nsec %= SECOND_NANOSECONDS;
-    pthread_cond_timedwait(&q->changed, &q->lock, &until);
+    sys_condition_wait(&q->changed, &q->lock, tick_seconds);
 }
 
 /* The caller then releases the queue's share of the task, outside the lock. */

@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -36,7 +35,7 @@ static void linger(const server *s, double least_seconds)
     static const double most_seconds = 3;
     const double start = app_seconds();
     while (app_seconds() - start < (s->exchanges > 0 ? most_seconds : least_seconds))
-        nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
+        sys_sleep(0.005);
 }
 
 static gesso_status serve(server *s, pool *memory, gesso_error *err)
@@ -69,7 +68,7 @@ gesso_status command_serve(const app_options *o, gesso_error *err)
     mallopt(M_ARENA_MAX, 1); /* or threads spread over eight heaps a core, each of which keeps its peak */
 #endif
     pool memory = {0};
-    server s = {.options = o, .api_key = o->api_key ? o->api_key : getenv("GESSO_API_KEY")};
+    server s = {.options = o, .api_key = o->api_key ? o->api_key : sys_variable("GESSO_API_KEY")};
     sem_init(&s.decoders, 0, SERVER_DECODERS);
     queue_init(&s.queue);
     const gesso_status status = serve(&s, &memory, err);

@@ -5,12 +5,10 @@
 #include "common/log.h"
 #include "common/settings.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* The parts of gesso_engine_describe are in this order too. */
 static const int places[] = {PLACE_DIFFUSION, PLACE_TEXT_ENCODER, PLACE_AUTOENCODER};
@@ -70,8 +68,7 @@ static const char *id_of(pool *memory, const char *path)
     char *name = pool_print(memory, "%s", path);
     if (!name)
         return NULL;
-    for (size_t end = strlen(name); end > 1 && name[end - 1] == '/';)
-        name[--end] = '\0';
+    app_trim_separators(name);
     name[folder_stem_bytes(name)] = '\0';
     json_t *text = app_json_text(app_base_name(name));
     const char *id = text ? pool_print(memory, "%s", json_string_value(text)) : NULL;
@@ -128,14 +125,13 @@ static gesso_status add_model(opening *at, const app_options *o, gesso_error *er
 /* A subfolder is a whole model. A file is one too, or a denoiser for the parts of the command line. */
 static void add_entry(opening *at, app_options o, const char *name)
 {
-    struct stat info;
+    sys_info info;
     gesso_error err;
     o.model = pool_print(&at->shelf->memory, "%s/%s", o.models_folder, name);
-    if (*name == '.' || !o.model || stat(o.model, &info) != 0 ||
-        !(S_ISDIR(info.st_mode) || name[folder_stem_bytes(name)]))
+    if (!o.model || !sys_look(o.model, &info) || !(info.kind == SYS_FOLDER || name[folder_stem_bytes(name)]))
         return;
     o.model_name = o.diffusion_model = o.variant = NULL;
-    if (S_ISDIR(info.st_mode))
+    if (info.kind == SYS_FOLDER)
         o.text_encoder = o.autoencoder = NULL;
     if (add_model(at, &o, &err) != GESSO_OK)
         log_line(LOG_WARN, "'%s' is not offered: %s", o.model, err.message);
@@ -147,15 +143,12 @@ static gesso_status add_models(opening *at, const app_options *o, gesso_error *e
         APP_TRY(add_model(at, o, err));
     if (!o->models_folder)
         return GESSO_OK;
-    struct dirent **entries;
-    const int count = scandir(o->models_folder, &entries, NULL, alphasort);
-    if (count < 0)
+    char **names = folder_names(o->models_folder);
+    if (!names)
         return app_fail(err, GESSO_IO_ERROR, "--models-dir %s: %s", o->models_folder, strerror(errno));
-    for (int i = 0; i < count; i++) {
-        add_entry(at, *o, entries[i]->d_name);
-        free(entries[i]);
-    }
-    free(entries);
+    for (char **name = names; *name; name++)
+        add_entry(at, *o, *name);
+    folder_free_names(names);
     if (at->shelf->count == 0)
         return app_fail(err, GESSO_BAD_FILE, "--models-dir %s holds no model that can be opened",
                         o->models_folder);

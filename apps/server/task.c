@@ -9,7 +9,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
 enum { MOST_WARNINGS = 32 };
 
@@ -46,7 +45,7 @@ gesso_status task_create(server *s, task_kind kind, task **result, gesso_error *
     }
 
     uint64_t drawn; /* whoever has an id can see its pictures */
-    if (getentropy(&drawn, sizeof drawn) != 0)
+    if (!sys_random(&drawn, sizeof drawn))
         return app_fail(err, GESSO_IO_ERROR, "cannot draw a job's id: %s", strerror(errno));
     snprintf(t->id, sizeof t->id, "job_%" PRIx32 "_%016" PRIx64 "%s%s", (uint32_t)t->created, drawn,
              o->instance ? "-" : "", o->instance ? o->instance : "");
@@ -177,6 +176,12 @@ gesso_status task_add_image(task *t, const gesso_image *image, char *parameters,
     return GESSO_OK;
 }
 
+/* Gives the end of the copy. */
+static char *append(char *end, const char *text, size_t bytes)
+{
+    return (char *)memcpy(end, text, bytes) + bytes;
+}
+
 char *task_dump(const task *t, const json_t *preview, const json_t *answer)
 {
     static const char mark[] = "\"\\u0000\"";
@@ -188,12 +193,12 @@ char *task_dump(const task *t, const json_t *preview, const json_t *answer)
     char *whole = malloc(strlen(text) + (preview ? json_string_length(preview) : t->result_bytes) + 1),
          *end = whole;
     for (int i = 0; whole && found && i < count; i++, found = strstr(at + 1, mark)) {
-        end = stpcpy(stpncpy(end, at, (size_t)(found + 1 - at)),
-                     preview ? json_string_value(preview) : t->images[i].base64);
+        const char *picture = preview ? json_string_value(preview) : t->images[i].base64;
+        end = append(append(end, at, (size_t)(found + 1 - at)), picture, strlen(picture));
         at = found + strlen(mark) - 1;
     }
     if (whole)
-        stpcpy(end, at);
+        append(end, at, strlen(at) + 1);
     free(text);
     return whole;
 }

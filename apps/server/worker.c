@@ -11,7 +11,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { REOPENINGS = 3 }; /* a second apart: a driver needs time to reset its GPU */
 
@@ -67,7 +66,7 @@ static gesso_status recover(worker *w, const shelf_model *model, gesso_error *er
             break;
         if (i == REOPENINGS)
             return app_blame(err, "the device is lost, and only a new process can use it");
-        sleep(1);
+        sys_sleep(1);
     }
     return GESSO_OK;
 }

@@ -1,19 +1,19 @@
 # Models by name: gesso pull, gesso list, and finding a model's files for gesso run.
-option(GESSO_PULL "Build the downloader if the headers of libcurl and OpenSSL are found" ON)
+option(GESSO_PULL "Build the downloader if the headers of libcurl are found" ON)
 
 add_library(gesso_store STATIC catalog.c list.c local.c places.c store.c weights.c)
 target_link_libraries(gesso_store PUBLIC gesso_app)
 
 if(GESSO_PULL)
-  pkg_check_modules(downloader QUIET libcurl libcrypto)
+  pkg_check_modules(downloader QUIET libcurl)
 endif()
 if(GESSO_PULL AND downloader_FOUND)
-  # Only their headers: libraries.c opens them at run time.
+  # Only its headers: libraries.c opens it at run time.
   target_sources(gesso_store PRIVATE download.c fetch.c http.c hub.c libraries.c)
   target_include_directories(gesso_store SYSTEM PRIVATE ${downloader_INCLUDE_DIRS})
   target_compile_definitions(gesso_store PRIVATE CURL_DISABLE_TYPECHECK)
-  target_link_libraries(gesso_store PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(gesso_store PRIVATE dep::nettle)
 else()
-  message(STATUS "gesso pull is left out: it needs GESSO_PULL and the headers of libcurl and OpenSSL")
+  message(STATUS "gesso pull is left out: it needs GESSO_PULL and the headers of libcurl")
   target_sources(gesso_store PRIVATE fetch_none.c)
 endif()

@@ -4,7 +4,6 @@
 #include "store/places.h"
 
 #include <string.h>
-#include <sys/statvfs.h>
 
 static const double spare_bytes = 16 << 20; /* for the file system's own needs */
 
@@ -79,14 +78,10 @@ static gesso_status describe(http *h, const fetch_item *item, hub_file *file, ge
 static gesso_status check_space(const char *store, double needed_bytes, gesso_error *err)
 {
     char inside[STORE_PATH_BYTES], needed[APP_SIZE_BYTES], available[APP_SIZE_BYTES];
-    struct statvfs disk;
     places_format(inside, "%s/", store);
     APP_TRY(places_make_parents(inside, err));
-    if (needed_bytes == 0 || statvfs(store, &disk) != 0 ||
-        disk.f_blocks == 0) /* some mounts report no size */
-        return GESSO_OK;
-    const double free_bytes = (double)disk.f_bavail * (double)disk.f_frsize;
-    if (needed_bytes + spare_bytes <= free_bytes)
+    const double free_bytes = (double)sys_free_bytes(store);
+    if (needed_bytes == 0 || free_bytes < 0 || needed_bytes + spare_bytes <= free_bytes)
         return GESSO_OK;
     return app_fail(
         err, GESSO_IO_ERROR,

@@ -1,4 +1,4 @@
-/* For builds without libcurl or libcrypto. */
+/* For builds without libcurl. */
 #include "store/fetch.h"
 
 #include "common/util.h"
@@ -6,7 +6,7 @@
 gesso_status fetch_check(gesso_error *err)
 {
     return app_fail(err, GESSO_UNSUPPORTED,
-                    "this build cannot download: it was made without libcurl and OpenSSL's libcrypto. "
+                    "this build cannot download: it was made without libcurl. "
                     "`gesso list --json` names the files to fetch by other means.");
 }
 

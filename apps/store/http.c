@@ -53,7 +53,7 @@ gesso_status http_wait(const http *h, double seconds, gesso_error *err)
 {
     const double end = app_seconds() + seconds;
     while (app_seconds() < end && http_check_stop(h, err) == GESSO_OK)
-        nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+        sys_sleep(0.05);
     return http_check_stop(h, err);
 }
 
@@ -279,7 +279,7 @@ static gesso_status read_token(http *h, gesso_error *err)
     const char *text = places_variable(variable);
     places_format(h->token_source, "%s", variable);
     if (!text) {
-        FILE *file = places_hub_token(h->token_source) ? fopen(h->token_source, "r") : NULL;
+        FILE *file = places_hub_token(h->token_source) ? sys_stream(h->token_source, false) : NULL;
         if (file) {
             stored[fread(stored, 1, sizeof stored - 1, file)] = '\0';
             fclose(file);

@@ -2,22 +2,11 @@
 
 #include "common/util.h"
 
-#include <dlfcn.h>
 #include <string.h>
-
-/* `names` ends with NULL. */
-static gesso_status open_first(const char *const *names, void **handle, gesso_error *err)
-{
-    for (const char *const *name = names; *name; name++)
-        if ((*handle = dlopen(*name, RTLD_NOW | RTLD_LOCAL)) != NULL)
-            return GESSO_OK;
-    return app_fail(err, GESSO_UNSUPPORTED,
-                    "downloading needs %s, which cannot be loaded. Install libcurl and OpenSSL.", *names);
-}
 
 static gesso_status bind_symbol(void *handle, const char *name, void *slot, gesso_error *err)
 {
-    void *address = dlsym(handle, name);
+    void *address = sys_library_symbol(handle, name);
     memcpy(slot, &address, sizeof address);
     return address
                ? GESSO_OK
@@ -31,11 +20,14 @@ static gesso_status bind_symbol(void *handle, const char *name, void *slot, gess
 
 gesso_status libraries_open(libraries *lib, gesso_error *err)
 {
+    static const char *const names[] = {SYS_LIBRARY("libcurl.so.4", "libcurl.dll"),
+                                        SYS_LIBRARY("libcurl-gnutls.so.4", "libcurl-4.dll")};
     void *handle = NULL;
-    APP_TRY(open_first((const char *const[]){"libcurl.so.4", "libcurl-gnutls.so.4", NULL}, &handle, err));
+    for (size_t i = 0; i < APP_COUNT(names) && !handle; i++)
+        handle = sys_library_open(names[i]);
+    if (!handle)
+        return app_fail(err, GESSO_UNSUPPORTED,
+                        "downloading needs %s, which cannot be loaded. Install libcurl.", *names);
     LIBRARIES_CURL(BIND)
-    APP_TRY(open_first((const char *const[]){"libcrypto.so.3", "libcrypto.so.4", "libcrypto.so.1.1", NULL},
-                       &handle, err));
-    LIBRARIES_CRYPTO(BIND)
     return GESSO_OK;
 }

@@ -1,11 +1,9 @@
-/* libcurl and OpenSSL's libcrypto, opened on first use, so that a program that only makes pictures neither
- * needs nor loads them. */
+/* libcurl, opened on first use, so that a program that only makes pictures neither needs nor loads it. */
 #ifndef GESSO_APPS_LIBRARIES_H
 #define GESSO_APPS_LIBRARIES_H
 
 #include <curl/curl.h>
 #include <gesso.h>
-#include <openssl/evp.h>
 
 #define LIBRARIES_CURL(X)                                                          \
     X(CURLcode, curl_global_init, (long))                                          \
@@ -22,24 +20,14 @@
     X(struct curl_slist *, curl_slist_append, (struct curl_slist *, const char *)) \
     X(void, curl_slist_free_all, (struct curl_slist *))
 
-#define LIBRARIES_CRYPTO(X)                                             \
-    X(const EVP_MD *, EVP_sha1, (void))                                 \
-    X(const EVP_MD *, EVP_sha256, (void))                               \
-    X(EVP_MD_CTX *, EVP_MD_CTX_new, (void))                             \
-    X(void, EVP_MD_CTX_free, (EVP_MD_CTX *))                            \
-    X(int, EVP_DigestInit_ex, (EVP_MD_CTX *, const EVP_MD *, ENGINE *)) \
-    X(int, EVP_DigestUpdate, (EVP_MD_CTX *, const void *, size_t))      \
-    X(int, EVP_DigestFinal_ex, (EVP_MD_CTX *, unsigned char *, unsigned *))
-
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): these are types and declarators */
 #define LIBRARIES_MEMBER(result, name, parameters) result(*name) parameters;
 
 typedef struct libraries {
     LIBRARIES_CURL(LIBRARIES_MEMBER)
-    LIBRARIES_CRYPTO(LIBRARIES_MEMBER)
 } libraries;
 
-/* They stay loaded: libcrypto cleans up at exit. */
+/* It stays loaded: its TLS library cleans up at exit. */
 gesso_status libraries_open(libraries *lib, gesso_error *err);
 
 #endif

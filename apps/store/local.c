@@ -1,14 +1,12 @@
 #include "store/local.h"
 
+#include "common/folder.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "store/places.h"
 
-#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* Levels of subfolders, which also bound a loop of links. */
 enum { STORE_DEPTH = 12, SNAPSHOT_DEPTH = 3, COMFYUI_DEPTH = 3, FOLDERS_ABOVE = 4 };
@@ -38,39 +36,30 @@ static void add(const walk *w, const char *path, int64_t bytes)
     w->files->last = file;
 }
 
-static int is_visible(const struct dirent *entry)
-{
-    return entry->d_name[0] != '.';
-}
-
 typedef void visitor(const walk *w, const char *path, int depth);
 
 static void visit_entries(const walk *w, const char *folder, int depth, visitor *visit)
 {
-    struct dirent **entries = NULL;
-    const int count = scandir(folder, &entries, is_visible, alphasort);
-    for (int i = 0; i < count; i++) {
-        char path[STORE_PATH_BYTES];
-        if (places_format(path, "%s/%s", folder, entries[i]->d_name))
+    char **names = folder_names(folder), path[STORE_PATH_BYTES];
+    for (char **name = names; name && *name; name++)
+        if (places_format(path, "%s/%s", folder, *name))
             visit(w, path, depth);
-        free(entries[i]);
-    }
-    free(entries);
+    folder_free_names(names);
 }
 
 static void visit_weights(const walk *w, const char *path, int depth)
 {
-    struct stat info;
-    if (stat(path, &info) != 0)
+    sys_info info;
+    if (!sys_look(path, &info))
         return;
-    if (S_ISDIR(info.st_mode)) {
+    if (info.kind == SYS_FOLDER) {
         if (w->place == LOCAL_HUB_CACHE && depth == SNAPSHOT_DEPTH)
             add(w, path, 0); /* diffusers keeps each part in a folder */
         if (depth > 0)
             visit_entries(w, path, depth - 1, visit_weights);
-    } else if (S_ISREG(info.st_mode) && (w->place == LOCAL_STORE || places_ends_with(path, ".safetensors") ||
+    } else if (info.kind == SYS_FILE && (w->place == LOCAL_STORE || places_ends_with(path, ".safetensors") ||
                                          places_ends_with(path, ".gguf"))) {
-        add(w, path, info.st_size);
+        add(w, path, info.bytes);
     }
 }
 
@@ -94,7 +83,7 @@ static void visit_repository(const walk *w, const char *path, int depth)
         return;
     places_format(repository, "%.*s/%s", (int)(dashes - owner), owner, dashes + 2);
     const walk inside = {w->files, w->place, repository, 0};
-    FILE *ref = fopen(inner, "r");
+    FILE *ref = sys_stream(inner, false);
     if (ref && fscanf(ref, "%40[0123456789abcdef]", commit) == 1 &&
         places_format(inner, "%s/snapshots/%s", path, commit))
         visit_snapshot(&inside, inner, depth);
@@ -114,19 +103,19 @@ static void scan_models_folder(const walk *w, const char *folder)
             visit_entries(w, path, COMFYUI_DEPTH, visit_weights);
 }
 
-/* `list` is separated by colons. Each item is ComfyUI's own folder, or its models folder. */
+/* `list` is separated as PATH is. Each item is ComfyUI's own folder, or its models folder. */
 static void scan_comfyui(local_files *files, const char *list)
 {
     const walk w = {.files = files, .place = LOCAL_COMFYUI};
     while (list && *list) {
         char item[STORE_PATH_BYTES], folder[STORE_PATH_BYTES];
-        const size_t bytes = strcspn(list, ":");
+        const size_t bytes = strcspn(list, SYS_LIST_SEPARATOR);
         if (bytes && places_format(item, "%.*s", (int)bytes, list) && places_expand(folder, item)) {
             scan_models_folder(&w, folder);
             if (places_format(item, "%s/models", folder))
                 scan_models_folder(&w, item);
         }
-        list += bytes + (list[bytes] == ':');
+        list += bytes + (list[bytes] != '\0');
     }
 }
 
@@ -134,15 +123,15 @@ static void scan_comfyui(local_files *files, const char *list)
 static void scan_beside(local_files *files, const char *file)
 {
     const walk w = {.files = files, .place = LOCAL_BESIDE};
-    char here[STORE_PATH_BYTES] = "", folder[STORE_PATH_BYTES];
-    while (strncmp(file, "./", 2) == 0)
-        file += 1 + strspn(file + 1, "/");
-    if ((*file != '/' && !getcwd(here, sizeof here)) ||
+    char here[PATH_MAX] = "", folder[STORE_PATH_BYTES];
+    while (*file == '.' && strspn(file + 1, SYS_SEPARATORS) > 0)
+        file += 1 + strspn(file + 1, SYS_SEPARATORS);
+    if ((sys_root_bytes(file) == 0 && !sys_current_folder(here)) ||
         !places_format(folder, "%s%s%s", here, *here ? "/" : "", file))
         return;
-    char *slash;
-    for (int up = 0; up < FOLDERS_ABOVE && (slash = strrchr(folder, '/')) != NULL; up++) {
-        *slash = '\0';
+    for (int up = 0; up < FOLDERS_ABOVE && folder[sys_root_bytes(folder)] && strpbrk(folder, SYS_SEPARATORS);
+         up++) {
+        folder[app_base_name(folder) - folder - 1] = '\0';
         if (up == 0)
             visit_entries(&w, folder, 0, visit_weights);
         scan_models_folder(&w, folder);
@@ -162,7 +151,8 @@ gesso_status local_scan(const char *beside, local_files *files, gesso_error *err
         visit_entries(&(walk){.files = files, .place = LOCAL_HUB_CACHE}, folder, SNAPSHOT_DEPTH,
                       visit_repository);
     scan_comfyui(files, places_variable("GESSO_COMFYUI"));
-    scan_comfyui(files, "~/ComfyUI:~/comfy/ComfyUI:~/Documents/ComfyUI");
+    scan_comfyui(files,
+                 "~/ComfyUI" SYS_LIST_SEPARATOR "~/comfy/ComfyUI" SYS_LIST_SEPARATOR "~/Documents/ComfyUI");
     if (!files->out_of_memory)
         return GESSO_OK;
     local_clear(files);

@@ -8,13 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 
 enum { MAX_KEY_BYTES = 1024 };
 
 const char *places_variable(const char *name)
 {
-    const char *value = getenv(name);
+    const char *value = sys_variable(name);
     return value && *value ? value : NULL;
 }
 
@@ -31,9 +30,9 @@ bool places_expand(char *path, const char *text)
 {
     if (!text)
         return false;
-    const bool at_home = text[0] == '~' && (text[1] == '/' || !text[1]);
-    const char *home = at_home ? places_variable("HOME") : "";
-    return home && places_format(path, "%s%s", home, text + at_home);
+    const bool at_home = text[0] == '~' && strchr(SYS_SEPARATORS, text[1]); /* or the final zero */
+    const char *home = at_home ? sys_home() : "";
+    return home && (*home || !at_home) && places_format(path, "%s%s", home, text + at_home);
 }
 
 static bool inside(char *path, const char *folder, const char *name)
@@ -45,8 +44,8 @@ static bool inside(char *path, const char *folder, const char *name)
 gesso_status places_store(char *path, gesso_error *err)
 {
     const char *own = places_variable("GESSO_HOME"), *data = places_variable("XDG_DATA_HOME");
-    if (!data || *data != '/') /* the XDG specification has relative paths ignored */
-        data = "~/.local/share";
+    if (!data || sys_root_bytes(data) == 0) /* the XDG specification has relative paths ignored */
+        data = sys_data_folder();
     if (own ? inside(path, own, "models") : inside(path, data, "gesso/models"))
         return GESSO_OK;
     return app_fail(err, GESSO_BAD_ARGUMENT, "there is no folder to keep models in. Set GESSO_HOME to one.");
@@ -98,13 +97,9 @@ bool places_is_key(const char *text)
 
 gesso_status places_make_parents(const char *path, gesso_error *err)
 {
-    char folder[STORE_PATH_BYTES];
-    for (const char *slash = path; (slash = strchr(slash + 1, '/')) != NULL;) {
-        struct stat info;
-        places_format(folder, "%.*s", (int)(slash - path), path);
-        if (stat(folder, &info) != 0 && mkdir(folder, 0777) != 0 && errno != EEXIST)
-            return app_fail(err, GESSO_IO_ERROR, "cannot create %s: %s. GESSO_HOME moves the store.", folder,
-                            strerror(errno));
-    }
-    return GESSO_OK;
+    char folder[PATH_MAX];
+    if (app_make_parents(path, folder))
+        return GESSO_OK;
+    return app_fail(err, GESSO_IO_ERROR, "cannot create %s: %s. GESSO_HOME moves the store.", folder,
+                    strerror(errno));
 }

@@ -7,12 +7,9 @@
 #include "store/local.h"
 #include "store/places.h"
 
-#include <poll.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-enum { KLEIN_9B_ENCODER_WIDTH = 4096, POLL_MS = 100 };
+enum { KLEIN_9B_ENCODER_WIDTH = 4096 };
 
 static const char *const flags[STORE_PARTS] = {"--diffusion-model", "--llm", "--vae"};
 
@@ -80,12 +77,11 @@ gesso_status store_pull(const char *name, store_stopped *stopped, gesso_error *e
 /* Polls, since a handler for Ctrl-C may have reads restarted. */
 static gesso_status read_answer(store_stopped *stopped, bool *yes, gesso_error *err)
 {
-    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-    while (poll(&input, 1, POLL_MS) <= 0)
+    char first;
+    while (!sys_read_answer(0.1, &first))
         if (stopped && stopped())
             return app_fail(err, GESSO_CANCELLED, "cancelled");
-    char line[256];
-    *yes = read(STDIN_FILENO, line, sizeof line) > 0 && (*line == 'y' || *line == 'Y');
+    *yes = first == 'y' || first == 'Y';
     return GESSO_OK;
 }
 
@@ -93,7 +89,7 @@ static gesso_status read_answer(store_stopped *stopped, bool *yes, gesso_error *
 static gesso_status offer(const lack *l, const char *refusal, store_stopped *stopped, gesso_error *err)
 {
     bool yes = false;
-    if (isatty(STDIN_FILENO) && isatty(STDERR_FILENO)) {
+    if (sys_is_terminal(stdin) && sys_is_terminal(stderr)) {
         APP_TRY(fetch_check(err));
         state_licence(l);
         for (size_t i = 0; i < l->count; i++) {
@@ -228,9 +224,9 @@ static gesso_status resolve_file(const char *path, const char **const slots[STOR
 static void resolve_key(const char **slot, char *path)
 {
     char store[STORE_PATH_BYTES];
-    if (*slot && access(*slot, F_OK) != 0 && places_is_key(*slot) &&
+    if (*slot && !app_exists(*slot) && places_is_key(*slot) &&
         places_store(store, &(gesso_error){0}) == GESSO_OK && places_format(path, "%s/%s", store, *slot) &&
-        access(path, F_OK) == 0)
+        app_exists(path))
         *slot = path;
 }
 
@@ -250,14 +246,14 @@ gesso_status store_resolve(gesso_engine_options *options, store_paths *paths, st
         resolve_key(&options->model, paths->of[CATALOG_DENOISER]);
 
     const char *model = options->model, *path = model ? model : options->diffusion_model;
-    struct stat info;
+    sys_info info;
     if (!path || (model && strcmp(model, "demo") == 0))
         return GESSO_OK;
-    if (stat(path, &info) == 0) {
-        const bool is_denoiser = !model || (S_ISREG(info.st_mode) && !options->diffusion_model);
+    if (sys_look(path, &info)) {
+        const bool is_denoiser = !model || (info.kind == SYS_FILE && !options->diffusion_model);
         return is_denoiser ? resolve_file(path, slots, paths, stopped, err) : GESSO_OK;
     }
-    if (!model || strpbrk(model, "/."))
+    if (!model || strpbrk(model, SYS_SEPARATORS "."))
         return GESSO_OK; /* meant as a path */
 
     catalog_choice choice;

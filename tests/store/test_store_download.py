@@ -178,7 +178,7 @@ def test_the_store_can_be_moved(user, tmp_path, variable, folder):
 
 
 def test_only_a_download_needs_libcurl(user, tmp_path):
-    for name in ("libcurl.so.4", "libcurl-gnutls.so.4", "libcrypto.so.3"):
+    for name in ("libcurl.so.4", "libcurl-gnutls.so.4"):
         put(tmp_path / "lib" / name, b"")  # found first, and not loadable
     env = {"LD_LIBRARY_PATH": tmp_path / "lib"}
     assert "klein-4b" in user("list", env=env).stdout
