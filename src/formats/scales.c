@@ -70,6 +70,8 @@ static gesso_status link_scale(ckpt *c, ckpt_tensor *t, const ckpt_tensor *scale
 {
     if (scale->type == DT_OTHER || scale->type == DT_I8)
         return ckpt_refuse(c, t, err, "has scales of type %.32s, which Gesso cannot read", scale->type_name);
+    if (scale->refusal)
+        return ckpt_refuse(c, t, err, "has a scale that %s", scale->refusal);
     bool by_row = t->rank > 0 && scale->count == t->shape[0] && scale->shape[0] == scale->count;
     if (scale->count != 1 && !by_row)
         return ckpt_refuse(c, t, err, "has %" PRId64 " scales, and Gesso reads only one, or one for each row",

@@ -87,6 +87,15 @@ static void test_files_from_python_2(void **state)
     assert_damaged(python_2_blob(3), "tensor w lies outside its storage");
 }
 
+static void test_a_weight_is_refused_with_its_scale(void **state)
+{
+    (void)state;
+    ckpt *c = open_checkpoint("tests/fuzz/found/torch-negated-scale", true);
+    assert_contains(tensor(c, "weight")->refusal, "has a scale that is a negated view");
+    assert_int_equal(ckpt_read_values(tensor(c, "weight"), 0, 1, &(float){0}, NULL), GESSO_UNSUPPORTED);
+    ckpt_close(c);
+}
+
 static blob repeating_blob(const char *first, const char *repeated, int count)
 {
     blob b = stream_start();
@@ -155,6 +164,7 @@ int main(void)
         cmocka_unit_test(test_every_view_has_torchs_values),
         cmocka_unit_test(test_what_is_not_plain_is_named),
         folder_test(test_files_from_python_2),
+        cmocka_unit_test(test_a_weight_is_refused_with_its_scale),
         folder_test(test_limits),
         cmocka_unit_test(test_every_allocation_may_fail),
         cmocka_unit_test(test_any_damage_is_harmless_and_any_cut_is_noticed),
