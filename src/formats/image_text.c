@@ -75,13 +75,19 @@ static void append_utf16(byte_buffer *out, const uint8_t *units, size_t count, E
     }
 }
 
+/* As cameras leave it. */
+static bool is_blank(const uint8_t *text, size_t bytes)
+{
+    while (bytes > 0 && (text[bytes - 1] == ' ' || text[bytes - 1] == 0))
+        bytes--;
+    return bytes == 0;
+}
+
 static void read_comment(image_reader *r, const ExifEntry *comment, ExifByteOrder order)
 {
     const uint8_t *text = comment->data + CHARSET_BYTES;
-    size_t bytes = comment->size - CHARSET_BYTES, blanks = 0;
-    while (blanks < bytes && (text[blanks] == ' ' || text[blanks] == 0))
-        blanks++;
-    if (blanks == bytes) /* as cameras leave it */
+    size_t bytes = comment->size - CHARSET_BYTES;
+    if (is_blank(text, bytes))
         return;
     if (memcmp(comment->data, "UNICODE", CHARSET_BYTES) == 0) {
         r->text.bytes = 0;
@@ -143,21 +149,32 @@ static void append_directory(byte_buffer *out, ExifTag tag, ExifFormat format, s
     append_big_endian(out, 0, 4);
 }
 
+/* Other readers keep a byte-order mark as text, so there is one only where read_comment would otherwise go
+ * wrong: U+4E00, for one, is an "N" in the other order. */
+static bool needs_mark(const uint8_t *units, size_t bytes)
+{
+    return bytes > 0 && (order_of(units, bytes / 2, EXIF_BYTE_ORDER_MOTOROLA) != EXIF_BYTE_ORDER_MOTOROLA ||
+                         exif_get_short(units, EXIF_BYTE_ORDER_MOTOROLA) == 0xFEFF || is_blank(units, bytes));
+}
+
 void image_write_exif(byte_buffer *out, const char *text)
 {
-    size_t bytes = CHARSET_BYTES;
-    for (const char *at = text; *at;)
-        bytes += next_character(&at) > 0xFFFF ? 4 : 2;
-    buffer_append(out, IMAGE_EXIF_HEADING "MM\0*\0\0\0\x08", IMAGE_EXIF_HEADING_BYTES + 8);
-    append_directory(out, EXIF_TAG_EXIF_IFD_POINTER, EXIF_FORMAT_LONG, 1, 8 + 18);
-    append_directory(out, EXIF_TAG_USER_COMMENT, EXIF_FORMAT_UNDEFINED, bytes, 8 + 2 * 18);
-    buffer_append(out, "UNICODE", CHARSET_BYTES);
+    byte_buffer units = {.heap = out->heap};
     while (*text) {
         uint32_t code = (uint32_t)next_character(&text);
         if (code > 0xFFFF)
-            append_big_endian(out, 0xD800 + ((code - 0x10000) >> 10), 2);
-        append_big_endian(out, code > 0xFFFF ? 0xDC00 + (code & 0x3FF) : code, 2);
+            append_big_endian(&units, 0xD800 + ((code - 0x10000) >> 10), 2);
+        append_big_endian(&units, code > 0xFFFF ? 0xDC00 + (code & 0x3FF) : code, 2);
     }
+    size_t heading_bytes = CHARSET_BYTES + (needs_mark(units.data, units.bytes) ? 2 : 0);
+    out->failed |= units.failed;
+    buffer_append(out, IMAGE_EXIF_HEADING "MM\0*\0\0\0\x08", IMAGE_EXIF_HEADING_BYTES + 8);
+    append_directory(out, EXIF_TAG_EXIF_IFD_POINTER, EXIF_FORMAT_LONG, 1, 8 + 18);
+    append_directory(out, EXIF_TAG_USER_COMMENT, EXIF_FORMAT_UNDEFINED, heading_bytes + units.bytes,
+                     8 + 2 * 18);
+    buffer_append(out, "UNICODE\0\xFE\xFF", heading_bytes);
+    buffer_append(out, units.data, units.bytes);
+    mem_free(units.data);
 }
 
 /* ---- XMP ---- */

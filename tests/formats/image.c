@@ -144,6 +144,26 @@ static void test_webp(void **state)
     }
 }
 
+/* EXIF does not say in which order its UTF-16 is. Ordinary text has no mark, which other readers would show.
+ */
+static void test_text_that_looks_little_endian_comes_back(void **state)
+{
+    (void)state;
+    const char *const texts[] = {"a fox", "一只猫", "\uFFFEa", "\uFEFFa", "\u2020"};
+    for (size_t i = 0; i < 2 * COUNT(texts); i++) {
+        blob file = saved(i % 2 ? "a.jpg" : "a.webp", texts[i / 2]);
+        gesso_image *image;
+        gesso_error err;
+        char *text;
+        assert_ok(gesso_image_decode(file.data, file.bytes, &image, &text, &err), err);
+        assert_string_equal(text, texts[i / 2]);
+        assert_int_equal(has(file, "UNICODE\0\xFE\xFF"), i / 2 > 0);
+        gesso_image_free(image);
+        mem_free(text);
+        free(file.data);
+    }
+}
+
 static void test_bad_arguments_write_nothing(void **state)
 {
     (void)state;
@@ -229,6 +249,7 @@ int main(void)
         folder_test(test_png_in_bands),
         folder_test(test_jpeg),
         folder_test(test_webp),
+        folder_test(test_text_that_looks_little_endian_comes_back),
         folder_test(test_bad_arguments_write_nothing),
         folder_test(test_every_allocation_may_fail),
         folder_test(test_decoding_survives_no_memory_and_any_damage),
