@@ -58,3 +58,5 @@ build/venv/ready: tests/requirements.txt tests/server/requirements.txt
 
 clean:
 	rm -rf build
+
+include fuzz.mk

@@ -1,0 +1,178 @@
+/* An input is a command's name and its arguments, one on each line. After an empty line comes the file "in",
+ * which flags can name: a prompt, a batch, a device profile, or for --from the text of a picture. */
+#include <stdlib.h>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/session.h"
+#include "common/infotext.h"
+#include "common/recipe.h"
+#include "common/settings.h"
+#include "engine/engine.h"
+#include "jobs.h"
+
+#define PATH "in"
+
+enum { MOST_ARGUMENTS = 256, MOST_JOBS = 3 };
+
+static const struct {
+    const char *name;
+    app_command id;
+} commands[] = {
+    {"sd-cli", APP_SD_CLI},   {"run", APP_RUN},   {"bench", APP_BENCH},         {"devices", APP_DEVICES},
+    {"inspect", APP_INSPECT}, {"plan", APP_PLAN}, {"convert", APP_CONVERT},     {"upscale", APP_UPSCALE},
+    {"pull", APP_PULL},       {"list", APP_LIST}, {"sd-server", APP_SD_SERVER}, {"serve", APP_SERVE},
+};
+
+static gesso_engine *demo; /* stands for whichever model is named */
+static struct {
+    const uint8_t *data, *file;
+    size_t bytes, file_bytes;
+    int jobs;
+} input;
+
+/* ---- In place of what would load a model, run a job or write a file ---- */
+
+gesso_status __wrap_output_check(const app_options *o, gesso_error *err)
+{
+    char first[PATH_MAX], last[PATH_MAX];
+    APP_TRY(output_name(o, 0, first, err));
+    APP_TRY(output_name(o, o->batch_count - 1, last, err));
+    require((strcmp(first, last) == 0) == (o->batch_count == 1));
+    return GESSO_OK;
+}
+
+gesso_status __wrap_session_open(session *s, const app_options *o, gesso_error *err)
+{
+    (void)s, (void)o, (void)err;
+    return GESSO_OK;
+}
+
+gesso_status __wrap_session_run(session *s, app_job *job, gesso_error *err)
+{
+    (void)s;
+    if (++input.jobs > MOST_JOBS)
+        return app_fail(err, GESSO_CANCELLED, "a longer batch shows nothing new");
+    APP_TRY(job_describe(job, demo, err));
+    free(fuzz_check_job(job));
+    if (input.jobs == 1)
+        fuzz_plan_job(job, demo, input.data, input.bytes);
+    return GESSO_OK;
+}
+
+gesso_status __wrap_journal_open(const app_options *o, const json_t *description, journal **result,
+                                 gesso_error *err)
+{
+    (void)o, (void)description, (void)err;
+    *result = NULL;
+    return GESSO_OK;
+}
+
+int __wrap_journal_kept(const journal *j)
+{
+    (void)j;
+    return 0;
+}
+
+/* ---- What follows the flags ---- */
+
+/* A picture must not choose what is written, nor what is read outside the folders of upscalers. */
+static gesso_status read_recipe(app_options *o, gesso_error *err)
+{
+    const app_options before = *o;
+    char *text = fuzz_valid_text(input.file, input.file_bytes);
+    json_t *infotext = infotext_parse(text);
+    require(infotext);
+    gesso_status status = recipe_read(o, infotext, err);
+    json_decref(infotext);
+    free(text);
+    require(o->output == before.output && o->report == before.report &&
+            o->preview_path == before.preview_path);
+    require(o->init_image == before.init_image && o->mask == before.mask && o->model == before.model);
+    require(o->lora_folder == before.lora_folder && o->references.count == before.references.count);
+    require(o->upscale_model == before.upscale_model ||
+            (util_starts_with(o->upscale_model, o->upscaler_folder) &&
+             app_stays_inside(o->upscale_model + strlen(o->upscaler_folder) + 1)));
+    require((!before.prompt || o->prompt == before.prompt) && (!before.steps || o->steps == before.steps));
+    return status;
+}
+
+static gesso_status read_profile(const app_options *o, gesso_error *err)
+{
+    be_device *device;
+    APP_TRY(profile_open(o->device_profile, &(be_options){.heap = &(mem_heap){0}, .without = o->without},
+                         &device, err));
+    require(device->info.max_buffer_bytes >= 0 && device->info.overhead_bytes >= 0);
+    require(device->backend->free_bytes(device) <= device->info.total_bytes);
+    device->backend->close(device);
+    return GESSO_OK;
+}
+
+static gesso_status follow(app_options *o, gesso_error *err)
+{
+    fuzz_check_options(o);
+    gesso_engine_options engine = settings_for_devices(o);
+    require(engine.max_buffer_bytes >= 0 && engine.max_host_bytes >= 0 && engine.threads >= 0);
+    if (o->help || o->version || o->list_devices || strcmp(o->mode, "img_gen") != 0 ||
+        !(o->command & (APP_SD_CLI | APP_RUN | APP_PLAN | APP_BENCH)))
+        return GESSO_OK;
+    if (o->from)
+        APP_TRY(read_recipe(o, err));
+    if (o->device_profile)
+        APP_TRY(read_profile(o, err));
+    if (o->prompts)
+        return command_batch(o, err);
+    app_job job;
+    gesso_status status = job_load(&job, o, err);
+    if (status == GESSO_OK)
+        status = __wrap_output_check(o, err);
+    if (status == GESSO_OK)
+        status = __wrap_session_run(NULL, &job, err);
+    job_clear(&job);
+    return status;
+}
+
+static bool run_command(app_command command, int count, char **arguments)
+{
+    app_options o;
+    gesso_error err = {0};
+    gesso_status status = options_parse(&o, command, count, arguments, &err);
+    if (status == GESSO_OK)
+        status = follow(&o, &err);
+    require(status == GESSO_OK || (err.status == status && status != GESSO_NO_MEMORY && err.message[0]));
+    options_clear(&o);
+    return status == GESSO_OK;
+}
+
+bool fuzz_target(const uint8_t *data, size_t bytes)
+{
+    if (fuzz_enter_job_folder()) {
+        gesso_engine_options options = {
+            .size = sizeof options, .model = "demo", .device = "cpu", .threads = 1};
+        require(gesso_engine_open(&options, &demo, NULL) == GESSO_OK);
+    }
+    char *lines[MOST_ARGUMENTS];
+    int count = 0;
+    bool names_file = false, taken = false;
+    size_t at = 0;
+    for (size_t end; count < MOST_ARGUMENTS && at < bytes && data[at] != '\n'; at = end + 1) {
+        for (end = at; end < bytes && data[end] != '\n';)
+            end++;
+        lines[count] = fuzz_text(data + at, end - at);
+        names_file |= strcmp(lines[count++], PATH) == 0;
+    }
+    at = MIN(at + 1, bytes);
+    input.jobs = 0;
+    input.data = data;
+    input.bytes = bytes;
+    input.file = data + at;
+    input.file_bytes = bytes - at;
+    fuzz_save(PATH, input.file, names_file ? input.file_bytes : 0);
+
+    for (size_t i = 0; count > 0 && i < COUNT(commands); i++)
+        if (strcmp(lines[0], commands[i].name) == 0)
+            taken = run_command(commands[i].id, count - 1, lines + 1);
+    while (count > 0)
+        free(lines[--count]);
+    return taken;
+}

@@ -1,0 +1,153 @@
+#include "jobs.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <zlib.h>
+
+#include "base/file.h"
+#include "common/flags.h"
+#include "common/infotext.h"
+#include "common/log.h"
+#include "common/metadata.h"
+#include "common/recipe.h"
+
+/* ---- Confinement ---- */
+
+gesso_status __real_file_open(mem_heap *heap, const char *path, file_reader **result, gesso_error *err);
+FILE *__real_sys_stream(const char *path, bool to_write);
+
+gesso_status __wrap_file_open(mem_heap *heap, const char *path, file_reader **result, gesso_error *err)
+{
+    return __real_file_open(heap, app_stays_inside(path) ? path : "missing", result, err);
+}
+
+FILE *__wrap_sys_stream(const char *path, bool to_write)
+{
+    require(!to_write);
+    return __real_sys_stream(app_stays_inside(path) ? path : "missing", false);
+}
+
+gesso_status __wrap_gesso_devices(char **json, gesso_error *err)
+{
+    (void)err;
+    *json = strdup("{\"devices\":[{\"name\":\"vulkan0\"},{\"name\":\"cpu\"}]}");
+    return GESSO_OK;
+}
+
+gesso_status __wrap_gesso_job_run(gesso_job *job, gesso_error *err)
+{
+    (void)job, (void)err;
+    fuzz_fail(__FILE__, __LINE__, "no job is run");
+}
+
+int __wrap_socket(int domain, int type, int protocol)
+{
+    (void)domain, (void)type, (void)protocol;
+    fuzz_fail(__FILE__, __LINE__, "no socket is opened");
+}
+
+bool fuzz_enter_job_folder(void)
+{
+    if (!fuzz_enter_folder())
+        return false;
+    static const uint8_t pixels[2 * 3 * 3] = {255};
+    require(gesso_image_save(&(gesso_image){2, 3, 3, pixels}, "picture.png", NULL, NULL) == GESSO_OK);
+    fuzz_save("loras/a.safetensors", "", 0);
+    fuzz_save("upscalers/up.pth", "", 0);
+    fuzz_save("beside.safetensors", "", 0);
+    log_configure((log_style){.least = LOG_ERROR});
+    return true;
+}
+
+/* ---- Options ---- */
+
+static void check_field(const flag *f, const void *field)
+{
+    char buffer[FLAG_CHOICES_BYTES];
+    if (f->kind == FLAG_INT || f->kind == FLAG_FLOAT) {
+        double value = f->kind == FLAG_INT ? (double)*(const int *)field : *(const float *)field;
+        /* options_settle and the routes take a size back by setting it to 0. */
+        require(isfinite(value) &&
+                (f->low == f->high || value == 0 || (value >= f->low && value <= f->high)));
+    } else if (f->kind == FLAG_CHOICE || f->kind == FLAG_NAME) {
+        const char *word = *(const char *const *)field;
+        require(app_is_listed(flag_choices(f, buffer), word));
+    } else if (f->kind == FLAG_SIGMAS) {
+        const value_list *list = field;
+        for (int i = 0; i < list->count; i++)
+            require(isfinite(list->values[i]));
+    }
+}
+
+void fuzz_check_options(const app_options *o)
+{
+    for (const flag_group *group = flag_groups; group->title; group++)
+        for (const flag *f = group->flags; f < group->flags + group->count; f++)
+            if (f->field && o->origins[f->field] != APP_UNSET)
+                check_field(f, (const char *)o + f->field);
+}
+
+/* ---- Jobs ---- */
+
+static bool same_text(const char *a, const char *b)
+{
+    return strcmp(a ? a : "", b ? b : "") == 0;
+}
+
+static void check_recipe(const app_job *job, json_t *infotext)
+{
+    const gesso_request *r = &job->request;
+    require(same_text(app_json_string(infotext, "prompt"), job->options->prompt));
+    require(same_text(app_json_string(infotext, "negative_prompt"), r->negative_prompt));
+
+    app_options o;
+    gesso_error err;
+    options_set_defaults(&o, APP_RUN);
+    require(recipe_read(&o, infotext, &err) == GESSO_OK);
+    require(o.width == r->width && o.height == r->height && o.seed.value == r->seed);
+    require(o.cfg_scale == r->cfg_scale && o.strength == job->options->strength);
+    require(same_text(o.sampler, r->sampler) && same_text(o.rng, r->rng));
+    require(o.prompt_weights == (r->prompt_weights != 0) && o.hires == (r->hires_scale > 0));
+    require(o.sigmas.count == r->sigma_count);
+    require(r->sigmas || (o.steps == r->steps && same_text(o.scheduler, r->scheduler)));
+    for (int i = 0; i < r->sigma_count; i++)
+        require(o.sigmas.values[i] == r->sigmas[i]);
+    options_clear(&o);
+}
+
+char *fuzz_check_job(const app_job *job)
+{
+    const gesso_request *r = &job->request;
+    fuzz_check_options(job->options);
+    require(r->prompt && r->width >= 1 && r->width <= 8192 && r->height >= 1 && r->height <= 8192);
+    require(r->steps >= 1 && (!r->mask || r->init_image));
+
+    char *text;
+    gesso_error err;
+    require(metadata_format(job->options, r, NULL, &text, &err) == GESSO_OK);
+    if (r->sigma_count == 1 && r->sigmas[0] == 0) /* no steps, which the library refuses */
+        return text;
+    char *copy = fuzz_text(text, strlen(text));
+    json_t *infotext = infotext_parse(copy);
+    require(infotext);
+    check_recipe(job, infotext);
+    json_decref(infotext);
+    free(copy);
+    return text;
+}
+
+void fuzz_plan_job(const app_job *job, gesso_engine *engine, const uint8_t *input, size_t bytes)
+{
+    enum { MOST_SIDE = 256 };
+    gesso_request r = job->request;
+    double side = MAX(r.width, r.height);
+    if (crc32(0, input, (unsigned)bytes) % 16 != 0 || side * fmax(r.hires_scale, 1) > MOST_SIDE ||
+        MAX(r.hires_width, r.hires_height) > MOST_SIDE)
+        return;
+    r.lora_count = 0;
+    gesso_job *planned;
+    gesso_error err = {0};
+    gesso_status status = gesso_job_create(engine, &r, &planned, &err);
+    require(status == GESSO_OK || (!planned && err.status == status && err.message[0]));
+    gesso_job_destroy(planned);
+}
