@@ -68,7 +68,8 @@ typedef enum gesso_list {
     GESSO_LIST_RNGS = 2,
     GESSO_LIST_PRECISIONS = 3,
     GESSO_LIST_WEIGHT_TYPES = 4,
-    GESSO_LIST_UPSCALERS = 5
+    GESSO_LIST_UPSCALERS = 5,
+    GESSO_LIST_CACHE_MODES = 6
 } gesso_list;
 
 /* The names that an option accepts, for index 0, 1, ...; NULL past the last. */
@@ -160,6 +161,9 @@ typedef struct gesso_engine_options {
 
     int threads; /* at most 1024; by default one for each physical core that the process may use */
     int no_mmap; /* not zero: read the files, never map them */
+
+    const char *type_rules; /* "regex=type,...": the first that matches a matrix overrides `weight_type` */
+    const char *tokenizer;  /* a tokenizer.json. It is checked against the model's own, which is built in */
 } gesso_engine_options;
 
 /* Reads the files' headers, checks every tensor that the model needs, and opens the devices. Weights are
@@ -265,6 +269,15 @@ typedef struct gesso_request {
     void (*on_preview)(const gesso_image *preview, int step, void *user);
     void (*on_warning)(const char *message, void *user);
     void *user;
+
+    int seamless_x, seamless_y; /* not zero: the picture tiles in that direction */
+    float image_cfg_scale; /* with references: how far to move from the answer without them; 1 is plain */
+
+    /* "key=value,..." as in docs/sampling.md and, for the last, docs/editing.md. Each may be NULL. */
+    const char *sample_args;
+    const char *cache_mode; /* from GESSO_LIST_CACHE_MODES: lossy reuse of steps */
+    const char *cache_args;
+    const char *preprocess;
 } gesso_request;
 
 typedef enum gesso_defaults {
@@ -274,6 +287,10 @@ typedef enum gesso_defaults {
 
 /* Fills every field after `size`, which must be set. The strings are constants. */
 void gesso_request_defaults(const gesso_engine *engine, gesso_defaults which, gesso_request *request);
+
+/* Encodes the request's prompts for a later job. Where the encoder and the denoiser do not both fit a device,
+ * this saves time if it is done for many in a row. The engine keeps the last 32, within 256 MiB. */
+gesso_status gesso_engine_encode(gesso_engine *engine, const gesso_request *request, gesso_error *err);
 
 typedef struct gesso_job gesso_job;
 
@@ -333,6 +350,9 @@ typedef struct gesso_convert_options {
     /* Returns 0 to go on, or anything else to cancel. */
     int (*on_progress)(int64_t done_bytes, int64_t total_bytes, void *user);
     void *user;
+
+    /* More files for the same GGUF, where `input` may be NULL. Their tensors get their part's prefix. */
+    const char *diffusion_model, *text_encoder, *autoencoder;
 } gesso_convert_options;
 
 gesso_status gesso_convert(const gesso_convert_options *options, gesso_error *err);

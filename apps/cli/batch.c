@@ -10,9 +10,13 @@
 #include <string.h>
 #include <strings.h>
 
+enum { LARGEST_GROUP = 16 };
+
 typedef struct batch {
     const app_options *options;
     prompt_file *file;
+    prompt_file *ahead;          /* the same file, further on; NULL for a pipe */
+    int lines_ahead, group_size; /* read from that so far, and at the last turn */
     session session;
     int jobs, failures, first_failure, plain_lines;
 } batch;
@@ -68,7 +72,7 @@ static gesso_status read_settings(app_options *o, const char *line, gesso_error 
     return status;
 }
 
-static gesso_status run_options(batch *b, app_options *o, app_job *job, const char *line, gesso_error *err)
+static gesso_status read_line(app_options *o, const char *line, gesso_error *err)
 {
     if (o->seed.random)
         APP_TRY(value_draw_seed(&o->seed, err));
@@ -76,27 +80,68 @@ static gesso_status run_options(batch *b, app_options *o, app_job *job, const ch
         APP_TRY(read_settings(o, line, err));
     } else {
         APP_TRY(prompt_check("--prompts", line, err));
-        if (o->prompt && b->plain_lines++ == 0)
-            log_line(LOG_WARN, "a plain line is the whole prompt, so -p is not used for it");
         o->prompt = line;
         OPTIONS_ORIGIN(o, prompt) = APP_FROM_LINE;
     }
     options_settle(o);
+    return GESSO_OK;
+}
+
+/* A line that has its picture is probably done. */
+static gesso_status encode_options(batch *b, app_options *o, app_job *job, const char *line, gesso_error *err)
+{
+    char path[PATH_MAX], found[PATH_MAX];
+    APP_TRY(read_line(o, line, err));
+    APP_TRY(output_name(o, o->batch_count - 1, path, err));
+    if (app_find_file(".", path, "", found))
+        return GESSO_OK;
+    o->init_image = o->mask = NULL;
+    o->references.count = 0;
+    o->hires = false;
+    APP_TRY(job_load(job, o, err));
+    APP_TRY(job_describe(job, b->session.engine, err));
+    return gesso_engine_encode(b->session.engine, &job->request, err);
+}
+
+static gesso_status run_options(batch *b, app_options *o, app_job *job, const char *line, gesso_error *err)
+{
+    if (o->prompt && !is_json(o->prompts, line) && b->plain_lines++ == 0)
+        log_line(LOG_WARN, "a plain line is the whole prompt, so -p is not used for it");
+    APP_TRY(read_line(o, line, err));
     APP_TRY(job_load(job, o, err));
     APP_TRY(output_check(o, err));
     return session_run(&b->session, job, err);
 }
 
-static gesso_status run_line(batch *b, int number, const char *line, gesso_error *err)
+typedef gesso_status line_use(batch *b, app_options *o, app_job *job, const char *line, gesso_error *err);
+
+static gesso_status use_line(batch *b, line_use *use, int number, const char *line, gesso_error *err)
 {
     app_options o = *b->options;
     app_job job = {0};
     o.memory = (pool){0};
     o.line = number;
-    const gesso_status status = run_options(b, &o, &job, line, err);
+    const gesso_status status = use(b, &o, &job, line, err);
     job_clear(&job);
     options_clear(&o);
     return status;
+}
+
+/* So that the encoder and the denoiser change places on the device once for a group, not for each line.
+ * Groups start small, for an early first picture. What is wrong with a line is said when its turn comes. */
+static void encode_group(batch *b)
+{
+    gesso_error ignored;
+    b->group_size = b->group_size * 2 > LARGEST_GROUP ? LARGEST_GROUP : b->group_size ? b->group_size * 2 : 1;
+    log_set_muted(true);
+    for (int i = 0; i < b->group_size && b->lines_ahead < INT_MAX && !signals_received(); i++) {
+        const char *line;
+        prompt_file_next(b->ahead, &line, &ignored);
+        b->lines_ahead++;
+        if (line && *line && b->group_size > 1)
+            use_line(b, encode_options, b->lines_ahead, line, &ignored);
+    }
+    log_set_muted(false);
 }
 
 /* Fails only for what would fail every later line too. */
@@ -104,6 +149,8 @@ static gesso_status run_lines(batch *b, gesso_error *err)
 {
     for (int number = 1; number < INT_MAX; number++) {
         const char *line;
+        if (b->ahead && number > b->lines_ahead)
+            encode_group(b);
         if (signals_received())
             return app_fail(err, GESSO_CANCELLED, "cancelled");
         gesso_status status = prompt_file_next(b->file, &line, err);
@@ -116,7 +163,7 @@ static gesso_status run_lines(batch *b, gesso_error *err)
             return app_fail(err, GESSO_BAD_FILE,
                             "--prompts: this is a JSON array. Write one object on each line.");
         if (line)
-            status = run_line(b, number, line, err);
+            status = use_line(b, run_options, number, line, err);
         if (status == GESSO_CANCELLED || b->session.cannot_save)
             return status;
         if (status != GESSO_OK) {
@@ -134,6 +181,9 @@ static gesso_status run_batch(batch *b, gesso_error *err)
     app_options first = *o;
     first.line = 1;
     APP_TRY(prompt_file_open("--prompts", o->prompts, &b->file, err));
+    char found[PATH_MAX];
+    if (app_find_file(".", o->prompts, "", found))
+        APP_TRY(prompt_file_open("--prompts", o->prompts, &b->ahead, err));
     APP_TRY(output_check(&first, err));
     APP_TRY(session_open(s, o, err));
     APP_TRY(journal_open(&first, s->model, &s->journal, err));
@@ -159,6 +209,7 @@ gesso_status command_batch(const app_options *o, gesso_error *err)
     const gesso_status status = run_batch(&b, err);
     session_close(&b.session);
     prompt_file_close(b.file);
+    prompt_file_close(b.ahead);
     journal_close(b.session.journal, status == GESSO_OK);
     return status;
 }

@@ -30,12 +30,18 @@ static int on_progress(int64_t done_bytes, int64_t total_bytes, void *user)
 gesso_status command_convert(const app_options *o, gesso_error *err)
 {
     int shown_percent = -1;
+    const char *first = o->model             ? o->model
+                        : o->diffusion_model ? o->diffusion_model
+                        : o->text_encoder    ? o->text_encoder
+                                             : o->autoencoder;
+    const int files = !!o->model + !!o->diffusion_model + !!o->text_encoder + !!o->autoencoder;
+    const bool as_parts = files > 1 || o->convert_names;
     const gesso_convert_options options = {
         .size = sizeof options,
-        .input = o->model             ? o->model
-                 : o->diffusion_model ? o->diffusion_model
-                 : o->text_encoder    ? o->text_encoder
-                                      : o->autoencoder,
+        .input = as_parts ? o->model : first,
+        .diffusion_model = as_parts ? o->diffusion_model : NULL,
+        .text_encoder = as_parts ? o->text_encoder : NULL,
+        .autoencoder = as_parts ? o->autoencoder : NULL,
         .output = o->output ? o->output : "output.gguf",
         .weight_type = o->weight_type,
         .type_rules = o->type_rules,
@@ -56,7 +62,8 @@ gesso_status command_convert(const app_options *o, gesso_error *err)
 
     char size[APP_SIZE_BYTES];
     struct stat info;
-    log_line(LOG_INFO, "Converted '%s' to '%s' (%s)", options.input, options.output,
+    log_line(LOG_INFO, "Converted '%s'%s to '%s' (%s)", first, files > 1 ? " and the other parts" : "",
+             options.output,
              app_size_text(stat(options.output, &info) == 0 ? (double)info.st_size : 0, size));
     return GESSO_OK;
 }

@@ -36,6 +36,7 @@ static const flag model_flags[] = {
      .help = "whose official settings apply; by default the path tells"},
     {"--prediction", FLAG_CHOICE, TO(prediction), .choices = "sd3_flow, flux_flow, flux2_flow",
      .help = "must be the model's own"},
+    {"--tokenizer", FLAG_PATH_OR_NONE, TO(tokenizer), .help = "a tokenizer.json; must be the model's own"},
     {"--vae-format", FLAG_CHOICE, TO(vae_format), .choices = "auto, flux2, wan",
      .help = "must be the model's own"},
 };
@@ -68,6 +69,21 @@ static const flag picture_flags[] = {
      .help = "the noise: cuda follows A1111, cpu ComfyUI"},
     {"--sampler-rng", FLAG_NAME, TO(sampler_rng), .list = GESSO_LIST_RNGS,
      .help = "the noise added while sampling"},
+    {"--extra-sample-args", FLAG_LIST, TO(sample_arguments),
+     .help = "guidance_schedule=1x5+4x15, apg_eta=0, strength_as_noise_level=1..."},
+    {"--circular", FLAG_SWITCH, TO(circular), .help = "make a picture that tiles"},
+    {"--circularx", FLAG_SWITCH, TO(circular_x), .help = "from left to right only"},
+    {"--circulary", FLAG_SWITCH, TO(circular_y), .help = "from top to bottom only"},
+};
+
+static const flag cache_flags[] = {
+    {"--cache-mode", FLAG_TEXT, TO(cache_mode),
+     .choices = "easycache, ucache, dbcache, taylorseer, cache-dit, spectrum, off",
+     .help = "guess some steps from earlier ones"},
+    {"--cache-option", FLAG_TEXT, TO(cache_options), .help = "threshold=0.2, warmup=4..."},
+    {"--scm-mask", FLAG_TEXT, TO(cache_mask), .help = "1,1,0,1,...: 1 for each step that must run"},
+    {"--scm-policy", FLAG_CHOICE, TO(cache_policy), .choices = "dynamic, static",
+     .help = "static guesses every step that the mask allows"},
 };
 
 static const flag input_flags[] = {
@@ -87,6 +103,10 @@ static const flag input_flags[] = {
      .help = "vae_input_max_pixels=N or resize_before_vae=0"},
     {"--disable-auto-resize-ref-image", FLAG_SWITCH, TO(keep_reference_size),
      .help = "as resize_before_vae=0"},
+    {"--img-cfg-scale", FLAG_FLOAT, TO(image_cfg_scale),
+     .help = "strength of guidance by the references; 1 turns it off"},
+    {"--image-preprocess", FLAG_RULES, TO(image_preprocess),
+     .help = "target=init,mode=fit-pad...: crop, pad or resize an input"},
 };
 
 static const flag hires_flags[] = {
@@ -111,8 +131,10 @@ static const flag task_flags[] = {
      .help = "pictures to make; picture i uses seed + i"},
     {"-M, --mode", FLAG_TEXT, APP_SD_CLI, TO(mode), .choices = "img_gen, upscale, convert, metadata",
      .help = "what to do"},
-    {"--tensor-type-rules", FLAG_LIST, APP_SD_CLI | APP_CONVERT, TO(type_rules),
-     .help = "in converting, regex=type,... overrides --type"},
+    {"--tensor-type-rules", FLAG_LIST, MAKERS | APP_CONVERT, TO(type_rules),
+     .help = "regex=type,... overrides --type"},
+    {"--convert-name", FLAG_SWITCH, APP_SD_CLI, TO(convert_names),
+     .help = "in converting one part, give its tensors the part's prefix"},
     {"--image", FLAG_PATH_OR_NONE, APP_SD_CLI, TO(image), .help = "the picture whose metadata to print"},
     {"--metadata-format", FLAG_CHOICE, APP_SD_CLI, TO(metadata_format), .choices = "text, json",
      .help = "how"},
@@ -213,17 +235,13 @@ static const flag tuning_flags[] = {
 static const flag dependent_flags[] = {
     {"--guidance", FLAG_FLOAT, TO(guidance)},
     {"--clip-skip", FLAG_INT, TO(clip_skip)},
-    {"--img-cfg-scale", FLAG_FLOAT, TO(image_cfg_scale),
-     .help = "with -r, refused unless it equals --cfg-scale"},
-    {"--image-preprocess", FLAG_TEXT, TO(image_preprocess), .help = "refused with -i or -r"},
-    {"--convert-name", FLAG_SWITCH, TO(convert_names), .help = "refused with -M convert"},
-    {"--scm-policy", FLAG_CHOICE, .choices = "dynamic, static"},
+    {"--model-args", FLAG_LIST, TO(model_arguments), .help = "only Chroma's and Qwen-Image's are accepted"},
     {"--embd-dir, --llm_vision, --qwen2vl_vision", .kind = FLAG_PATH},
     {"--increase-ref-index, --metadata-raw, --metadata-all, --canny, --control-net-cpu, "
      "--force-sdxl-vae-conv-scale, --chroma-disable-dit-mask, --chroma-enable-t5-mask, "
      "--qwen-image-zero-cond-t",
      .kind = FLAG_SWITCH},
-    {"--cache-option, --scm-mask, --skip-layers, --ad-prompt, --ad-negative-prompt, --extra-ad-args, "
+    {"--skip-layers, --ad-prompt, --ad-negative-prompt, --extra-ad-args, "
      "--control-type, --high-noise-skip-layers, --high-noise-sampling-method",
      .kind = FLAG_TEXT},
     {"--fps, --qwen-image-layers, --high-noise-steps, --chroma-t5-mask-pad", .kind = FLAG_INT},
@@ -235,13 +253,9 @@ static const flag dependent_flags[] = {
 };
 
 static const flag lacking_flags[] = {
-    {"--cache-mode", FLAG_TEXT, .neutral = "off, none, disabled", .help = "lossy reuse of steps"},
     {"--slg-scale", FLAG_FLOAT, .neutral = "0", .help = "skip-layer guidance"},
     {"--timestep-shift", FLAG_INT, .neutral = "0", .help = "shifted timesteps"},
     {"--video-frames", FLAG_INT, .neutral = "1", .help = "video"},
-    {"--circular, --circularx, --circulary", FLAG_SWITCH, .help = "seamless textures"},
-    {"--tokenizer", FLAG_PATH, .help = "external tokenizers"},
-    {"--model-args, --extra-sample-args", FLAG_TEXT, .help = "extra arguments to models and samplers"},
     {"--imat-in, --imat-out", FLAG_PATH, .help = "importance matrices"},
     {"--rpc-servers", FLAG_TEXT, .help = "remote devices"},
     {"-l, --listen-ip, --listen-port, --serve-html-path", FLAG_TEXT, FILE_MAKERS,
@@ -270,6 +284,7 @@ const flag_group flag_groups[] = {
     GROUP("Server", FLAGS_ACTIVE, server_flags),
     GROUP("Task", FLAGS_ACTIVE, task_flags),
     GROUP("Picture", FLAGS_OF_JOB, picture_flags),
+    GROUP("Quicker, and lossy", FLAGS_OF_JOB, cache_flags),
     GROUP("From other pictures", FLAGS_OF_JOB, input_flags),
     GROUP("Second pass", FLAGS_OF_JOB, hires_flags),
     GROUP("Devices and memory", FLAGS_ACTIVE, device_flags),

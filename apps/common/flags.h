@@ -23,6 +23,7 @@ typedef enum flag_kind {
     FLAG_PATH_OR_NONE, /* const char *: an empty path is none, as front ends send it */
     FLAG_PATHS,        /* app_paths: each use adds one, unless it is empty */
     FLAG_LIST,         /* const char *: the uses are joined with commas */
+    FLAG_RULES,        /* const char *: the uses are joined with semicolons */
     FLAG_BACKEND,      /* placement */
 } flag_kind;
 

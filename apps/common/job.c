@@ -141,11 +141,24 @@ static gesso_status check_combination(const app_options *o, gesso_error *err)
         return app_fail(err, GESSO_BAD_ARGUMENT, "%s needs the picture to repaint. %s",
                         o->is_request ? o->mask : "--mask",
                         o->is_request ? "Send it as init_image." : "Name it with -i.");
-    if (o->image_preprocess && *o->image_preprocess && (o->init_image || o->references.count > 0))
-        return app_fail(err, GESSO_UNSUPPORTED,
-                        "--image-preprocess %.200s: Gesso does not support rules for cropping and padding",
-                        o->image_preprocess);
     return GESSO_OK;
+}
+
+/* The library takes the mask and its policy as two more options. */
+static gesso_status join_cache_options(app_job *job, gesso_error *err)
+{
+    const app_options *o = job->options;
+    char *mask = (char *)pool_print(&job->memory, "%s", o->cache_mask ? o->cache_mask : ""), *end = mask;
+    if (!mask)
+        return app_no_memory(err);
+    for (const char *at = mask; *at; at++)
+        if (*at != ',' && *at != ' ')
+            *end++ = *at;
+    *end = '\0';
+    job->cache_arguments = pool_print(&job->memory, "%s%s%s%s%s", o->cache_options ? o->cache_options : "",
+                                      *mask ? ",mask=" : "", mask, o->cache_policy ? ",policy=" : "",
+                                      o->cache_policy ? o->cache_policy : "");
+    return job->cache_arguments ? GESSO_OK : app_no_memory(err);
 }
 
 gesso_status job_load(app_job *job, const app_options *o, gesso_error *err)
@@ -158,6 +171,7 @@ gesso_status job_complete(app_job *job, gesso_error *err)
 {
     const app_options *o = job->options;
     APP_TRY(check_combination(o, err));
+    APP_TRY(join_cache_options(job, err));
     APP_TRY(lora_take_tags(o, &job->memory, &job->prompt, &job->loras, err));
     APP_TRY(load_picture("--init-img", o->init_image, &job->init_image, err));
     APP_TRY(load_mask(o->mask, &job->mask, err));
@@ -211,6 +225,12 @@ void job_set_sampling(gesso_request *r, const app_options *o)
     r->flow_shift = float_or(o->flow_shift, r->flow_shift);
     r->sigmas = o->sigmas.values;
     r->sigma_count = o->sigmas.count;
+    r->sample_args = o->sample_arguments;
+    r->cache_mode = o->cache_mode && *o->cache_mode && !app_is_listed("off, none, disabled", o->cache_mode)
+                        ? o->cache_mode
+                        : NULL;
+    r->seamless_x = o->circular || o->circular_x;
+    r->seamless_y = o->circular || o->circular_y;
 }
 
 static void set_pictures(gesso_request *r, const app_job *job)
@@ -226,6 +246,8 @@ static void set_pictures(gesso_request *r, const app_job *job)
     r->references = o->references.count > 0 ? job->references : NULL;
     r->reference_count = o->references.count;
     r->reference_pixels = job->reference_pixels;
+    r->image_cfg_scale = r->references && o->image_cfg_scale >= 0 ? o->image_cfg_scale : 1;
+    r->preprocess = r->init_image || r->references ? o->image_preprocess : NULL;
 }
 
 static void set_second_pass(gesso_request *r, const app_job *job)
@@ -300,11 +322,6 @@ gesso_status job_describe_from(app_job *job, const gesso_request *defaults, gess
     if (job_has_second_pass(o))
         set_second_pass(r, job);
     set_preview(r, o);
-    /* It guides by the pictures that the model is shown, and an init picture is only where sampling starts.
-     */
-    if (r->references && o->image_cfg_scale >= 0 && o->image_cfg_scale != r->cfg_scale)
-        return app_fail(err, GESSO_UNSUPPORTED,
-                        "--img-cfg-scale %g: Gesso does not support another scale than --cfg-scale",
-                        o->image_cfg_scale);
+    r->cache_args = job->cache_arguments;
     return set_size(r, o, err);
 }

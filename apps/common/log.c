@@ -9,7 +9,7 @@ enum { LINE_BYTES = 8192 }; /* room for a path or a library message; longer line
 
 static log_style style = {.least = LOG_INFO};
 static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
-static bool bar_is_open;
+static bool bar_is_open, is_muted;
 static int line_number;
 
 FILE *log_stream(void)
@@ -27,9 +27,14 @@ void log_set_line(int line)
     line_number = line;
 }
 
+void log_set_muted(bool muted)
+{
+    is_muted = muted;
+}
+
 bool log_shows(log_level level)
 {
-    return level >= style.least;
+    return level >= style.least && !is_muted;
 }
 
 bool log_is_terminal(void)

@@ -23,6 +23,9 @@ bool log_is_terminal(void);
 /* Unless it is 0, warnings and errors start with this line number. */
 void log_set_line(int line);
 
+/* While it is set, no line is shown. */
+void log_set_muted(bool muted);
+
 /* One line, from a printf format. */
 void log_line(log_level level, const char *format, ...);
 

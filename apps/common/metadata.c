@@ -88,6 +88,22 @@ static json_t *describe_own(const app_options *o, const gesso_request *r)
                      name_of(o->init_image), "mask", mask, "references", references, "upscale", upscale);
 }
 
+/* Few pictures have these. Takes `root`. */
+static json_t *add_extras(json_t *root, const app_options *o, const gesso_request *r)
+{
+    json_t *extras = json_pack(
+        "{s:{s:s*, s:{s:o*}}, s:o*, s:o*, s:s*, s:{s:s*, s:s*, s:s*}}", "sampling", "extra_sample_args",
+        r->sample_args, "guidance", "img_cfg", r->image_cfg_scale != 1 ? json_real(r->image_cfg_scale) : NULL,
+        "circular_x", r->seamless_x ? json_true() : NULL, "circular_y", r->seamless_y ? json_true() : NULL,
+        "image_preprocess", r->preprocess, "gesso", "type_rules", o->type_rules, "cache_mode", r->cache_mode,
+        "cache_option", r->cache_mode ? r->cache_args : NULL);
+    const int failed = json_object_update_recursive(root, extras);
+    json_decref(extras);
+    if (failed)
+        json_decref(root);
+    return failed ? NULL : root;
+}
+
 /* Everything but the seed, which need not fit jansson's signed integers. */
 static json_t *describe(const app_options *o, const gesso_request *r, const json_t *report)
 {
@@ -183,7 +199,7 @@ gesso_status metadata_format(const app_options *o, const gesso_request *request,
                              char **text, gesso_error *err)
 {
     app_text out = {0};
-    json_t *root = describe(o, request, report);
+    json_t *root = add_extras(describe(o, request, report), o, request);
     if (root) {
         text_print(&out, "%s\n", o->prompt ? o->prompt : "");
         if (request->negative_prompt && *request->negative_prompt)

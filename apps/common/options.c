@@ -111,7 +111,8 @@ static gesso_status add_to_list(pool *memory, const use *u, const char **list, g
 {
     if (!*u->value)
         return GESSO_OK;
-    *list = *list ? pool_print(memory, "%s,%s", *list, u->value) : u->value;
+    *list = *list ? pool_print(memory, "%s%c%s", *list, u->flag->kind == FLAG_RULES ? ';' : ',', u->value)
+                  : u->value;
     return *list ? GESSO_OK : app_no_memory(err);
 }
 
@@ -120,6 +121,8 @@ static gesso_status store(app_options *o, app_origin origin, const use *u, gesso
 {
     app_paths dropped = {0}; /* the largest kind of field that may be dropped or read */
     void *field = u->flag->field ? (void *)((char *)o + u->flag->field) : &dropped;
+    if ((u->flag->kind == FLAG_LIST || u->flag->kind == FLAG_RULES) && o->origins[u->flag->field] < origin)
+        *(const char **)field = NULL; /* a job's own list replaces the command line's */
     o->origins[u->flag->field] = (unsigned char)origin;
     switch (u->flag->kind) {
     case FLAG_SWITCH: *(bool *)field = strcmp(u->value, "false") != 0; return GESSO_OK;
@@ -134,6 +137,7 @@ static gesso_status store(app_options *o, app_origin origin, const use *u, gesso
     case FLAG_PROMPT_FILE: return prompt_from_file(&o->memory, u->name, u->value, field, err);
     case FLAG_PATH_OR_NONE: *(const char **)field = *u->value ? u->value : NULL; return GESSO_OK;
     case FLAG_PATHS: return add_path(u, field, err);
+    case FLAG_RULES:
     case FLAG_LIST: return add_to_list(&o->memory, u, field, err);
     case FLAG_BACKEND: return placement_assign(&o->placement, u->name, u->value, err);
     default: return store_text(u, field, err);
@@ -249,11 +253,14 @@ static gesso_status require(bool present, const char *message, gesso_error *err)
 
 static gesso_status check_generation(const app_options *o, gesso_error *err)
 {
-    if (o->type_rules)
-        return app_fail(err, GESSO_UNSUPPORTED,
-                        "--tensor-type-rules %.200s: Gesso does not support them while loading. Apply them "
-                        "with -M convert.",
-                        o->type_rules);
+    for (const char *list = o->model_arguments; list && *list;) {
+        value_entry e;
+        APP_TRY(value_next_entry("--model-args", &list, &e, err));
+        if (!app_is_listed(
+                "chroma_use_dit_mask, chroma_use_t5_mask, chroma_t5_mask_pad, qwen_image_zero_cond_t", e.key))
+            return app_fail(err, GESSO_UNSUPPORTED, "--model-args %s=%s: Gesso does not support it", e.key,
+                            e.value);
+    }
     if (!o->model && !o->diffusion_model && !o->from && !o->models_folder)
         return app_fail(err, GESSO_BAD_ARGUMENT,
                         "no model is named. Use %s, or --diffusion-model, --llm and --vae.",
@@ -292,11 +299,8 @@ static gesso_status check_mode(app_options *o, gesso_error *err)
                        err);
     if (strcmp(o->mode, "convert") != 0)
         return app_fail(err, GESSO_UNSUPPORTED, "-M %.200s: Gesso does not support this mode", o->mode);
-    if (o->convert_names)
-        return app_fail(err, GESSO_UNSUPPORTED, "--convert-name: Gesso does not support renaming tensors");
-    const int inputs = !!o->model + !!o->diffusion_model + !!o->text_encoder + !!o->autoencoder;
-    return require(inputs == 1,
-                   inputs ? "files are converted one at a time. Name one." : "name a file to convert", err);
+    return require(o->model || o->diffusion_model || o->text_encoder || o->autoencoder,
+                   "name a file to convert", err);
 }
 
 static gesso_status finish(app_options *o, gesso_error *err)

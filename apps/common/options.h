@@ -48,7 +48,7 @@ typedef struct app_options {
     const char *model_name; /* `model` as it was given, if its files were then looked up */
     const char *diffusion_model, *text_encoder, *autoencoder, *tiny_autoencoder;
     app_recorded recorded;
-    const char *variant, *prediction, *vae_format;
+    const char *variant, *prediction, *vae_format, *tokenizer, *model_arguments;
     bool tiny_previews_only;
 
     placement placement;
@@ -69,6 +69,8 @@ typedef struct app_options {
     value_seed seed;
     const char *sampler, *scheduler, *rng, *sampler_rng;
     value_list sigmas;
+    const char *sample_arguments, *cache_mode, *cache_options, *cache_mask, *cache_policy;
+    bool circular, circular_x, circular_y;
 
     const char *init_image, *mask;
     float strength, mask_blur, image_cfg_scale;

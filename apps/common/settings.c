@@ -57,6 +57,8 @@ gesso_status settings_open_engine(const app_options *o, gesso_engine **engine, j
     options.text_encoder_device = o->placement.devices[PLACE_TEXT_ENCODER];
     options.autoencoder_device = o->placement.devices[PLACE_AUTOENCODER];
     options.weight_type = o->weight_type;
+    options.type_rules = o->type_rules;
+    options.tokenizer = o->tokenizer;
     char *text;
     APP_TRY(gesso_engine_open(&options, engine, err));
     APP_TRY(gesso_engine_describe(*engine, &text, err));

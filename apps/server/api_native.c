@@ -12,7 +12,17 @@ static gesso_status read_opposite(exchange *x, const field *f, const json_t *val
     return field_flag(x, f, json_boolean(!on), err);
 }
 
-/* One rule or several. The job refuses them if it has a picture to apply them to. */
+static gesso_status read_policy(exchange *x, const field *f, const json_t *value, gesso_error *err)
+{
+    bool dynamic;
+    APP_TRY(fields_bool(f, value, &dynamic, err));
+    json_t *name = json_string(dynamic ? "dynamic" : "static");
+    const gesso_status status = name ? field_flag(x, f, name, err) : app_no_memory(err);
+    json_decref(name);
+    return status;
+}
+
+/* One rule or several. */
 static gesso_status read_rules(exchange *x, const field *f, const json_t *value, gesso_error *err)
 {
     if (json_array_size(value) > SERVER_MOST_RULES)
@@ -49,7 +59,7 @@ const field native_fields[] = {
     {"sample_params.flow_shift", field_flag, "--flow-shift"},
     {"sample_params.custom_sigmas", field_sigmas, "--sigmas"},
     {"sample_params.shifted_timestep", field_lacking, "shifted timesteps"},
-    {"sample_params.extra_sample_args", field_lacking, "extra arguments to samplers"},
+    {"sample_params.extra_sample_args", field_flag, "--extra-sample-args"},
     {"sample_params.guidance", field_object, NULL},
     {"sample_params.guidance.txt_cfg", field_flag, "--cfg-scale"},
     {"sample_params.guidance.img_cfg", field_flag, "--img-cfg-scale"},
@@ -70,7 +80,12 @@ const field native_fields[] = {
     {"embed_image_metadata", read_opposite, "--disable-image-metadata"},
     {"preview", field_text, "--preview"},
     {"preview_interval", field_flag, "--preview-interval"},
-    {"cache_mode", field_lacking, "lossy reuse of steps"},
+    {"cache_mode", field_flag, "--cache-mode"},
+    {"cache_option", field_flag, "--cache-option"},
+    {"scm_mask", field_flag, "--scm-mask"},
+    {"scm_policy_dynamic", read_policy, "--scm-policy"},
+    {"circular_x", field_switch, "--circularx"},
+    {"circular_y", field_switch, "--circulary"},
     {"control_image", field_lacking, "ControlNet"},
     {"ip_adapter_image", field_lacking, "IP-Adapter"},
     {"ad_model", field_lacking, "ADetailer"},

@@ -79,7 +79,7 @@ static const field shared_fields[] = {
     {"lora", field_loras, NULL},
     {"subseed_strength", field_ignored, NULL},
     {"styles", field_ignored, NULL},
-    {"tiling", field_ignored, NULL},
+    {"tiling", field_switch, "--circular"},
     {"restore_faces", field_ignored, NULL},
     {"script_name", field_ignored, NULL},
     {"alwayson_scripts", field_ignored, NULL},

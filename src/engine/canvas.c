@@ -24,15 +24,13 @@ static int64_t in_proportion(int64_t length, int64_t numerator, int64_t denomina
     return MAX((2 * length * numerator + denominator) / (2 * denominator), 1);
 }
 
-/* The largest box of this shape about the centre. */
-static pixels_box shaped_within(model_size outer, model_size shape)
+pixels_box canvas_shaped_within(model_size outer, model_size shape)
 {
     return centred(outer, (int)MIN(in_proportion(outer.height, shape.width, shape.height), outer.width),
                    (int)MIN(in_proportion(outer.width, shape.height, shape.width), outer.height));
 }
 
-/* A new picture in the arena. */
-static gesso_status scale_box(mem_arena *arena, const gesso_image *image, pixels_box box,
+gesso_status canvas_scale_box(mem_arena *arena, const gesso_image *image, pixels_box box,
                               pixels_filter filter, model_size size, gesso_image *result, gesso_error *err)
 {
     gesso_image part = {box.width, box.height, image->channels, image->pixels};
@@ -77,7 +75,7 @@ static gesso_status take_reference(gesso_job *job, mem_arena *passing, int index
                         m->size_multiple, JOB_MAX_SIDE);
     gesso_image image = *given;
     if (scale < 1)
-        TRY(scale_box(passing, given, whole(size_of(given)), PIXELS_LANCZOS, scaled, &image, err));
+        TRY(canvas_scale_box(passing, given, whole(size_of(given)), PIXELS_LANCZOS, scaled, &image, err));
     uint8_t *pixels = mem_arena_alloc(&job->memory, job_area(size), 3);
     if (!pixels)
         return err_no_memory(err);
@@ -105,8 +103,8 @@ static gesso_status take_mask(gesso_job *job, mem_arena *passing, model_size sha
         levels[i] = (uint8_t)((299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) / 1000);
     }
     gesso_image grey = {given->width, given->height, 1, levels};
-    TRY(scale_box(passing, &grey, shaped_within(size_of(given), shape), PIXELS_BILINEAR, size_of(&c->base),
-                  &c->mask, err));
+    TRY(canvas_scale_box(passing, &grey, canvas_shaped_within(size_of(given), shape), PIXELS_BILINEAR,
+                         size_of(&c->base), &c->mask, err));
     void *scratch = mem_arena_alloc(passing, pixels_blur_scratch_bytes(&c->mask), 1);
     if (!scratch)
         return err_no_memory(err);
@@ -153,7 +151,7 @@ static void choose_region(job_canvas *c, pixels_box box, model_size size, pixels
             height = (int64_t)box.width * size.height / size.width;
     bool wide_enough = lengthen(&box.x, &box.width, width, c->base.width);
     if (!lengthen(&box.y, &box.height, height, c->base.height) || !wide_enough)
-        *inner = shaped_within(size, (model_size){box.width, box.height});
+        *inner = canvas_shaped_within(size, (model_size){box.width, box.height});
     c->region = box;
 }
 
@@ -162,8 +160,9 @@ static gesso_status view(gesso_job *job, mem_arena *passing, const gesso_image *
                          model_size size, uint8_t *out, gesso_error *err)
 {
     gesso_image scaled;
-    TRY(scale_box(passing, image, job->canvas.region, image->channels == 1 ? PIXELS_BILINEAR : PIXELS_LANCZOS,
-                  (model_size){inner.width, inner.height}, &scaled, err));
+    TRY(canvas_scale_box(passing, image, job->canvas.region,
+                         image->channels == 1 ? PIXELS_BILINEAR : PIXELS_LANCZOS,
+                         (model_size){inner.width, inner.height}, &scaled, err));
     for (int y = 0; y < size.height; y++) {
         int64_t row = MAX(MIN(y - inner.y, inner.height - 1), 0);
         for (int x = 0; x < size.width; x++) {
@@ -243,8 +242,8 @@ static gesso_status prepare_inpainting(gesso_job *job, mem_arena *passing, gesso
     job_canvas *c = &job->canvas;
     model_size given = size_of(r->init_image), first = job->passes[job->first_pass].size, last = job->size;
     model_size shape = r->only_masked ? given : first, result = r->only_masked ? given : last;
-    TRY(scale_box(&job->memory, r->init_image, shaped_within(given, shape), PIXELS_LANCZOS, result, &c->base,
-                  err));
+    TRY(canvas_scale_box(&job->memory, r->init_image, canvas_shaped_within(given, shape), PIXELS_LANCZOS,
+                         result, &c->base, err));
     TRY(take_mask(job, passing, shape, err));
 
     pixels_box masked, inner = whole(first);
@@ -302,6 +301,7 @@ static gesso_status prepare(gesso_job *job, mem_arena *passing, gesso_error *err
     model_size first = job->passes[job->first_pass].size;
     job->pixels = job->passes[PASS_FINAL].pixels;
     job->image = (gesso_image){job->size.width, job->size.height, 3, NULL};
+    TRY(preprocess_pictures(job, passing, err));
     for (int i = 0; i < r->reference_count; i++)
         TRY(take_reference(job, passing, i, err));
 
@@ -310,8 +310,8 @@ static gesso_status prepare(gesso_job *job, mem_arena *passing, gesso_error *err
     if (!r->init_image || !(r->strength < 1 || r->mask || (r->sigmas && r->sigmas[0] < 1)))
         return GESSO_OK;
     if (!r->only_masked)
-        TRY(scale_box(&job->memory, r->init_image, shaped_within(size_of(r->init_image), first),
-                      PIXELS_LANCZOS, first, &c->init, err));
+        TRY(canvas_scale_box(&job->memory, r->init_image, canvas_shaped_within(size_of(r->init_image), first),
+                             PIXELS_LANCZOS, first, &c->init, err));
     if (r->mask)
         TRY(prepare_inpainting(job, passing, err));
     c->init_is_blank = canvas_is_blank(c->init.pixels, first);

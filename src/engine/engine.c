@@ -3,6 +3,8 @@
 
 #include "base/file.h"
 #include "engine/setup.h"
+#include "formats/type_rules.h"
+#include "text/vocabulary.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -24,6 +26,7 @@ const char *gesso_list_name(gesso_list list, int index)
     case GESSO_LIST_SAMPLERS: return smp_sampler_name(index);
     case GESSO_LIST_SCHEDULERS: return smp_scheduler_name(index);
     case GESSO_LIST_RNGS: return smp_rng_name(index);
+    case GESSO_LIST_CACHE_MODES: return reuse_mode_name(index);
     case GESSO_LIST_UPSCALERS: return hires_upscaler_name(index);
     case GESSO_LIST_PRECISIONS: return index < (int)COUNT(precisions) ? precisions[index] : NULL;
     case GESSO_LIST_WEIGHT_TYPES:
@@ -96,6 +99,10 @@ static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, con
     TRY(parts_open(&e->heap, o, &e->parts, err));
     TRY(model_open(&e->heap, e->parts.files, e->parts.adapter, &e->model, err));
     TRY(choose_variant(e, o, err));
+    if (o->tokenizer)
+        TRY(text_check_vocabulary(&e->heap, o->tokenizer, err));
+    if (o->type_rules)
+        TRY(type_rules_open(&e->heap, o->type_rules, &e->type_rules, err));
     if (e->parts.colours.rows)
         e->model.colours = e->parts.colours;
     if (e->parts.tiny)
@@ -112,6 +119,7 @@ static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, con
             TRY(setup_choose(backends, o, names[role], &choice, err));
         TRY(open_device(e, choice, o, &r->device, err));
         r->options = setup_graph_options(r->device, o);
+        r->options.type_rules = e->type_rules;
     }
     return GESSO_OK;
 }
@@ -143,15 +151,13 @@ void gesso_engine_close(gesso_engine *engine)
 {
     if (!engine)
         return;
-    for (size_t i = 0; i < ENGINE_CACHED_PROMPTS; i++) {
-        mem_free(engine->contexts[i].text);
-        mem_free(engine->contexts[i].values);
-    }
+    contexts_clear(engine);
     adapters_close(&engine->adapters);
     for (size_t i = 0; i < engine->device_count; i++)
         run_device_close(&engine->devices[i]);
     pool_destroy(engine->pool);
     hires_close(engine);
+    type_rules_close(engine->type_rules);
     parts_close(&engine->parts);
     mem_free(engine);
 }
@@ -176,7 +182,8 @@ void gesso_request_defaults(const gesso_engine *engine, gesso_defaults which, ge
                        .mask_padding = 32,
                        .hires_strength = 0.7F,
                        .hires_upscaler = "Lanczos",
-                       .preview_interval = 1};
+                       .preview_interval = 1,
+                       .image_cfg_scale = 1};
     if (which == GESSO_DEFAULTS_SD_CPP) {
         r.prompt_weights = 1;
         r.width = r.height = 512;

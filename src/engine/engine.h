@@ -7,9 +7,11 @@
 #include "models/esrgan.h"
 #include "models/model.h"
 #include "run/run.h"
+#include "sample/guide.h"
+#include "sample/reuse.h"
 #include "sample/sample.h"
 
-enum { ENGINE_MAX_DEVICES = 32, ENGINE_CACHED_PROMPTS = 4 };
+enum { ENGINE_MAX_DEVICES = 32, ENGINE_CACHED_PROMPTS = 37 };
 
 /* ---- parts.c: the files of a model ---- */
 
@@ -60,8 +62,10 @@ gesso_status profile_open(const char *profile, const be_options *options, be_dev
 typedef struct engine_context {
     char *text;
     bool weights;
+    bool ahead; /* of its job */
     uint64_t adapters;
     float *values;
+    size_t bytes;
 } engine_context;
 
 struct gesso_engine {
@@ -81,6 +85,8 @@ struct gesso_engine {
     } roles[MODEL_ROLES];
 
     engine_context contexts[ENGINE_CACHED_PROMPTS]; /* the latest first */
+    size_t context_count;
+    struct type_rules *type_rules;
     adapter_cache adapters;
     struct hires_file *upscalers; /* open until the engine closes, as the devices know their tensors */
     bool maps_files;
@@ -116,6 +122,8 @@ typedef struct job_pass {
     int steps, steps_to_run; /* the last of the schedule's steps run */
     float *sigmas;
     smp *sampler;
+    guide guide;
+    reuse *reuse;
     float *image, *mask; /* as smp_start_from takes them */
     uint8_t *pixels;
 } job_pass;
@@ -156,12 +164,15 @@ struct gesso_job {
     job_hires hires;
     adapter_use adapters;
 
-    int branches; /* 2 if there is guidance */
+    smp_tuning tuning;
+    bool encodes_only; /* for gesso_engine_encode: it has no passes to run */
+    int branches;      /* the prompts: 2 if there is guidance */
+    int answers;       /* of each step: one for each prompt, and one more without the references */
     model_prompt prompts[2];
     run_program programs[PROGRAM_COUNT];
     run_layout layouts[MODEL_ROLES]; /* for each of the engine's devices */
     bool planned, may_relieve;
-    float *velocities[2], *spare_latent, *preview_colours;
+    float *velocities[GUIDE_BRANCHES], *spare_latent, *extended, *preview_colours;
     uint8_t *pixels;
     gesso_image image;
 
@@ -176,7 +187,7 @@ struct gesso_job {
         long long allocations_while_sampling;
         double stage_seconds[GESSO_STAGE_DECODE + 1];
         double *step_seconds;
-        int steps_done;
+        int steps_done, passes_reused;
     } figures;
 };
 
@@ -212,7 +223,36 @@ enum { JOB_MAX_SIDE = 8192 };
 /* Checks the request, and fills the job's own. Pictures, sigmas and adapters are still the caller's. */
 gesso_status job_take_request(gesso_job *job, const gesso_request *request, gesso_error *err);
 
+/* ---- contexts.c ---- */
+
+const float *contexts_find(gesso_job *job, int branch);
+gesso_status contexts_add(gesso_job *job, int branch, run_port context, gesso_error *err);
+void contexts_clear(gesso_engine *engine);
+
+/* ---- seamless.c ---- */
+
+bool seamless_is_on(const gesso_job *job);
+
+/* The size that the networks see. */
+model_size seamless_size(const gesso_job *job, model_size size);
+
+/* From a pass's latent to one of that size, which is the same one or `extended`; and back from `extended`. */
+const float *seamless_extend(gesso_job *job, model_size size, const float *latent);
+void seamless_cut(const gesso_job *job, model_size size, float *latent);
+
+/* ---- preprocess.c ---- */
+
+/* Points the job's request at pictures in `memory`. */
+gesso_status preprocess_pictures(gesso_job *job, mem_arena *memory, gesso_error *err);
+
 /* ---- canvas.c ---- */
+
+/* The largest box of this shape about the centre. */
+pixels_box canvas_shaped_within(model_size outer, model_size shape);
+
+/* A new picture in the arena. */
+gesso_status canvas_scale_box(mem_arena *arena, const gesso_image *image, pixels_box box,
+                              pixels_filter filter, model_size size, gesso_image *result, gesso_error *err);
 
 /* Once the passes have their sizes: fills the canvas, the passes' masks and the result's size. */
 gesso_status canvas_create(gesso_job *job, gesso_error *err);

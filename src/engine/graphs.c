@@ -42,15 +42,17 @@ static void build_pass(gesso_job *job, int pass, model_size size)
 {
     const model *m = &job->engine->model;
     gesso_preview preview = job->request.preview;
-    model_canvas canvas = {size, job->canvas.reference_sizes, job->request.reference_count};
+    model_size seen = seamless_size(job, size);
+    model_canvas canvas = {seen, job->canvas.reference_sizes, job->request.reference_count,
+                           job->answers > job->branches};
     model_step_graph(m, start_graph(job, PROGRAM_STEP + pass, MODEL_DENOISER, true), canvas, job->prompts,
                      job->branches);
 
     int previewer = preview > GESSO_PREVIEW_LINEAR ? job_preview_program(job, pass) : -1;
     if (pass == PASS_FINAL || job->hires.through_pixels || previewer == PROGRAM_DECODE + pass)
-        model_decode_graph(m, start_autoencoder(job, PROGRAM_DECODE + pass), size, job->engine->decodes_tiny);
+        model_decode_graph(m, start_autoencoder(job, PROGRAM_DECODE + pass), seen, job->engine->decodes_tiny);
     if (previewer == PROGRAM_PREVIEW + pass)
-        model_decode_graph(m, start_autoencoder(job, previewer), size, preview == GESSO_PREVIEW_TINY);
+        model_decode_graph(m, start_autoencoder(job, previewer), seen, preview == GESSO_PREVIEW_TINY);
 
     if (pass == job->first_pass && job->canvas.init.pixels)
         model_picture_graph(m, start_autoencoder(job, PROGRAM_INIT), size);
@@ -68,7 +70,7 @@ static void build_pass(gesso_job *job, int pass, model_size size)
 void job_build_sized_graphs(gesso_job *job, model_size size)
 {
     int multiple = job->engine->model.size_multiple;
-    for (int pass = job->first_pass; pass >= PASS_FINAL; pass--) {
+    for (int pass = job->first_pass; pass >= PASS_FINAL && !job->encodes_only; pass--) {
         model_size own = job->passes[pass].size;
         int width = CEIL_DIV(own.width * size.width, job->size.width),
             height = CEIL_DIV(own.height * size.height, job->size.height);
@@ -83,6 +85,8 @@ void job_build_graphs(gesso_job *job)
         model_encode_graph(m, start_graph(job, PROGRAM_ENCODE + b, MODEL_ENCODER, true), &job->prompts[b]);
         model_prompt_graph(m, start_graph(job, PROGRAM_PROMPT + b, MODEL_DENOISER, false), &job->prompts[b]);
     }
+    if (job->encodes_only)
+        return;
     int evaluations = MAX(smp_evaluations(job->passes[job->first_pass].sampler),
                           smp_evaluations(job->passes[PASS_FINAL].sampler));
     model_time_graph(m, start_graph(job, PROGRAM_TIME, MODEL_DENOISER, false), MIN(evaluations, TIME_SIGMAS));

@@ -28,10 +28,17 @@ static gesso_status decode(gesso_job *job, int program, bool tiny, const job_pas
                            gesso_error *err)
 {
     const model *m = &job->engine->model;
-    model_to_decoder(m, p->size, latent, tiny, job_port(job, program, "latent", 0).values);
+    model_size seen = seamless_size(job, p->size);
+    model_to_decoder(m, seen, seamless_extend(job, p->size, latent), tiny,
+                     job_port(job, program, "latent", 0).values);
     TRY(job_execute(job, program, model_role_name(MODEL_AUTOENCODER),
                     tiny ? m->tiny.file : m->parts[MODEL_AUTOENCODER].file, err));
-    quantise(job_port(job, program, "image", 0).values, tiny ? 0 : -1, p->pixels, job_area(p->size) * 3);
+    const float *image = job_port(job, program, "image", 0).values;
+    size_t width = (size_t)p->size.width, left = ((size_t)seen.width - width) / 2;
+    size_t top = (size_t)(seen.height - p->size.height) / 2;
+    for (size_t y = 0; y < (size_t)p->size.height; y++)
+        quantise(image + 3 * ((top + y) * (size_t)seen.width + left), tiny ? 0 : -1,
+                 p->pixels + 3 * y * width, 3 * width);
     return GESSO_OK;
 }
 

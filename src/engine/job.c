@@ -30,6 +30,32 @@ static gesso_status choose_sizes(gesso_job *job, gesso_error *err)
     return GESSO_OK;
 }
 
+/* A guide takes the guidance over from the sampler. */
+static gesso_status create_sampler(gesso_job *job, job_pass *p, gesso_error *err)
+{
+    const gesso_request *r = &job->request;
+    int steps = p->steps_to_run;
+    int64_t count = model_latent_count(&job->engine->model, p->size);
+    guide_options guidance = {&job->tuning, r->cfg_scale, r->image_cfg_scale, steps, count};
+    TRY(guide_create(&job->memory, guidance, &p->guide, err));
+    smp_options options = {.sampler = r->sampler,
+                           .sigmas = p->sigmas + p->steps - steps,
+                           .steps = steps,
+                           .count = count,
+                           .cfg_scale = p->guide.branches ? 1 : r->cfg_scale,
+                           .eta = r->eta,
+                           .seed = r->seed,
+                           .rng = r->rng,
+                           .sampler_rng = r->sampler_rng,
+                           .tuning = &job->tuning};
+    TRY(smp_create(&job->engine->heap, &options, &p->sampler, err));
+    job->answers = MAX(p->guide.branches, smp_is_guided(p->sampler) ? 2 : 1);
+    job->branches = MIN(job->answers, 2);
+    return reuse_create(&job->memory,
+                        (reuse_options){r->cache_mode, r->cache_args, steps, job->answers, count}, &p->reuse,
+                        err);
+}
+
 /* `sigmas` replace the scheduler, unless NULL. */
 static gesso_status create_pass(gesso_job *job, job_pass *p, int steps, const float *sigmas, float strength,
                                 gesso_error *err)
@@ -48,19 +74,16 @@ static gesso_status create_pass(gesso_job *job, job_pass *p, int steps, const fl
     } else {
         int64_t tokens = (int64_t)CEIL_DIV(p->size.width, 16) * CEIL_DIV(p->size.height, 16);
         smp_schedule schedule = {r->scheduler, steps,
-                                 model_shift(&e->model, e->settings, r->flow_shift, tokens), tokens};
+                                 model_shift(&e->model, e->settings, r->flow_shift, tokens), tokens,
+                                 &job->tuning};
         TRY(smp_sigmas(&schedule, p->sigmas, err));
     }
-    smp_options options = {.sampler = r->sampler,
-                           .sigmas = p->sigmas + steps - p->steps_to_run,
-                           .steps = p->steps_to_run,
-                           .count = model_latent_count(&e->model, p->size),
-                           .cfg_scale = r->cfg_scale,
-                           .eta = r->eta,
-                           .seed = r->seed,
-                           .rng = r->rng,
-                           .sampler_rng = r->sampler_rng};
-    return smp_create(&e->heap, &options, &p->sampler, err);
+    if (job->tuning.strength_as_noise_level && p == &job->passes[job->first_pass] && strength < 1) {
+        p->steps_to_run = smp_steps_below(p->sigmas, steps, strength);
+        if (job->tuning.force_first_sigma && strength > 0)
+            p->sigmas[steps - p->steps_to_run] = strength;
+    }
+    return create_sampler(job, p, err);
 }
 
 static gesso_status create_passes(gesso_job *job, gesso_error *err)
@@ -94,15 +117,17 @@ static gesso_status take_buffers(gesso_job *job, gesso_error *err)
 {
     const model *m = &job->engine->model;
     const gesso_request *r = &job->request;
-    int64_t largest = 0, colours = 0;
+    int64_t largest = 0, colours = 0, extended = 0;
     for (int pass = job->first_pass; pass >= PASS_FINAL; pass--) {
         job_pass *p = &job->passes[pass];
         int64_t count = model_latent_count(m, p->size);
         largest = MAX(largest, count);
+        extended = MAX(extended, model_latent_count(m, seamless_size(job, p->size)));
         colours = MAX(colours, (int64_t)job_area(p->size) / 64 * 3);
         TRY(take_floats(job, pass != job->first_pass || job->canvas.init.pixels ? count : 0, &p->image, err));
     }
-    for (int b = 0; b < job->branches; b++)
+    TRY(take_floats(job, seamless_is_on(job) ? extended : 0, &job->extended, err));
+    for (int b = 0; b < job->answers; b++)
         TRY(take_floats(job, largest, &job->velocities[b], err));
     int64_t spare = r->preview ? largest : 0;
     for (int i = 0; i < r->reference_count; i++)
@@ -117,7 +142,7 @@ static void forget_borrowed(gesso_request *r)
 {
     r->scheduler = r->sigmas ? NULL : r->scheduler;
     r->sigmas = r->hires_sigmas = NULL;
-    r->rng = r->sampler_rng = NULL;
+    r->rng = r->sampler_rng = r->cache_mode = r->preprocess = NULL;
     r->init_image = r->mask = r->references = NULL;
     r->loras = NULL;
 }
@@ -127,38 +152,52 @@ static gesso_status create(gesso_job *job, const gesso_request *request, gesso_e
     gesso_engine *e = job->engine;
     TRY(job_take_request(job, request, err));
     TRY(create_passes(job, err));
-    job->branches = smp_is_guided(job->passes[PASS_FINAL].sampler) ? 2 : 1;
     for (int b = 0; b < job->branches; b++) {
-        gesso_status status = model_tokenize(&e->model, &e->heap, job_text(job, b), request->prompt_weights,
-                                             &job->prompts[b], err);
+        gesso_status status = model_tokenize(&e->model, &e->heap, job_text(job, b),
+                                             job->request.prompt_weights, &job->prompts[b], err);
         if (status != GESSO_OK) {
             err_prefix(err, b ? "the negative prompt" : "the prompt");
             return status;
         }
     }
-    TRY(canvas_create(job, err));
-    TRY(adapters_open(&e->adapters, e, request, job_programs(job), &job->adapters, err));
+    if (!job->encodes_only)
+        TRY(canvas_create(job, err));
+    TRY(adapters_open(&e->adapters, e, &job->request, job_programs(job), &job->adapters, err));
     forget_borrowed(&job->request);
     TRY(job_plan(job, err));
-    return take_buffers(job, err);
+    return job->encodes_only ? GESSO_OK : take_buffers(job, err);
 }
 
-gesso_status gesso_job_create(gesso_engine *engine, const gesso_request *request, gesso_job **result,
-                              gesso_error *err)
+static gesso_status new_job(gesso_engine *engine, const gesso_request *request, bool encodes_only,
+                            gesso_job **result, gesso_error *err)
 {
     *result = NULL;
-    if (!request || request->size < sizeof *request)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the request's `size` is not set to its sizeof");
     gesso_job *job = mem_alloc(&engine->heap, 1, sizeof *job);
     if (!job)
         return err_no_memory(err);
     job->engine = engine;
+    job->encodes_only = encodes_only;
     job->memory.heap = &engine->heap;
     gesso_status status = create(job, request, err);
     if (status == GESSO_OK)
         *result = job;
     else
         gesso_job_destroy(job);
+    return status;
+}
+
+gesso_status gesso_job_create(gesso_engine *engine, const gesso_request *request, gesso_job **result,
+                              gesso_error *err)
+{
+    return new_job(engine, request, false, result, err);
+}
+
+gesso_status gesso_engine_encode(gesso_engine *engine, const gesso_request *request, gesso_error *err)
+{
+    gesso_job *job;
+    TRY(new_job(engine, request, true, &job, err));
+    gesso_status status = gesso_job_run(job, err);
+    gesso_job_destroy(job);
     return status;
 }
 

@@ -1,6 +1,9 @@
 /* Checks a request, and copies its text. */
+#include "base/options.h"
 #include "engine/engine.h"
 #include "formats/image.h"
+
+#include <math.h>
 
 enum {
     MAX_STEPS = 10000,
@@ -21,6 +24,9 @@ static gesso_status check_range(const char *what, double value, double least, do
 
 static gesso_status check_numbers(const gesso_request *r, gesso_error *err)
 {
+    if (!isfinite(r->cfg_scale) || r->cfg_scale < 0)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the guidance scale must be finite and 0 or more, not %g",
+                        r->cfg_scale);
     if (r->width < 1 || r->width > JOB_MAX_SIDE || r->height < 1 || r->height > JOB_MAX_SIDE)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the size is %dx%d, but each side must be from 1 to %d",
                         r->width, r->height, JOB_MAX_SIDE);
@@ -103,7 +109,11 @@ gesso_status job_take_request(gesso_job *job, const gesso_request *request, gess
     const model *m = &job->engine->model;
     gesso_request *r = &job->request, usual = {.size = sizeof usual};
     gesso_request_defaults(job->engine, GESSO_DEFAULTS_OFFICIAL, &usual);
-    *r = *request;
+    *r = usual;
+    if (!options_take(r, sizeof *r, request, OPTIONS_UP_TO(gesso_request, user)))
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the request's `size` is not set to its sizeof");
+    r->cache_mode = r->cache_mode && *r->cache_mode ? r->cache_mode : NULL;
+    r->image_cfg_scale = r->reference_count > 0 ? r->image_cfg_scale : 1;
     r->prompt = r->prompt ? r->prompt : usual.prompt;
     r->negative_prompt = r->negative_prompt ? r->negative_prompt : usual.negative_prompt;
     r->sampler = r->sampler ? r->sampler : usual.sampler;
@@ -116,6 +126,7 @@ gesso_status job_take_request(gesso_job *job, const gesso_request *request, gess
         r->steps = r->sigma_count - (r->sigmas[r->sigma_count - 1] == 0);
 
     TRY(check_numbers(r, err));
+    TRY(check_range("the image guidance scale", r->image_cfg_scale, 0, 1e6, err));
     TRY(check_init(r, err));
     TRY(check_references(m, r, err));
     TRY(check_hires(r, err));
@@ -126,5 +137,8 @@ gesso_status job_take_request(gesso_job *job, const gesso_request *request, gess
     TRY(copy_text(job, &r->negative_prompt, "negative prompt", err));
     TRY(copy_text(job, &r->sampler, "sampler's name", err));
     TRY(copy_text(job, &r->hires_upscaler, "upscaler's name", err));
+    TRY(copy_text(job, &r->sample_args, "list of sampling arguments", err));
+    TRY(copy_text(job, &r->cache_args, "list of cache options", err));
+    TRY(smp_read_tuning(r->sample_args, &job->tuning, err));
     return copy_text(job, &r->scheduler, "scheduler's name", err);
 }

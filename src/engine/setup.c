@@ -1,5 +1,6 @@
 #include "engine/setup.h"
 
+#include "base/options.h"
 #include "base/system.h"
 
 #include <stdio.h>
@@ -43,15 +44,25 @@ static gesso_status check_features(const char *without, gesso_error *err)
 
 gesso_status setup_check(const gesso_engine_options *options, gesso_engine_options *o, gesso_error *err)
 {
-    if (!options || options->size < sizeof *options)
+    *o = (gesso_engine_options){0};
+    if (!options_take(o, sizeof *o, options, OPTIONS_UP_TO(gesso_engine_options, no_mmap)))
         return err_fail(err, GESSO_BAD_ARGUMENT, "the options' `size` is not set to their sizeof");
-    *o = *options;
     o->max_device_bytes = MAX(o->max_device_bytes, INT64_MIN / 2);
-    const char **texts[] = {
-        &o->model,           &o->diffusion_model,     &o->text_encoder,       &o->autoencoder,
-        &o->variant,         &o->text_encoder_device, &o->autoencoder_device, &o->device,
-        &o->without,         &o->precision,           &o->weight_type,        &o->device_profile,
-        &o->tiny_autoencoder};
+    const char **texts[] = {&o->model,
+                            &o->diffusion_model,
+                            &o->text_encoder,
+                            &o->autoencoder,
+                            &o->variant,
+                            &o->text_encoder_device,
+                            &o->autoencoder_device,
+                            &o->device,
+                            &o->without,
+                            &o->precision,
+                            &o->weight_type,
+                            &o->device_profile,
+                            &o->tiny_autoencoder,
+                            &o->type_rules,
+                            &o->tokenizer};
     for (size_t i = 0; i < COUNT(texts); i++)
         if (*texts[i] && !**texts[i])
             *texts[i] = NULL;

@@ -80,43 +80,6 @@ static gesso_status load(gesso_job *job, const bool cached[2], gesso_error *err)
 
 /* ---- Encode ---- */
 
-/* Moves a cache entry to the front, and returns it. */
-static engine_context *promote(gesso_engine *e, size_t index)
-{
-    engine_context entry = e->contexts[index];
-    memmove(&e->contexts[1], &e->contexts[0], index * sizeof entry);
-    e->contexts[0] = entry;
-    return &e->contexts[0];
-}
-
-static const float *cached_context(gesso_job *job, int branch)
-{
-    gesso_engine *e = job->engine;
-    for (size_t i = 0; i < ENGINE_CACHED_PROMPTS && e->contexts[i].text; i++)
-        if (e->contexts[i].weights == (job->request.prompt_weights != 0) &&
-            e->contexts[i].adapters == adapters_key(&job->adapters) &&
-            strcmp(e->contexts[i].text, job_text(job, branch)) == 0)
-            return promote(e, i)->values;
-    return NULL;
-}
-
-static gesso_status cache_context(gesso_job *job, int branch, run_port context, gesso_error *err)
-{
-    gesso_engine *e = job->engine;
-    engine_context entry = {mem_strdup(&e->heap, job_text(job, branch)), job->request.prompt_weights != 0,
-                            adapters_key(&job->adapters),
-                            mem_alloc(&e->heap, (size_t)(context.rows * context.cols), sizeof(float))};
-    bool complete = entry.text && entry.values;
-    engine_context *dropped = complete ? promote(e, ENGINE_CACHED_PROMPTS - 1) : &entry;
-    mem_free(dropped->text);
-    mem_free(dropped->values);
-    if (!complete)
-        return err_no_memory(err);
-    copy_rows(entry.values, context.values, context.rows, context.cols);
-    *dropped = entry;
-    return GESSO_OK;
-}
-
 gesso_status job_encode(gesso_job *job, int branch, gesso_error *err)
 {
     return run(job, PROGRAM_ENCODE + branch, MODEL_ENCODER, err);
@@ -136,15 +99,15 @@ gesso_status job_adapt(gesso_job *job, int branch, gesso_error *err)
 static gesso_status encode_prompt(gesso_job *job, int branch, gesso_error *err)
 {
     run_port context = job_port(job, PROGRAM_PROMPT + branch, "context", 0);
-    const float *values = cached_context(job, branch);
+    const float *values = contexts_find(job, branch);
     if (!job->programs[PROGRAM_ENCODE + branch].unneeded) {
         TRY(job_encode(job, branch, err));
         TRY(job_adapt(job, branch, err));
         if (!values)
-            TRY(cache_context(job, branch, context, err));
+            TRY(contexts_add(job, branch, context, err));
         values = context.values;
     }
-    for (int pass = job->first_pass; pass >= PASS_FINAL; pass--)
+    for (int pass = job->first_pass; pass >= PASS_FINAL && !job->encodes_only; pass--)
         copy_rows(job_port(job, PROGRAM_STEP + pass, "context", branch).values, values, context.rows,
                   context.cols);
     return GESSO_OK;
@@ -159,7 +122,7 @@ static gesso_status encode_reference(gesso_job *job, int index, int64_t rows_bef
                         job->spare_latent, err));
     for (int pass = job->first_pass; pass >= PASS_FINAL; pass--) {
         run_port patches = job_port(job, PROGRAM_STEP + pass, "patches", 0);
-        int64_t first = model_patch_count(m, job->passes[pass].size) + rows_before;
+        int64_t first = model_patch_count(m, seamless_size(job, job->passes[pass].size)) + rows_before;
         model_to_patches(m, size, job->spare_latent, patches.values + first * patches.cols, patches.cols);
     }
     return GESSO_OK;
@@ -209,7 +172,8 @@ static gesso_status start_evaluation(gesso_job *job, int pass, int evaluation, g
              patches = job_port(job, program, "patches", 0);
     copy_rows(job_port(job, program, "modulation", 0).values,
               times.values + evaluation % times.rows * times.cols, 1, times.cols);
-    model_to_patches(&job->engine->model, p->size, smp_latent(p->sampler), patches.values, patches.cols);
+    model_to_patches(&job->engine->model, seamless_size(job, p->size),
+                     seamless_extend(job, p->size, smp_latent(p->sampler)), patches.values, patches.cols);
     return run_start(&job->programs[program], &job->watch, err);
 }
 
@@ -218,9 +182,14 @@ static gesso_status finish_evaluation(gesso_job *job, int pass, gesso_error *err
     const gesso_engine *e = job->engine;
     TRY(finish(job, PROGRAM_STEP + pass, model_role_name(MODEL_DENOISER), e->parts.files[MODEL_DENOISER],
                err));
-    for (int b = 0; b < job->branches; b++)
-        model_from_patches(&e->model, job->passes[pass].size,
-                           job_port(job, PROGRAM_STEP + pass, "velocity", b).values, job->velocities[b]);
+    model_size size = job->passes[pass].size;
+    for (int b = 0; b < job->answers; b++) {
+        model_from_patches(&e->model, seamless_size(job, size),
+                           job_port(job, PROGRAM_STEP + pass, "velocity", b).values,
+                           job->extended ? job->extended : job->velocities[b]);
+        if (job->extended)
+            seamless_cut(job, size, job->velocities[b]);
+    }
     return GESSO_OK;
 }
 
@@ -247,22 +216,40 @@ static gesso_status end_steps(gesso_job *job, int pass, int done, double *step_s
     return GESSO_OK;
 }
 
+/* Leaves the guided velocity, or what the sampler needs to find it, in `velocities`. */
+static gesso_status answer(gesso_job *job, int pass, int evaluation, int step, gesso_error *err)
+{
+    job_pass *p = &job->passes[pass];
+    reuse_point at = {step, smp_evaluation_sigmas(p->sampler)[evaluation], smp_latent(p->sampler)};
+    if (reuse_guess(p->reuse, at, job->velocities)) {
+        job->figures.passes_reused++;
+    } else {
+        TRY(start_evaluation(job, pass, evaluation, err));
+        smp_prepare(p->sampler);
+        TRY(finish_evaluation(job, pass, err));
+        reuse_learn(p->reuse, at, job->velocities);
+    }
+    if (p->guide.branches)
+        guide_apply(&p->guide, step, job->velocities);
+    return GESSO_OK;
+}
+
 static gesso_status take_steps(gesso_job *job, int pass, gesso_error *err)
 {
-    const job_pass *p = &job->passes[pass];
+    job_pass *p = &job->passes[pass];
     struct job_figures *f = &job->figures;
     int64_t time_rows = job_port(job, PROGRAM_TIME, "embedding", 0).rows;
     int steps_before = f->steps_done;
     double step_start = os_seconds();
     smp_start_from(p->sampler, p->image, p->mask);
+    guide_start(&p->guide);
+    reuse_start(p->reuse);
     for (int i = 0; i < smp_evaluations(p->sampler); i++) {
         if ((i > 0 || steps_before > 0) && job->may_relieve)
             f->given_back_bytes += run_relieve(job->programs[PROGRAM_STEP].device);
         if (i % time_rows == 0)
             TRY(modulate(job, p->sampler, i, err));
-        TRY(start_evaluation(job, pass, i, err));
-        smp_prepare(p->sampler);
-        TRY(finish_evaluation(job, pass, err));
+        TRY(answer(job, pass, i, f->steps_done - steps_before, err));
         if (job->request.preview && !job->request.preview_noisy)
             smp_estimate(p->sampler, job->velocities[0], job->velocities[1], job->spare_latent);
         int done = smp_advance(p->sampler, job->velocities[0], job->velocities[1]);
@@ -294,6 +281,17 @@ static gesso_status sample(gesso_job *job, gesso_error *err)
 
 /* ---- The whole ---- */
 
+static gesso_status encode_ahead(gesso_job *job, const bool cached[2], gesso_error *err)
+{
+    if (cached[0] && cached[job->branches - 1])
+        return GESSO_OK;
+    job->request.on_progress = NULL;
+    TRY(load(job, cached, err));
+    for (int b = 0; b < job->branches; b++)
+        TRY(encode_prompt(job, b, err));
+    return GESSO_OK;
+}
+
 gesso_status job_run(gesso_job *job, bool for_bench, gesso_error *err)
 {
     job->image.pixels = NULL;
@@ -302,11 +300,13 @@ gesso_status job_run(gesso_job *job, bool for_bench, gesso_error *err)
     job->may_relieve = !for_bench;
     bool cached[2] = {false, false};
     for (int b = 0; b < job->branches; b++)
-        cached[b] = !for_bench && cached_context(job, b);
+        cached[b] = !for_bench && contexts_find(job, b);
 
     TRY(run_check_cancel(&job->watch, err));
     if (!job->planned)
         TRY(job_plan(job, err));
+    if (job->encodes_only)
+        return encode_ahead(job, cached, err);
     TRY(load(job, cached, err));
     TRY(encode(job, err));
     TRY(sample(job, err));

@@ -1,5 +1,5 @@
 gesso_module(gesso_formats
-  SOURCES buffer.c convert.c convert_types.c dtype.c dtype_encode.c
+  SOURCES buffer.c convert.c convert_types.c dtype.c dtype_encode.c type_rules.c
           checkpoint.c gguf.c pickle.c reader.c recognise.c safetensors.c scales.c torch.c values.c zip.c
           image.c image_jpeg.c image_jpeg_read.c image_png.c image_png_read.c image_read.c image_text.c
           image_webp.c pixels.c

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/options.h"
 #include "base/pool.h"
 #include "base/system.h"
 #include "formats/buffer.h"
@@ -23,7 +24,8 @@ enum { LONG_NAME_BYTES = 160 };
 typedef struct converter {
     mem_heap *heap;
     const gesso_convert_options *options;
-    ckpt *input;
+    convert_input inputs[4];
+    size_t input_count;
     convert_plan plan;
     byte_buffer header;
     pool *pool;
@@ -45,25 +47,26 @@ static void put_number(byte_buffer *b, int64_t value, size_t bytes)
     buffer_append(b, &value, bytes);
 }
 
-static void put_string(byte_buffer *b, const char *start, const char *end)
+static void put_string(byte_buffer *b, const char *start, const convert_tensor *named)
 {
-    put_number(b, (int64_t)(strlen(start) + strlen(end)), 8);
-    buffer_append(b, start, strlen(start));
-    buffer_append(b, end, strlen(end));
+    const char *parts[] = {start, named ? named->prefix : "", named ? named->source->name : ""};
+    put_number(b, (int64_t)(strlen(parts[0]) + strlen(parts[1]) + strlen(parts[2])), 8);
+    for (size_t i = 0; i < COUNT(parts); i++)
+        buffer_append(b, parts[i], strlen(parts[i]));
 }
 
 /* ggml has four dimensions, so outer ones are merged. Returns how many keys record the true shapes. */
 static int64_t put_true_shapes(byte_buffer *b, const convert_plan *plan)
 {
     for (size_t i = 0; i < plan->count; i++)
-        if (strlen(plan->tensors[i].source->name) >= LONG_NAME_BYTES)
+        if (strlen(plan->tensors[i].prefix) + strlen(plan->tensors[i].source->name) >= LONG_NAME_BYTES)
             return 0;
     int64_t keys = 0;
     for (size_t i = 0; i < plan->count; i++) {
         const ckpt_tensor *t = plan->tensors[i].source;
         if (t->rank <= GGML_MAX_RANK || t->count > INT32_MAX)
             continue;
-        put_string(b, CKPT_GGUF_SHAPE_KEY, t->name);
+        put_string(b, CKPT_GGUF_SHAPE_KEY, &plan->tensors[i]);
         put_number(b, VALUE_ARRAY, 4);
         put_number(b, VALUE_I32, 4);
         put_number(b, t->rank, 8);
@@ -79,7 +82,7 @@ static void put_tensor(byte_buffer *b, const convert_tensor *out, int64_t offset
     const ckpt_tensor *t = out->source;
     int rank = MIN(MAX(t->rank, 1), GGML_MAX_RANK);
     int64_t rest = t->count;
-    put_string(b, t->name, "");
+    put_string(b, "", out);
     put_number(b, rank, 4);
     for (int d = 1; d < rank; d++) { /* the innermost first */
         put_number(b, t->shape[t->rank - d], 8);
@@ -98,7 +101,7 @@ static gesso_status make_header(converter *k, gesso_error *err)
     put_number(b, (int64_t)k->plan.count, 8);
     size_t key_count_at = b->bytes;
     put_number(b, 0, 8);
-    put_string(b, "general.quantization_version", "");
+    put_string(b, "general.quantization_version", NULL);
     put_number(b, VALUE_U32, 4);
     put_number(b, 2, 4);
     int64_t keys = 1 + put_true_shapes(b, &k->plan), data_bytes = 0;
@@ -186,16 +189,29 @@ static gesso_status encode_tensor(converter *k, const convert_tensor *out, gesso
 
 /* ---- The whole ---- */
 
-/* The input is read, never mapped, so that none of it counts against the process's memory. */
+/* It is read, never mapped, so that none of it counts against the process's memory. */
+static gesso_status open_input(converter *k, const char *path, const char *prefix, gesso_error *err)
+{
+    if (!path)
+        return GESSO_OK;
+    convert_input *in = &k->inputs[k->input_count++];
+    in->prefix = prefix;
+    TRY(ckpt_open(k->heap, path, false, &in->file, err));
+    for (const ckpt_file *f = in->file->files; f; f = f->next)
+        if (file_is_same(f->path, k->options->output))
+            return err_fail(err, GESSO_BAD_ARGUMENT, "%s is the input too. Give the result another name.",
+                            k->options->output);
+    return GESSO_OK;
+}
+
 static gesso_status convert(converter *k, gesso_error *err)
 {
     const gesso_convert_options *o = k->options;
-    TRY(ckpt_open(k->heap, o->input, false, &k->input, err));
-    for (const ckpt_file *f = k->input->files; f; f = f->next)
-        if (file_is_same(f->path, o->output))
-            return err_fail(err, GESSO_BAD_ARGUMENT, "%s is the input too. Give the result another name.",
-                            o->output);
-    TRY(convert_choose(k->heap, k->input, o, &k->plan, err));
+    TRY(open_input(k, o->input, "", err));
+    TRY(open_input(k, o->diffusion_model, "model.diffusion_model.", err));
+    TRY(open_input(k, o->text_encoder, "text_encoders.llm.", err));
+    TRY(open_input(k, o->autoencoder, "vae.", err));
+    TRY(convert_choose(k->heap, k->inputs, k->input_count, o, &k->plan, err));
     TRY(make_header(k, err));
     TRY(pool_create(k->heap, o->threads ? o->threads : MIN(os_cores(), MAX_THREADS), &k->pool, err));
     k->stored = mem_alloc(k->heap, BATCH_BYTES, 1);
@@ -211,9 +227,11 @@ static gesso_status convert(converter *k, gesso_error *err)
 
 gesso_status convert_file(mem_heap *heap, const gesso_convert_options *options, gesso_error *err)
 {
-    if (!options || options->size < sizeof *options)
+    gesso_convert_options own = {0};
+    if (!options_take(&own, sizeof own, options, OPTIONS_UP_TO(gesso_convert_options, user)))
         return err_fail(err, GESSO_BAD_ARGUMENT, "the options' `size` is not set to their sizeof");
-    if (!options->input || !options->output)
+    options = &own;
+    if (!(own.input || own.diffusion_model || own.text_encoder || own.autoencoder) || !own.output)
         return err_fail(err, GESSO_BAD_ARGUMENT, "converting needs an input and an output");
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return err_fail(err, GESSO_BAD_ARGUMENT, "%d threads: the most is %d", options->threads, MAX_THREADS);
@@ -224,7 +242,8 @@ gesso_status convert_file(mem_heap *heap, const gesso_convert_options *options, 
     pool_destroy(k.pool);
     mem_free(k.header.data);
     mem_free(k.plan.tensors);
-    ckpt_close(k.input);
+    for (size_t i = 0; i < k.input_count; i++)
+        ckpt_close(k.inputs[i].file);
     return status;
 }
 

@@ -4,8 +4,14 @@
 
 #include "formats/checkpoint.h"
 
+typedef struct convert_input {
+    ckpt *file;
+    const char *prefix; /* for its tensors' names */
+} convert_input;
+
 typedef struct convert_tensor {
     const ckpt_tensor *source;
+    const char *prefix;
     dtype type;   /* DT_OTHER for wide integers */
     bool is_copy; /* of the stored bytes */
     int64_t bytes;
@@ -18,8 +24,8 @@ typedef struct convert_plan {
 } convert_plan;
 
 /* Chooses which tensors to write, and the type of each. */
-gesso_status convert_choose(mem_heap *heap, const ckpt *c, const gesso_convert_options *options,
-                            convert_plan *plan, gesso_error *err);
+gesso_status convert_choose(mem_heap *heap, const convert_input *inputs, size_t count,
+                            const gesso_convert_options *options, convert_plan *plan, gesso_error *err);
 
 /* gesso_convert, on a heap of the caller's. */
 gesso_status convert_file(mem_heap *heap, const gesso_convert_options *options, gesso_error *err);

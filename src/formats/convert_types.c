@@ -1,122 +1,37 @@
 /* Which type each tensor gets in a converted file. docs/formats.md has the same as a table. */
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include "formats/convert.h"
 #include "formats/reader.h"
+#include "formats/type_rules.h"
 
-enum { MAX_RULES = 256, MIN_QUANTISED_SIDE = 256 };
+#include <stdio.h>
 
-/* Layers outside the repeated blocks, and modulations. They are small, and their errors reach every token. */
+enum { MIN_QUANTISED_SIDE = 256 };
+
+/* Layers outside the repeated blocks, and modulations. They are small, and their errors reach every token.
+ * They keep their type: only the match of this rule counts. */
 static const char sensitive_layers[] = "(^|\\.)(img_in|txt_in|time_in|guidance_in|vector_in|final_layer|norm_"
                                        "out|llm_adapter|first|last|tmlp|tproj|"
                                        "txtmlp|txtfusion|text_fusion|time_mod_proj|\\w*embedder|time\\w*_"
-                                       "embed|pos_embed\\w*)\\.|modulation|^proj_out\\.";
+                                       "embed|pos_embed\\w*)\\.|modulation|^proj_out\\.=f32";
 
 /* Rows of these are read one at a time, and ggml's GPU back ends cannot do that for every block type. */
-static const char table_layers[] = "embed_tokens|token_embd|embedding";
-
-typedef struct rule {
-    pcre2_code *pattern;
-    dtype type;
-} rule;
+static const char table_layers[] = "embed_tokens|token_embd|embedding=q8_0";
 
 typedef struct chooser {
     dtype wanted; /* DT_OTHER keeps the types */
-    pcre2_code *sensitive, *tables;
-    pcre2_match_data *match;
-    rule rules[MAX_RULES];
-    size_t rule_count;
+    type_rules *rules, *sensitive, *tables;
     gesso_error *err;
 } chooser;
 
-/* ---- The options ---- */
-
-/* DT_OTHER unless dt_encode makes it. */
-static dtype writable_type(const char *name, size_t length)
+static gesso_status start(chooser *k, mem_heap *heap, const gesso_convert_options *o)
 {
-    for (dtype type = DT_F32; type <= DT_Q6_K; type++)
-        if ((type <= DT_BF16 || type >= DT_Q8_0) && strlen(dt_name(type)) == length &&
-            strncmp(name, dt_name(type), length) == 0)
-            return type;
-    return DT_OTHER;
+    k->wanted = DT_OTHER;
+    if (o->weight_type && *o->weight_type)
+        TRY(type_rules_read_type(o->weight_type, strlen(o->weight_type), &k->wanted, k->err));
+    TRY(type_rules_open(heap, sensitive_layers, &k->sensitive, k->err));
+    TRY(type_rules_open(heap, table_layers, &k->tables, k->err));
+    return type_rules_open(heap, o->type_rules, &k->rules, k->err);
 }
-
-static gesso_status advise_types(gesso_error *err)
-{
-    err_advise(err, "The types are f32, f16, bf16, q8_0, q4_0, q4_1, q5_0, q5_1 and q2_K to q6_K.");
-    return GESSO_BAD_ARGUMENT;
-}
-
-static gesso_status compile(const char *pattern, size_t length, pcre2_code **code, gesso_error *err)
-{
-    int error;
-    PCRE2_SIZE offset;
-    *code = pcre2_compile((PCRE2_SPTR)pattern, length, 0, &error, &offset, NULL);
-    if (*code)
-        return GESSO_OK;
-    if (error == PCRE2_ERROR_HEAP_FAILED)
-        return err_no_memory(err);
-    PCRE2_UCHAR cause[128];
-    pcre2_get_error_message(error, cause, sizeof cause);
-    return err_fail(err, GESSO_BAD_ARGUMENT, "the type rule '%.*s' is not a valid pattern: %s",
-                    (int)MIN(length, 200), pattern, (const char *)cause);
-}
-
-/* A pattern ends at its first =, so it may hold commas. */
-static gesso_status parse_rules(chooser *k, const char *text)
-{
-    while (text && *(text += strspn(text, ", "))) {
-        if (k->rule_count == MAX_RULES)
-            return err_fail(k->err, GESSO_BAD_ARGUMENT, "there are more type rules than the limit of %d",
-                            MAX_RULES);
-        const char *equals = strchr(text, '=');
-        if (!equals) {
-            err_set(k->err, GESSO_BAD_ARGUMENT, "the type rule '%.200s' is not of the form pattern=type",
-                    text);
-            return advise_types(k->err);
-        }
-        size_t length = strcspn(equals + 1, ",");
-        rule *r = &k->rules[k->rule_count];
-        r->type = writable_type(equals + 1, length);
-        if (r->type == DT_OTHER) {
-            err_set(k->err, GESSO_BAD_ARGUMENT, "a type rule has the unknown type '%.*s'",
-                    (int)MIN(length, 64), equals + 1);
-            return advise_types(k->err);
-        }
-        TRY(compile(text, (size_t)(equals - text), &r->pattern, k->err));
-        k->rule_count++;
-        text = equals + 1 + length;
-    }
-    return GESSO_OK;
-}
-
-static gesso_status start(chooser *k, const gesso_convert_options *o)
-{
-    const char *name = o->weight_type ? o->weight_type : "";
-    k->wanted = writable_type(name, strlen(name));
-    if (*name && k->wanted == DT_OTHER) {
-        err_set(k->err, GESSO_BAD_ARGUMENT, "unknown weight type '%.64s'", name);
-        return advise_types(k->err);
-    }
-    TRY(compile(sensitive_layers, strlen(sensitive_layers), &k->sensitive, k->err));
-    TRY(compile(table_layers, strlen(table_layers), &k->tables, k->err));
-    k->match = pcre2_match_data_create(1, NULL);
-    return k->match ? parse_rules(k, o->type_rules) : err_no_memory(k->err);
-}
-
-static gesso_status matches(chooser *k, const pcre2_code *pattern, const char *name, bool *found)
-{
-    int code = pcre2_match(pattern, (PCRE2_SPTR)name, strlen(name), 0, 0, k->match, NULL);
-    *found = code >= 0;
-    if (code == PCRE2_ERROR_NOMEMORY)
-        return err_no_memory(k->err);
-    if (code < PCRE2_ERROR_NOMATCH)
-        return err_fail(k->err, GESSO_BAD_ARGUMENT, "a type rule takes too long to match the name %s", name);
-    return GESSO_OK;
-}
-
-/* ---- The types ---- */
 
 static bool is_vector(const ckpt_tensor *t)
 {
@@ -148,26 +63,22 @@ static dtype fitted_type(const ckpt_tensor *t, dtype type)
     return rows_fit(t, type) ? type : kept_type(t);
 }
 
-static gesso_status choose_type(chooser *k, const ckpt_tensor *t, dtype *type)
+static gesso_status choose_type(chooser *k, const ckpt_tensor *t, const char *name, dtype *type)
 {
-    bool found;
-    for (size_t i = 0; i < k->rule_count; i++) {
-        TRY(matches(k, k->rules[i].pattern, t->name, &found));
-        if (found) {
-            *type = fitted_type(t, k->rules[i].type);
-            return GESSO_OK;
-        }
-    }
-    TRY(matches(k, k->sensitive, t->name, &found));
+    dtype ruled, sensitive, as_table;
+    TRY(type_rules_find(k->rules, name, &ruled, k->err));
+    TRY(type_rules_find(k->sensitive, t->name, &sensitive, k->err));
+    TRY(type_rules_find(k->tables, t->name, &as_table, k->err));
     bool in_blocks = k->wanted >= DT_Q8_0;
     bool is_large = t->rank == 2 && MIN(t->shape[0], t->shape[1]) >= MIN_QUANTISED_SIDE;
-    bool is_kept =
-        k->wanted == DT_OTHER || found || !util_ends_with(t->name, "weight") || (in_blocks && !is_large);
-    TRY(matches(k, k->tables, t->name, &found));
-    if (k->wanted != DT_F32 && is_kept)
+    bool is_kept = k->wanted == DT_OTHER || sensitive != DT_OTHER || !util_ends_with(t->name, "weight") ||
+                   (in_blocks && !is_large);
+    if (ruled != DT_OTHER)
+        *type = fitted_type(t, ruled);
+    else if (k->wanted != DT_F32 && is_kept)
         *type = kept_type(t);
     else
-        *type = fitted_type(t, in_blocks && found ? DT_Q8_0 : k->wanted);
+        *type = fitted_type(t, in_blocks && as_table != DT_OTHER ? as_table : k->wanted);
     return GESSO_OK;
 }
 
@@ -179,9 +90,11 @@ static bool is_left_out(const ckpt *c, const ckpt_tensor *t)
     return t->count == 0 || ckpt_is_quantisation(c, t) || (is_untyped && !util_ends_with(t->name, "weight"));
 }
 
-static gesso_status choose_tensor(chooser *k, const ckpt_tensor *t, convert_tensor *out)
+static gesso_status choose_tensor(chooser *k, const ckpt_tensor *t, const char *prefix, convert_tensor *out)
 {
-    *out = (convert_tensor){t, t->type, true, t->bytes};
+    char name[1024];
+    *out = (convert_tensor){t, prefix, t->type, true, t->bytes};
+    snprintf(name, sizeof name, "%s%s", prefix, t->name);
     bool is_integer = t->type == DT_I8 || (t->type == DT_OTHER && ckpt_gguf_number(t->type_name) >= 0);
     if (is_integer && t->count <= t->file->bytes && !util_ends_with(t->name, "weight"))
         return GESSO_OK;
@@ -189,29 +102,69 @@ static gesso_status choose_tensor(chooser *k, const ckpt_tensor *t, convert_tens
         return err_fail(k->err, GESSO_UNSUPPORTED, "%s: tensor %s %s", t->path, t->name, t->refusal);
     out->type = DT_F32;
     if (!is_vector(t))
-        TRY(choose_type(k, t, &out->type));
+        TRY(choose_type(k, t, name, &out->type));
     out->is_copy = out->type == t->type && !t->scale;
     out->bytes = dt_bytes(out->type, t->count);
     return GESSO_OK;
 }
 
-gesso_status convert_choose(mem_heap *heap, const ckpt *c, const gesso_convert_options *options,
-                            convert_plan *plan, gesso_error *err)
+/* A file that is part of a whole may have the prefix already, or ComfyUI's for the same part. */
+static const char *prefix_for(const convert_input *in, const ckpt_tensor *t)
 {
-    plan->tensors = mem_alloc(heap, ckpt_count(c), sizeof *plan->tensors);
+    static const char *const known[] = {"model.diffusion_model.", "text_encoders.", "vae.",
+                                        "first_stage_model."};
+    for (size_t i = 0; i < COUNT(known); i++)
+        if (util_starts_with(t->name, known[i]))
+            return "";
+    return in->prefix;
+}
+
+static gesso_status choose_file(chooser *k, const convert_input *inputs, size_t index, convert_plan *plan)
+{
+    const ckpt *c = inputs[index].file;
+    size_t before = plan->count;
+    for (size_t i = 0; i < ckpt_count(c); i++) {
+        const ckpt_tensor *t = ckpt_at(c, i);
+        if (!is_left_out(c, t))
+            TRY(choose_tensor(k, t, prefix_for(&inputs[index], t), &plan->tensors[plan->count++]));
+    }
+    return plan->count > before ? GESSO_OK
+                                : ckpt_bad(k->err, ckpt_path(c), "there are no tensors to convert");
+}
+
+/* Each file's tensors have their own names, so only files that hold the same part can clash. */
+static gesso_status check_names(const convert_plan *plan, const convert_input *inputs, size_t count,
+                                gesso_error *err)
+{
+    for (const convert_tensor *t = plan->tensors; count > 1 && t < plan->tensors + plan->count; t++) {
+        char name[1024];
+        snprintf(name, sizeof name, "%s%s", t->prefix, t->source->name);
+        for (size_t i = 0; i < count; i++) {
+            const ckpt_tensor *other = ckpt_find(inputs[i].file, name);
+            if (other && other != t->source && !*prefix_for(&inputs[i], other))
+                return err_fail(err, GESSO_BAD_ARGUMENT,
+                                "both %s and %s hold the tensor %s. Name one file for each part.",
+                                t->source->path, other->path, name);
+        }
+    }
+    return GESSO_OK;
+}
+
+gesso_status convert_choose(mem_heap *heap, const convert_input *inputs, size_t count,
+                            const gesso_convert_options *options, convert_plan *plan, gesso_error *err)
+{
+    size_t most = 0;
+    for (size_t i = 0; i < count; i++)
+        most += ckpt_count(inputs[i].file);
+    plan->tensors = mem_alloc(heap, most, sizeof *plan->tensors);
     if (!plan->tensors)
         return err_no_memory(err);
     chooser k = {.err = err};
-    gesso_status status = start(&k, options);
-    for (size_t i = 0; i < ckpt_count(c) && status == GESSO_OK; i++)
-        if (!is_left_out(c, ckpt_at(c, i)))
-            status = choose_tensor(&k, ckpt_at(c, i), &plan->tensors[plan->count++]);
-    for (size_t i = 0; i < k.rule_count; i++)
-        pcre2_code_free(k.rules[i].pattern);
-    pcre2_code_free(k.sensitive);
-    pcre2_code_free(k.tables);
-    pcre2_match_data_free(k.match);
-    if (status == GESSO_OK && plan->count == 0)
-        return ckpt_bad(err, ckpt_path(c), "there are no tensors to convert");
-    return status;
+    gesso_status status = start(&k, heap, options);
+    for (size_t i = 0; i < count && status == GESSO_OK; i++)
+        status = choose_file(&k, inputs, i, plan);
+    type_rules_close(k.rules);
+    type_rules_close(k.sensitive);
+    type_rules_close(k.tables);
+    return status == GESSO_OK ? check_names(plan, inputs, count, err) : status;
 }

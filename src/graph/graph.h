@@ -46,8 +46,9 @@ typedef struct graph_op {
 
 typedef struct graph_options {
     dtype compute;
-    bool retype;         /* give ops 16-bit weights in the compute type, if that has 16 bits too */
-    dtype quantise_to;   /* a block type for large matrices that are stored wider; DT_F32 for none */
+    bool retype;       /* give ops 16-bit weights in the compute type, if that has 16 bits too */
+    dtype quantise_to; /* a block type for large matrices that are stored wider; DT_F32 for none */
+    struct type_rules *type_rules; /* override that by name; or NULL */
     int64_t piece_bytes; /* a matrix is cut by rows into weights of at most this size; 0 for no limit */
 } graph_options;
 

@@ -1,4 +1,5 @@
 /* The builder's ops: their shape checks, types and weights. */
+#include "formats/type_rules.h"
 #include "graph/internal.h"
 
 #include <math.h>
@@ -81,13 +82,17 @@ static int64_t matrix_rows(const ckpt_tensor *t, int64_t in)
     return fits && t->count % in == 0 && t->count / in <= G_MAX_WIDTH ? t->count / in : 0;
 }
 
-static graph_weight matrix_weight(const graph_options *options, const ckpt_tensor *t, int64_t in)
+static graph_weight matrix_weight(graph *g, const ckpt_tensor *t, int64_t in)
 {
+    const graph_options *options = &g->options;
     graph_weight w = {.tensor = t, .cols = in, .form = FORM_STORED, .type = t->type};
-    dtype target = options->quantise_to;
+    dtype target;
+    type_rules_find(options->type_rules, t->name, &target, &g->error);
+    bool is_ruled = target != DT_OTHER;
+    target = is_ruled ? target : options->quantise_to;
     bool scales_fit = !t->scale || t->scale->count == 1 || t->scale->count == t->count / in;
-    if (target != DT_F32 && in % dt_block_values(target) == 0 &&
-        MIN(in, t->count / in) >= MIN_QUANTISED_SIDE && dt_bytes(target, t->count) < t->bytes) {
+    if (target >= DT_Q8_0 && in % dt_block_values(target) == 0 &&
+        (is_ruled || MIN(in, t->count / in) >= MIN_QUANTISED_SIDE) && dt_bytes(target, t->count) < t->bytes) {
         w.form = FORM_VALUES;
         w.type = target;
     } else if (t->type >= DT_F64 || in % dt_block_values(t->type) != 0 || !scales_fit) {
@@ -173,7 +178,7 @@ g_value g_add_linear(g_scope s, const char *layer, g_args a)
         a.bias = g_cols(s, g_vector_of(s, layer, "bias", FORM_VALUES, like), a.first_out, outs);
     }
     const graph_patch *patch = g_use(s, layer, "weight", t, a.x);
-    graph_weight w = matrix_weight(&s.g->options, t, in);
+    graph_weight w = matrix_weight(s.g, t, in);
     a.x = in_compute_type(s, a.x);
     a.outs = outs;
     return patch ? g_patched_product(s, patch, w, a) : g_product(s, w, (g_value){0}, a);

@@ -71,6 +71,12 @@ void model_step_graph(const model *m, graph *g, model_canvas canvas, const model
         in.velocity = g_output(s, "velocity", rows, m->channels * area);
         f->step(s, &in);
     }
+    if (canvas.also_bare) {
+        in.patches = g_rows(s, in.patches, 0, rows);
+        in.reference_count = 0;
+        in.velocity = g_output(s, "velocity", rows, m->channels * area);
+        f->step(s, &in);
+    }
 }
 
 static int unpacked_channels(const model *m)

@@ -120,6 +120,7 @@ typedef struct model_canvas {
     model_size size;
     const model_size *references;
     int reference_count;
+    bool also_bare; /* one more velocity: the last prompt's, without the references */
 } model_canvas;
 
 /* A `context` input may have more rows than the prompt graph gives. They must be zeros. */

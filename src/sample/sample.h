@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "sample/tuning.h"
 
 /* The accepted names, for index 0, 1, ...; NULL past the last. */
 const char *smp_sampler_name(int index);
@@ -13,9 +14,10 @@ const char *smp_rng_name(int index);
 
 typedef struct smp_schedule {
     const char *name;
-    int steps;            /* 1 to 10000 */
-    double shift;         /* the model's s in sigma = s t / (1 + (s - 1) t); from 1e-3 to 1e3 */
-    int64_t image_tokens; /* (width / 16) (height / 16), for schedules that depend on the size */
+    int steps;                /* 1 to 10000 */
+    double shift;             /* the model's s in sigma = s t / (1 + (s - 1) t); from 1e-3 to 1e3 */
+    int64_t image_tokens;     /* (width / 16) (height / 16), for schedules that depend on the size */
+    const smp_tuning *tuning; /* or NULL */
 } smp_schedule;
 
 /* Writes steps + 1 finite sigmas that never rise, the first at most 1, the last and only the last 0. */
@@ -23,6 +25,10 @@ gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error
 
 /* How many of a schedule's last steps run at a strength from 0 to 1: floor(steps * strength) + 1, or all. */
 int smp_steps_at(int steps, float strength);
+
+/* The same where the strength is the noise level to start from: the steps at or below it, and at least one.
+ */
+int smp_steps_below(const float *sigmas, int steps, float level);
 
 /* The length of the schedule of which about `steps` run at this strength. */
 int smp_steps_for(int steps, float strength);
@@ -39,6 +45,7 @@ typedef struct smp_options {
     float eta; /* NaN for the sampler's own */
     uint64_t seed;
     const char *rng, *sampler_rng; /* the second may be NULL */
+    const smp_tuning *tuning;      /* or NULL */
 } smp_options;
 
 /* The caller drives a sampler. Only smp_create allocates.

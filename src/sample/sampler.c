@@ -91,7 +91,8 @@ static gesso_status plan(smp *s, mem_heap *heap, const smp_options *options, ges
     s->sigmas = mem_alloc(heap, most, sizeof *s->sigmas);
     if (!s->moves || !s->sigmas)
         return err_no_memory(err);
-    s->evaluations = solver_plan(s->method, options->sigmas, options->steps, s->eta, s->moves);
+    const smp_tuning *tuning = options->tuning ? options->tuning : &smp_usual_tuning;
+    s->evaluations = solver_plan(s->method, options->sigmas, options->steps, s->eta, tuning, s->moves);
 
     bool noisy = false;
     for (int i = 0; i < s->evaluations; i++) {

@@ -44,11 +44,12 @@ static double between(double from, double to, double part)
 }
 
 /* The x in [low, high] at which a rising function reaches `value`; the greatest, if there are several. */
-static double invert(double (*rising)(double), double value, double low, double high)
+static double invert(double (*rising)(const smp_tuning *, double), const smp_tuning *t, double value,
+                     double low, double high)
 {
     for (int i = 0; i < 40; i++) {
         double middle = (low + high) / 2;
-        *(rising(middle) <= value ? &low : &high) = middle;
+        *(rising(t, middle) <= value ? &low : &high) = middle;
     }
     return low;
 }
@@ -84,23 +85,28 @@ static double smoothstep(const smp_schedule *s, int i)
     return at_timestep(s, round(LAST_TIMESTEP * u * u * (3 - 2 * u)));
 }
 
-/* The integral of (t (1 - t))^-0.4 over [0, x], for x up to 1/2, by the binomial series. */
-static double beta_integral(double x)
+/* The integral of t^(a - 1) (1 - t)^(b - 1) over [0, x], for x up to 1/2, by the binomial series. */
+static double beta_integral(double x, double a, double b)
 {
-    double sum = 0, term = pow(x, 0.6);
-    for (int k = 0; term > 1e-13; k++) {
-        sum += term / (k + 0.6);
-        term *= x * (k + 0.4) / (k + 1);
+    double sum = 0, term = 1;
+    for (int k = 0; fabs(term) > 1e-15; k++) {
+        sum += term / (k + a);
+        term *= x * (k + 1 - b) / (k + 1);
     }
-    return sum;
+    return pow(x, a) * sum;
 }
 
-/* Quantiles of Beta(0.6, 0.6), which is symmetric: Lee et al. 2024, "Beta Sampling is All You Need". */
+static double beta_cdf(const smp_tuning *t, double x)
+{
+    double whole = beta_integral(0.5, t->alpha, t->beta) + beta_integral(0.5, t->beta, t->alpha);
+    return x <= 0.5 ? beta_integral(x, t->alpha, t->beta) / whole
+                    : 1 - beta_integral(1 - x, t->beta, t->alpha) / whole;
+}
+
+/* Quantiles of a beta distribution: Lee et al. 2024, "Beta Sampling is All You Need". */
 static double beta(const smp_schedule *s, int i)
 {
-    double u = remaining(s, i);
-    double x = invert(beta_integral, 2 * fmin(u, 1 - u) * beta_integral(0.5), 0, 0.5);
-    return at_timestep(s, round(LAST_TIMESTEP * (u < 0.5 ? x : 1 - x)));
+    return at_timestep(s, round(LAST_TIMESTEP * invert(beta_cdf, s->tuning, remaining(s, i), 0, 1)));
 }
 
 /* A table for Stable Diffusion, stretched to the steps in log sigma. Its sigmas are ratios of noise to
@@ -162,7 +168,8 @@ static double bong_tangent(const smp_schedule *s, int i)
 
 static double flux(const smp_schedule *s, int i)
 {
-    return shifted(remaining(s, i), exp(between(0.5, 1.15, ((double)s->image_tokens - 256) / 3840)));
+    return shifted(remaining(s, i), exp(between(s->tuning->base_shift, s->tuning->max_shift,
+                                                ((double)s->image_tokens - 256) / 3840)));
 }
 
 /* Black Forest Labs' fit: mu at 10 and at 200 steps. The jump at 4300 tokens is theirs. */
@@ -174,17 +181,18 @@ static double flux2(const smp_schedule *s, int i)
     return shifted(remaining(s, i), exp(mu));
 }
 
-static double normal_cdf(double z)
+static double normal_cdf(const smp_tuning *t, double x)
 {
-    return erfc(-z / sqrt(2)) / 2;
+    return erfc(-x / t->std / sqrt(2)) / 2;
 }
 
-/* Ideogram 4's schedule: logit sigma has deviation 1.75, mean 0 at 512 x 512, and stays in [-7.5, 9]. */
+/* Ideogram 4's schedule: logit sigma is normal, with the mean mu at 512 x 512, within bounds. */
 static double logit_normal(const smp_schedule *s, int i)
 {
-    double mean = log((double)MAX(s->image_tokens, 1) / 1024) / 2;
-    double logit = i == 0 ? INFINITY : mean + 1.75 * invert(normal_cdf, remaining(s, i), -8, 8);
-    return 1 / (1 + exp(-fmin(fmax(logit, -7.5), 9)));
+    const smp_tuning *t = s->tuning;
+    double mean = t->mu + (t->resolution_aware ? log((double)MAX(s->image_tokens, 1) / 1024) / 2 : 0);
+    double logit = i == 0 ? INFINITY : mean + invert(normal_cdf, t, remaining(s, i), -8 * t->std, 8 * t->std);
+    return 1 / (1 + exp(-fmin(fmax(logit, t->logsnr_min / 2), t->logsnr_max / 2)));
 }
 
 static const struct {
@@ -232,9 +240,12 @@ gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error
         return err_fail(err, GESSO_BAD_ARGUMENT, "a picture cannot have %lld tokens",
                         (long long)schedule->image_tokens);
 
+    smp_schedule tuned = *schedule;
+    tuned.tuning = schedule->tuning ? schedule->tuning : &smp_usual_tuning;
+
     /* The bounds only undo rounding. */
     for (int i = 0; i < schedule->steps; i++) {
-        float sigma = (float)schedulers[index].sigma(schedule, i), most = i > 0 ? sigmas[i - 1] : 1;
+        float sigma = (float)schedulers[index].sigma(&tuned, i), most = i > 0 ? sigmas[i - 1] : 1;
         sigmas[i] = MAX(MIN(sigma, most), FLT_MIN);
     }
     sigmas[schedule->steps] = 0;
@@ -247,6 +258,14 @@ gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error
 int smp_steps_at(int steps, float strength)
 {
     return MIN((int)(steps * (double)strength * NUDGE) + 1, steps);
+}
+
+int smp_steps_below(const float *sigmas, int steps, float level)
+{
+    int count = 1;
+    while (count < steps && sigmas[steps - count - 1] <= level)
+        count++;
+    return count;
 }
 
 int smp_steps_for(int steps, float strength)

@@ -12,7 +12,9 @@
 #define MAX_GAIN 1000.0
 
 struct solver_step {
+    const smp_tuning *tuning;
     double sigma, next, eta;
+    double progress;                /* from 0 at the first step to 1 at the last */
     double before[SOLVER_MAX_PAST]; /* where earlier steps began, the latest first, without repeats */
     int known;                      /* how many of those there are */
     solver_move *move;              /* being written */
@@ -106,6 +108,8 @@ static void lcm(solver_step *s)
 {
     euler_to(s, 0);
     renoise(s, 0);
+    s->move->noise *=
+        (1 - s->progress) * s->tuning->noise_scale_start + s->progress * s->tuning->noise_scale_end;
 }
 
 /* Chung et al. 2024, "CFG++": the guided D, with the noise x + alpha v that the negative prompt implies. */
@@ -172,16 +176,16 @@ static void res_2s(solver_step *s)
 
 /* ---- One pass, with earlier velocities ---- */
 
-/* Permenter and Yuan 2024, "Interpreting and Improving Diffusion Models from an Optimization Perspective",
- * with gamma = 2. */
+/* Permenter and Yuan 2024, "Interpreting and Improving Diffusion Models from an Optimization Perspective". */
 static void gradient_estimation(solver_step *s)
 {
-    double down = ancestral_down(s->sigma, s->next, s->eta), length = down - s->sigma;
+    double down = ancestral_down(s->sigma, s->next, s->eta),
+           more = (s->tuning->gamma - 1) * (down - s->sigma);
     euler_to(s, down);
     s->move->keep.velocity = 1;
     if (s->known > 0 && s->next > 0) {
-        s->move->now.velocity += length;
-        s->move->past[0] = -length;
+        s->move->now.velocity += more;
+        s->move->past[0] = -more;
     }
     renoise(s, down);
 }
@@ -229,7 +233,7 @@ static double lagrange_mean(const solver_step *s, int past, int j)
  * cubic would run wild, so that one is Euler's. */
 static void lms(solver_step *s)
 {
-    for (int past = s->next > 0 ? s->known : 0;; past--) {
+    for (int past = s->next > 0 ? MIN(s->known, s->tuning->lms_max_order - 1) : 0;; past--) {
         double weights[SOLVER_MAX_PAST + 1] = {0}, gain = 0;
         for (int j = 0; j <= past; j++) {
             weights[j] = lagrange_mean(s, past, j);
@@ -392,12 +396,14 @@ gesso_status solver_check_steps(int steps, gesso_error *err)
     return GESSO_OK;
 }
 
-int solver_plan(const solver *method, const float *sigmas, int steps, double eta, solver_move *moves)
+int solver_plan(const solver *method, const float *sigmas, int steps, double eta, const smp_tuning *tuning,
+                solver_move *moves)
 {
-    solver_step s = {.eta = eta, .move = moves};
+    solver_step s = {.tuning = tuning, .eta = eta, .move = moves};
     for (int i = 0; i < steps; i++) {
         s.sigma = s.move->sigma = sigmas[i];
         s.next = sigmas[i + 1];
+        s.progress = (double)i / MAX(steps - 1, 1);
         if (s.next < s.sigma || method->uses_repeats)
             method->step(&s);
         else

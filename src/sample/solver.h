@@ -3,7 +3,7 @@
 #ifndef GESSO_SAMPLE_SOLVER_H
 #define GESSO_SAMPLE_SOLVER_H
 
-#include "base/error.h"
+#include "sample/tuning.h"
 
 enum {
     SOLVER_MAX_STEPS = 10000,
@@ -44,6 +44,7 @@ const solver *solver_at(int index);
 gesso_status solver_check_steps(int steps, gesso_error *err);
 
 /* Writes at most SOLVER_MAX_PASSES * steps moves into zeroed memory, and returns how many. */
-int solver_plan(const solver *method, const float *sigmas, int steps, double eta, solver_move *moves);
+int solver_plan(const solver *method, const float *sigmas, int steps, double eta, const smp_tuning *tuning,
+                solver_move *moves);
 
 #endif

@@ -32,20 +32,19 @@ HARMLESS = shlex.split("""
     --image i.png --metadata-format json --metadata-raw --metadata-brief --metadata-all --canny --taesd ""
     --color --log-level debug --max-vram 0 --clip-on-cpu --vae-on-cpu --no-mmap --precision auto --auto-fit
     -i "" --mask "" -r "" --upscale-model "" --mask-blur 4 --only-masked --max-ram 0 --max-buffer 0
+    --model-args chroma_use_t5_mask=1 --cache-mode off
 """)
 
 LACKING = [
     *(("-M", mode) for mode in ("vid_gen", "adetailer")),
-    *((flag,) for flag in ("--circular", "--circularx", "--circulary")),
-    ("--cache-mode", "easycache"),
+    ("--model-args", "x=1"),
     ("--slg-scale", "2.5"),
     ("--timestep-shift", "250"),
     ("--video-frames", "33"),
     *(
         (flag, "x")
         for flag in shlex.split("""
-            --tokenizer --tensor-type-rules
-            --model-args --extra-sample-args --rpc-servers --clip_l --clip_g --clip_vision --t5xxl
+            --rpc-servers --clip_l --clip_g --clip_vision --t5xxl
             --control-net --ip-adapter --photo-maker --pulid-weights --motion-module
             --high-noise-diffusion-model --uncond-diffusion-model --embeddings-connectors --audio-vae
             --audio-encoder --control-image --ip-adapter-image --end-img --control-video --pm-id-images-dir
@@ -115,7 +114,6 @@ def test_a_bad_value_is_refused(cli, flag, value):
         (["--backend", "vulkan99"], "vulkan99"),
         (["-M", "upscale"], "needs -i and --upscale-model"),
         (["-M", "metadata"], "--image"),
-        (["-M", "convert"], "one at a time"),
         (["--sigmas", "0.5,1"], "sigma"),
     ],
 )

@@ -97,8 +97,6 @@ def test_reference_arguments(cli):
         ("--mask a.png", "--mask needs"),
         ("-r a.png --ref-image-args preset=krea2_edit", "preset=krea2_edit: Gesso does not support"),
         ("-r a.png --ref-image-args resize_before_vae=maybe", "resize_before_vae=maybe"),
-        ("-r a.png --img-cfg-scale 2", "--img-cfg-scale 2: Gesso does not support"),
-        ("-i a.png --image-preprocess mode=pad", "mode=pad: Gesso does not support"),
         ("-r a.png " * 17, "at most 16"),
         ("--hires --hires-upscaler absent", "'absent' is not one of [Latent, "),
         ("--upscale-model a.png", "a.png"),

@@ -28,8 +28,7 @@ static gesso_convert_options prepare(void)
                                 "'b':{'dtype':'F32','shape':[3],'data_offsets':[262144,262156]}}",
                                 262156));
     save("out", json_blob("earlier"));
-    return (gesso_convert_options){
-        sizeof(gesso_convert_options), "in", "out", "bf16", "x=f16", 2, NULL, NULL};
+    return (gesso_convert_options){sizeof(gesso_convert_options), "in", "out", "bf16", "x=f16", .threads = 2};
 }
 
 static void assert_untouched(void)
