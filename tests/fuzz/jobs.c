@@ -110,7 +110,7 @@ static void check_recipe(const app_job *job, json_t *infotext)
     require(o.prompt_weights == (r->prompt_weights != 0) && o.hires == (r->hires_scale > 0));
     require(o.sigmas.count == r->sigma_count);
     require(r->sigmas || (o.steps == r->steps && same_text(o.scheduler, r->scheduler)));
-    for (int i = 0; i < r->sigma_count; i++)
+    for (int i = 0; r->sigmas && i < r->sigma_count; i++)
         require(o.sigmas.values[i] == r->sigmas[i]);
     options_clear(&o);
 }
