@@ -288,8 +288,9 @@ typedef enum gesso_defaults {
 /* Fills every field after `size`, which must be set. The strings are constants. */
 void gesso_request_defaults(const gesso_engine *engine, gesso_defaults which, gesso_request *request);
 
-/* Encodes the request's prompts for a later job. Where the encoder and the denoiser do not both fit a device,
- * this saves time if it is done for many in a row. The engine keeps the last 32, within 256 MiB. */
+/* A hint that a job with this request will come. If the encoder and the denoiser do not both fit their
+ * device, it encodes the prompts now, which saves time if done for many in a row. The last 32 are kept,
+ * within 256 MiB. */
 gesso_status gesso_engine_encode(gesso_engine *engine, const gesso_request *request, gesso_error *err);
 
 typedef struct gesso_job gesso_job;

@@ -10,13 +10,13 @@
 #include <string.h>
 #include <strings.h>
 
-enum { LARGEST_GROUP = 16 };
+enum { GROUP_LINES = 16 };
 
 typedef struct batch {
     const app_options *options;
     prompt_file *file;
-    prompt_file *ahead;          /* the same file, further on; NULL for a pipe */
-    int lines_ahead, group_size; /* read from that so far, and at the last turn */
+    prompt_file *ahead; /* the same file, further on; NULL for a pipe */
+    int lines_ahead;    /* read from that so far */
     session session;
     int jobs, failures, first_failure, plain_lines;
 } batch;
@@ -128,17 +128,16 @@ static gesso_status use_line(batch *b, line_use *use, int number, const char *li
 }
 
 /* So that the encoder and the denoiser change places on the device once for a group, not for each line.
- * Groups start small, for an early first picture. What is wrong with a line is said when its turn comes. */
+ * What is wrong with a line is said when its turn comes. */
 static void encode_group(batch *b)
 {
     gesso_error ignored;
-    b->group_size = b->group_size * 2 > LARGEST_GROUP ? LARGEST_GROUP : b->group_size ? b->group_size * 2 : 1;
     log_set_muted(true);
-    for (int i = 0; i < b->group_size && b->lines_ahead < INT_MAX && !signals_received(); i++) {
+    for (int i = 0; i < GROUP_LINES && b->lines_ahead < INT_MAX && !signals_received(); i++) {
         const char *line;
         prompt_file_next(b->ahead, &line, &ignored);
         b->lines_ahead++;
-        if (line && *line && b->group_size > 1)
+        if (line && *line)
             use_line(b, encode_options, b->lines_ahead, line, &ignored);
     }
     log_set_muted(false);

@@ -65,6 +65,27 @@ gesso_status contexts_add(gesso_job *job, int branch, run_port context, gesso_er
     return GESSO_OK;
 }
 
+static int64_t weight_bytes(const ckpt *file)
+{
+    int64_t bytes = 0;
+    for (size_t i = 0; i < ckpt_count(file); i++)
+        bytes += MIN(ckpt_at(file, i)->bytes, INT64_MAX / 4 - bytes);
+    return bytes;
+}
+
+/* A quarter of the memory is left for work. Weights that are quantised while loading come back too slowly. */
+bool contexts_pay_ahead(gesso_engine *e)
+{
+    const struct engine_role *encoder = &e->roles[MODEL_ENCODER];
+    const ckpt *const *files = e->parts.files;
+    if (encoder->device != e->roles[MODEL_DENOISER].device || encoder->options.quantise_to != DT_F32 ||
+        e->type_rules)
+        return false;
+    int64_t bytes = weight_bytes(files[MODEL_DENOISER]);
+    bytes += files[MODEL_ENCODER] == files[MODEL_DENOISER] ? 0 : weight_bytes(files[MODEL_ENCODER]);
+    return bytes > (run_capacity(encoder->device) - encoder->device->be->info.overhead_bytes) / 4 * 3;
+}
+
 void contexts_clear(gesso_engine *e)
 {
     while (e->context_count > 0)

@@ -86,6 +86,7 @@ struct gesso_engine {
 
     engine_context contexts[ENGINE_CACHED_PROMPTS]; /* the latest first */
     size_t context_count;
+    bool encoded_last; /* the last job only encoded, so the encoder has the denoiser's place */
     struct type_rules *type_rules;
     adapter_cache adapters;
     struct hires_file *upscalers; /* open until the engine closes, as the devices know their tensors */
@@ -228,6 +229,9 @@ gesso_status job_take_request(gesso_job *job, const gesso_request *request, gess
 const float *contexts_find(gesso_job *job, int branch);
 gesso_status contexts_add(gesso_job *job, int branch, run_port context, gesso_error *err);
 void contexts_clear(gesso_engine *engine);
+
+/* Whether encoding prompts in groups saves copying weights. */
+bool contexts_pay_ahead(gesso_engine *engine);
 
 /* ---- seamless.c ---- */
 

@@ -195,6 +195,8 @@ gesso_status gesso_job_create(gesso_engine *engine, const gesso_request *request
 gesso_status gesso_engine_encode(gesso_engine *engine, const gesso_request *request, gesso_error *err)
 {
     gesso_job *job;
+    if (!contexts_pay_ahead(engine))
+        return GESSO_OK;
     TRY(new_job(engine, request, true, &job, err));
     gesso_status status = gesso_job_run(job, err);
     gesso_job_destroy(job);

@@ -59,6 +59,9 @@ static gesso_status load(gesso_job *job, const bool cached[2], gesso_error *err)
     struct job_figures *f = &job->figures;
     double start = os_seconds();
     int64_t unloaded_bytes = 0, unloaded, streamed;
+    if (e->encoded_last != job->encodes_only)
+        run_evict(e->roles[MODEL_ENCODER].device);
+    e->encoded_last = job->encodes_only;
     for (size_t i = 0; i < e->device_count; i++) {
         TRY(job_reserve(job, i, cached, err));
         run_count_weights(&e->devices[i], job_programs(job), &unloaded, &streamed);

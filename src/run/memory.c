@@ -61,6 +61,12 @@ static int64_t drop_slab(run_device *d, bool of_vectors)
     return slab.bytes;
 }
 
+void run_evict(run_device *d)
+{
+    while (drop_slab(d, false) > 0)
+        continue;
+}
+
 static void drop_slabs(run_device *d)
 {
     while (drop_slab(d, false) > 0 || drop_slab(d, true) > 0)

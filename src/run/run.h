@@ -97,6 +97,9 @@ typedef struct run_device {
 void run_device_init(run_device *d, be_device *be, mem_heap *heap, pool *threads, run_caps caps);
 void run_device_close(run_device *d);
 
+/* Between jobs: no matrix stays resident, so that the next job's take their place. */
+void run_evict(run_device *d);
+
 /* To plan under other caps. Set the first ones again before any other use of the device. */
 void run_set_caps(run_device *d, run_caps caps);
 

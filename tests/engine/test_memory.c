@@ -130,6 +130,42 @@ static void a_drivers_rounding_stays_within_the_plan(void **state)
     }
 }
 
+/* The copies to the device that eight jobs with their own prompts take. `last` gets the last picture. */
+static long long uploads_for_a_group(rig r, bool ahead, picture *last)
+{
+    static const char *const prompts[] = {"a", "b", "c", "d", "e", "f", "g", "h"};
+    rig_open(&r);
+    rig_draw(&r, last);
+    int64_t streamed_bytes = r.job->figures.streamed_bytes;
+    r.gpu.uploads = 0;
+    for (size_t i = 0; ahead && i < COUNT(prompts); i++) {
+        r.request.prompt = prompts[i];
+        assert_int_equal(gesso_engine_encode(r.engine, &r.request, NULL), GESSO_OK);
+    }
+    for (size_t i = 0; i < COUNT(prompts); i++) {
+        r.request.prompt = prompts[i];
+        rig_draw(&r, last);
+        assert_int_equal(r.job->figures.streamed_bytes, streamed_bytes);
+    }
+    assert_true(r.options.max_device_bytes == 0 ||
+                r.gpu.peak_bytes + r.gpu.overhead_bytes <= r.options.max_device_bytes);
+    long long uploads = r.gpu.uploads;
+    rig_close(&r);
+    return uploads;
+}
+
+static void prompts_in_groups_spare_the_encoders_copies(void **state)
+{
+    (void)state;
+    rig r = rig_for(rig_tiny_model("krea2"));
+    assert_int_equal(uploads_for_a_group(r, true, &actual), uploads_for_a_group(r, false, &expected));
+    run_layout layout = rig_measure(r, 16, 16);
+    r.options.max_device_bytes = layout.floor_bytes + layout.matrix_bytes * 3 / 4;
+    long long grouped = uploads_for_a_group(r, true, &actual);
+    assert_true(grouped < uploads_for_a_group(r, false, &expected) * 3 / 4);
+    assert_true(picture_distance(&expected, &actual) == 0);
+}
+
 static void the_cpu_keeps_its_caps(void **state)
 {
     rig r = rig_for(*state);
@@ -327,6 +363,7 @@ int main(void)
         cmocka_unit_test(residency_changes_no_bit),
         cmocka_unit_test(tight_caps_are_kept_and_agree_to_rounding),
         cmocka_unit_test(a_drivers_rounding_stays_within_the_plan),
+        cmocka_unit_test(prompts_in_groups_spare_the_encoders_copies),
         cmocka_unit_test(the_cpu_keeps_its_caps),
         cmocka_unit_test(jobs_of_many_sizes_share_a_capped_engine),
         cmocka_unit_test(image_to_image_follows_on_a_capped_engine),

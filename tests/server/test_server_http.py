@@ -228,11 +228,11 @@ def test_a_body_past_the_limit(server):
 
 
 def test_what_is_tolerated_is_warned_of(server):
-    body = {"steps": 0, "width": 17.0, "sampler_name": "PLMS", "tiling": True, "seed": None}
+    body = {"steps": 0, "width": 17.0, "sampler_name": "PLMS", "restore_faces": True, "seed": None}
     quiet = {"alwayson_scripts": {"ControlNet": {"args": []}}, "styles": [], "model": 5, "unknown": {}}
     assert "warnings" not in server.post(A1111, TINY | quiet).json
     warnings = server.post(A1111, TINY | body).json["warnings"]
-    expected = ("0 is taken as 1", "'PLMS' is unknown", "tiling is not", "17x16 to 24x16")
+    expected = ("0 is taken as 1", "'PLMS' is unknown", "restore_faces is not", "17x16 to 24x16")
     for warning, words in zip(warnings, expected, strict=True):
         assert words in warning and warning in server.log()
 

@@ -338,3 +338,27 @@ def test_a_folder_of_models(serve, fresh, tiny_models, model_flags, tmp_path):
     assert same(a1111(server, override_settings={"sd_model_checkpoint": "anima"}), anima)
     unknown = server.post("/v1/images/generations", {"prompt": "a", "model": "../krea2"})
     assert (unknown.status, "[anima, krea2]" in unknown.json["error"]) == (400, True)
+
+
+def test_tiling_and_reuse_of_steps(server, fresh):
+    assert same(a1111(server, tiling=True, steps=1), fresh("--circular", "--steps", 1))
+    sampling = {"sample_steps": 4, "extra_sample_args": "guidance_schedule=2x1"}
+    cache = {
+        "cache_mode": "dbcache",
+        "cache_option": "warmup=0",
+        "scm_mask": "1,1,0",
+        "scm_policy_dynamic": False,
+    }
+    flags = ["--steps", 4, "--extra-sample-args", "guidance_schedule=2x1"]
+    lossy = [
+        "--cache-mode",
+        "dbcache",
+        "--cache-option",
+        "warmup=0",
+        "--scm-mask",
+        "1,1,0",
+        "--scm-policy",
+        "static",
+    ]
+    picture = native(server, sample_params=sampling, **cache)
+    assert same(picture, fresh(*flags, *lossy)) and not same(picture, fresh(*flags))
