@@ -1,5 +1,7 @@
 #include "common/settings.h"
 
+#include "common/log.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -63,5 +65,7 @@ gesso_status settings_open_engine(const app_options *o, gesso_engine **engine, j
     APP_TRY(gesso_engine_open(&options, engine, err));
     APP_TRY(gesso_engine_describe(*engine, &text, err));
     APP_TRY(app_json_take(text, description, err));
+    if (*app_json_string(*description, "advice"))
+        log_line(LOG_WARN, "%s", app_json_string(*description, "advice"));
     return check_overrides(o, *description, err);
 }

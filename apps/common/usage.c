@@ -16,7 +16,7 @@ const usage_command usage_commands[] = {
     {APP_BENCH, "bench", "[MODEL]", "Time each stage of a job beside its limit", MODEL_NOTES},
     {APP_CONVERT, "convert", "INPUT", "Write a weight file as GGUF, quantised if --type says so", ""},
     {APP_PULL, "pull", "NAME[:TAG]", "Download a model from Hugging Face",
-     "`gesso list` shows the names and tags.\n"},
+     "`gesso list` shows the names and tags. The name cuda downloads NVIDIA's libraries instead.\n"},
     {APP_LIST, "list", "", "List the models that have names, and which are here", ""},
     {APP_DEVICES, "devices", "", "List the devices, and why any are missing", ""},
     {APP_INSPECT, "inspect", "FILE", "Say what a weight file holds", "With -v, every tensor is listed.\n"},

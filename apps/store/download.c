@@ -189,9 +189,9 @@ static gesso_status download_locked(download *d, bool *renamed, gesso_error *err
     }
     if (!matches)
         return app_fail(err, GESSO_BAD_FILE,
-                        "%s arrived without the checksum that the hub declares, and was discarded. Pull "
-                        "again; if this repeats, check HF_ENDPOINT and any proxy.",
-                        d->file->key);
+                        "%s arrived without the checksum that %s declares, and was discarded. Pull "
+                        "again; if this repeats, check %s and any proxy.",
+                        d->file->key, d->h->server->title, d->h->server->variable);
     if (!sys_sync(d->fd)) {
         /* What was hashed may not be what the disk holds; a later pull reads it back. */
         return fail_on("write", d->unfinished, err);

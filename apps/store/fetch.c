@@ -75,7 +75,7 @@ static gesso_status describe(http *h, const fetch_item *item, hub_file *file, ge
     return status;
 }
 
-static gesso_status check_space(const char *store, double needed_bytes, gesso_error *err)
+gesso_status fetch_check_space(const char *store, double needed_bytes, gesso_error *err)
 {
     char inside[STORE_PATH_BYTES], needed[APP_SIZE_BYTES], available[APP_SIZE_BYTES];
     places_format(inside, "%s/", store);
@@ -101,7 +101,7 @@ static gesso_status fetch_all(http *h, const fetch_item *items, size_t count, ge
             return app_fail(err, GESSO_BAD_ARGUMENT, "the path for %s is too long", files[i].key);
         needed_bytes += (double)download_lacking_bytes(&files[i], items[i].path);
     }
-    APP_TRY(check_space(store, needed_bytes, err));
+    APP_TRY(fetch_check_space(store, needed_bytes, err));
     for (size_t i = 0; i < count; i++)
         APP_TRY(download_file(h, &files[i], items[i].path, err));
     return GESSO_OK;
@@ -110,7 +110,7 @@ static gesso_status fetch_all(http *h, const fetch_item *items, size_t count, ge
 gesso_status fetch_items(const fetch_item *items, size_t count, store_stopped *stopped, gesso_error *err)
 {
     http h;
-    gesso_status status = http_open(&h, stopped, err);
+    gesso_status status = http_open(&h, &http_hub, stopped, err);
     if (status == GESSO_OK)
         status = fetch_all(&h, items, count, err);
     http_close(&h);

@@ -15,3 +15,9 @@ gesso_status fetch_items(const fetch_item *items, size_t count, store_stopped *s
     (void)items, (void)count, (void)stopped;
     return fetch_check(err);
 }
+
+gesso_status fetch_cuda(store_stopped *stopped, gesso_error *err)
+{
+    (void)stopped;
+    return fetch_check(err);
+}

@@ -17,6 +17,8 @@ static const long connect_seconds = 30, silent_seconds = 60, buffer_bytes = 512L
 static const char kept_headers[] = "content-length, content-range, etag, link, ratelimit, retry-after, "
                                    "x-error-code, x-error-message, x-linked-etag, x-linked-size";
 
+const http_server http_hub = {"the hub", "HF_ENDPOINT", "https://huggingface.co"};
+
 /* One request and its reply. */
 typedef struct exchange {
     http *h;
@@ -233,10 +235,9 @@ gesso_status http_send(http *h, http_request *r, gesso_error *err)
         else
             snprintf(cause, sizeof cause, "%s", h->lib.curl_easy_strerror(code));
         if (!h->has_answered)
-            return app_fail(
-                err, GESSO_IO_ERROR,
-                "cannot reach the hub for %s: %s. Check the network, and HF_ENDPOINT if it is set.",
-                r->subject, cause);
+            return app_fail(err, GESSO_IO_ERROR,
+                            "cannot reach %s for %s: %s. Check the network, and %s if it is set.",
+                            h->server->title, r->subject, cause, h->server->variable);
         if (r->total_bytes < 0 && r->on_restart) {
             r->on_restart(r->user);
             r->done_bytes = 0;
@@ -257,17 +258,18 @@ gesso_status http_send(http *h, http_request *r, gesso_error *err)
 
 static gesso_status read_endpoint(http *h, gesso_error *err)
 {
-    const char *offline = places_variable("HF_HUB_OFFLINE"), *endpoint = places_variable("HF_ENDPOINT");
+    const char *offline = h->server == &http_hub ? places_variable("HF_HUB_OFFLINE") : NULL;
+    const char *endpoint = places_variable(h->server->variable);
     static const char *const yes[] = {"1", "on", "yes", "true"};
     for (size_t i = 0; offline && i < APP_COUNT(yes); i++)
         if (strcasecmp(offline, yes[i]) == 0)
             return app_fail(err, GESSO_BAD_ARGUMENT, "nothing is downloaded while HF_HUB_OFFLINE is set");
-    const bool fits = places_format(h->endpoint, "%s", endpoint ? endpoint : "https://huggingface.co");
+    const bool fits = places_format(h->endpoint, "%s", endpoint ? endpoint : h->server->usual);
     for (size_t end = strlen(h->endpoint); end > 0 && h->endpoint[end - 1] == '/';)
         h->endpoint[--end] = '\0';
     if (!fits || !(starts_with(h->endpoint, "https://") || starts_with(h->endpoint, "http://")))
-        return app_fail(err, GESSO_BAD_ARGUMENT,
-                        "HF_ENDPOINT must be an address that starts with https:// or http://");
+        return app_fail(err, GESSO_BAD_ARGUMENT, "%s must be an address that starts with https:// or http://",
+                        h->server->variable);
     return GESSO_OK;
 }
 
@@ -298,12 +300,13 @@ static gesso_status read_token(http *h, gesso_error *err)
     return GESSO_OK;
 }
 
-gesso_status http_open(http *h, store_stopped *stopped, gesso_error *err)
+gesso_status http_open(http *h, const http_server *server, store_stopped *stopped, gesso_error *err)
 {
     const libraries *lib = &h->lib;
-    *h = (http){.stopped = stopped};
+    *h = (http){.server = server, .stopped = stopped};
     APP_TRY(read_endpoint(h, err));
-    APP_TRY(read_token(h, err));
+    if (server == &http_hub)
+        APP_TRY(read_token(h, err));
     APP_TRY(libraries_open(&h->lib, err));
     if (lib->curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return app_fail(err, GESSO_UNSUPPORTED, "libcurl cannot start");

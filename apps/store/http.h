@@ -1,4 +1,4 @@
-/* Requests to the hub: its address, the token, redirects and retries. */
+/* Requests to the hub, or to another server: its address, the token, redirects and retries. */
 #ifndef GESSO_APPS_HTTP_H
 #define GESSO_APPS_HTTP_H
 
@@ -8,7 +8,15 @@
 
 enum { HTTP_URL_BYTES = 16384 };
 
+typedef struct http_server {
+    const char *title;
+    const char *variable, *usual; /* its address is the variable's value, or else the usual one */
+} http_server;
+
+extern const http_server http_hub;
+
 typedef struct http {
+    const http_server *server;
     libraries lib;
     CURL *curl;
     store_stopped *stopped;
@@ -33,8 +41,8 @@ typedef struct http_request {
     void (*on_restart)(void *user);
 } http_request;
 
-/* Close it after a failure too. */
-gesso_status http_open(http *h, store_stopped *stopped, gesso_error *err);
+/* Close it after a failure too. Only the hub has a token. */
+gesso_status http_open(http *h, const http_server *server, store_stopped *stopped, gesso_error *err);
 void http_close(http *h);
 
 /* Succeeds with any reply that is not worth repeating, such as a 404: see `status`. A HEAD request ends at a

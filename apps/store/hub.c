@@ -17,6 +17,9 @@ gesso_status hub_check_reply(const http *h, const char *subject, gesso_error *er
 {
     if (h->status == 200 || h->status == 206)
         return GESSO_OK;
+    if (h->server != &http_hub)
+        return app_fail(err, GESSO_IO_ERROR, "%s refused %s (HTTP %ld)", h->server->title, subject,
+                        h->status);
     const char *code = http_header(h, "x-error-code"), *message = http_header(h, "x-error-message");
     const int bytes = repository_bytes(subject);
     char token[STORE_PATH_BYTES];

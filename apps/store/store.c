@@ -53,6 +53,8 @@ static gesso_status pull_key(const char *key, store_stopped *stopped, gesso_erro
 
 gesso_status store_pull(const char *name, store_stopped *stopped, gesso_error *err)
 {
+    if (strcmp(name, "cuda") == 0)
+        return fetch_cuda(stopped, err);
     if (strchr(name, '/'))
         return pull_key(name, stopped, err);
     catalog_choice choice;

@@ -12,7 +12,7 @@ enum { STORE_PARTS = 3, STORE_PATH_BYTES = 4096 };
  * killed outright resumes just as well. */
 typedef int store_stopped(void);
 
-/* gesso pull: `name` is NAME, NAME:TAG or owner/repository/path/file. */
+/* gesso pull: `name` is NAME, NAME:TAG, owner/repository/path/file or "cuda". */
 gesso_status store_pull(const char *name, store_stopped *stopped, gesso_error *err);
 
 /* gesso list: a table, or JSON, on stdout. */

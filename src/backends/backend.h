@@ -48,7 +48,7 @@ typedef enum be_direction { BE_TO_DEVICE, BE_TO_HOST } be_direction;
 
 struct backend {
     /* Describes up to `capacity` usable devices, without opening them, and returns how many. With none,
-     * `why` says what is missing. */
+     * `why` says what is missing: as GESSO_IO_ERROR if a device is there and lacks only a library. */
     int (*list)(be_info *devices, int capacity, gesso_error *why);
 
     gesso_status (*open)(int index, const be_options *options, be_device **device, gesso_error *err);

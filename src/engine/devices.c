@@ -2,6 +2,8 @@
 #include "engine/engine.h"
 #include "engine/json.h"
 
+#include <stdio.h>
+
 const engine_backend engine_backends[] = {
     {"cuda", &be_cuda, false},
     {"vulkan", &be_vulkan, false},
@@ -17,12 +19,17 @@ static gesso_status choose_best(const engine_backend *backends, engine_choice *c
     *choice = (engine_choice){0};
     for (const engine_backend *b = backends; b->name; b++) {
         be_info infos[ENGINE_MAX_DEVICES];
-        gesso_error why;
+        gesso_error why = {0};
         int count = b->hidden ? 0 : b->backend->list(infos, ENGINE_MAX_DEVICES, &why);
+        if (count == 0 && why.status == GESSO_IO_ERROR)
+            snprintf(choice->advice, sizeof choice->advice, "%.16s was passed over: %.200s", b->name,
+                     why.message);
         for (int i = 0; i < count; i++) {
             bool discrete = !infos[i].host_memory && infos[i].gpu_class == BE_DISCRETE;
-            if (discrete || (!choice->backend && infos[i].gpu_class != BE_SOFTWARE))
-                *choice = (engine_choice){b->backend, i};
+            if (discrete || (!choice->backend && infos[i].gpu_class != BE_SOFTWARE)) {
+                choice->backend = b->backend;
+                choice->index = i;
+            }
             if (discrete)
                 return GESSO_OK;
         }
@@ -46,7 +53,7 @@ gesso_status devices_choose(const engine_backend *backends, const char *name, en
             return err_fail(err, GESSO_UNSUPPORTED, "there is no device '%s': %s", name, why.message);
         for (int i = 0; i < count; i++) {
             if (strcmp(name, b->name) == 0 || strcmp(name, infos[i].name) == 0) {
-                *choice = (engine_choice){b->backend, i};
+                *choice = (engine_choice){.backend = b->backend, .index = i};
                 return GESSO_OK;
             }
         }

@@ -43,6 +43,7 @@ extern const engine_backend engine_backends[];
 typedef struct engine_choice {
     const backend *backend;
     int index;
+    char advice[256]; /* how to get a better device than "auto" found, or "" */
 } engine_choice;
 
 gesso_status devices_choose(const engine_backend *backends, const char *name, engine_choice *choice,

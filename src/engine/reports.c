@@ -60,9 +60,10 @@ gesso_status gesso_engine_describe(const gesso_engine *engine, char **json, gess
                                     dt_name(engine->roles[role].options.compute)));
     }
     const model *m = &engine->model;
-    return json_finish(json_pack("{ss ss ss si sb so}", "family", m->name, "title", m->title, "variant",
+    return json_finish(json_pack("{ss ss ss si sb so so}", "family", m->name, "title", m->title, "variant",
                                  engine->settings->variant, "size_multiple", m->size_multiple,
-                                 "takes_references", m->reference_pixels > 0, "parts", parts),
+                                 "takes_references", m->reference_pixels > 0, "parts", parts, "advice",
+                                 json_text(engine->choices[0].advice)),
                        json, err);
 }
 

@@ -90,7 +90,7 @@ gesso_status setup_choose(const engine_backend *backends, const gesso_engine_opt
 {
     if (!o->device_profile || (name && strcmp(name, "cpu") == 0))
         return devices_choose(backends, name ? name : "auto", choice, err);
-    *choice = (engine_choice){&engine_profile_backend, 0};
+    *choice = (engine_choice){.backend = &engine_profile_backend};
     return GESSO_OK;
 }
 

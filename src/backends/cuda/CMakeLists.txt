@@ -5,14 +5,19 @@ if(GESSO_CUDA)
   find_package(CUDAToolkit 12.8 QUIET)
 endif()
 if(NOT GESSO_CUDA OR NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
+  if(GESSO_CUDA STREQUAL REQUIRED)
+    message(FATAL_ERROR "nvcc 12.8 or later was not found. To do without CUDA, pass -DGESSO_CUDA=OFF.")
+  endif()
   message(STATUS "No CUDA back end: it needs GESSO_CUDA=ON and nvcc 12.8 or later")
   gesso_module(gesso_cuda SOURCES absent.c USES gesso_base)
+  set_target_properties(gesso_cuda PROPERTIES GESSO_CUDA_MAJOR 0)
   return()
 endif()
 
 gesso_module(gesso_cuda
   SOURCES attention.c blas.c conv.c device.c dnn.c launch.c libraries.c linear.c ops.c recording.c rows.c
   USES gesso_base gesso_formats)
+set_target_properties(gesso_cuda PROPERTIES GESSO_CUDA_MAJOR ${CUDAToolkit_VERSION_MAJOR})
 target_include_directories(gesso_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
 # Embeds the kernels as PTX for compute capability `base`, and as machine code for those that follow it.
@@ -21,10 +26,13 @@ function(embed_kernels symbol base)
   list(TRANSFORM ARGN PREPEND sm_ OUTPUT_VARIABLE codes)
   list(APPEND codes compute_${base})
   list(JOIN codes "," codes)
+  set(kept ${CMAKE_CURRENT_BINARY_DIR}/${symbol}) # the tests read each card's code there
   add_custom_command(OUTPUT ${fatbin}
+    COMMAND ${CMAKE_COMMAND} -E rm -rf ${kept}
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${kept}
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 -I${PROJECT_SOURCE_DIR}/src
             $<$<BOOL:${GESSO_WERROR}>:--Werror=all-warnings> -Xfatbin=-compress-all
-            -arch=compute_${base} -code=${codes} -MD -MF ${fatbin}.d
+            -arch=compute_${base} -code=${codes} -MD -MF ${fatbin}.d --keep --keep-dir=${kept}
             -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/all.cu
     DEPENDS kernels/all.cu
     DEPFILE ${fatbin}.d

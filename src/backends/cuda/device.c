@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-enum { OLDEST_CAPABILITY = 75, FIRST_WITH_BF16 = 80 };
+enum { FIRST_WITH_BF16 = 80 };
 
 gesso_status cuda_enter(const cuda_device *d, gesso_error *err)
 {
@@ -45,7 +45,7 @@ static gesso_status describe(cuda_device *d, int ordinal, const char *without, g
     int major = attribute(d, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
     int minor = attribute(d, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     int capability = 10 * major + minor;
-    if (capability < OLDEST_CAPABILITY)
+    if (capability < CUDA_OLDEST_CAPABILITY)
         return err_fail(err, GESSO_UNSUPPORTED, "%s has compute capability %d.%d, and 7.5 is needed", model,
                         major, minor);
 

@@ -2,11 +2,26 @@
 
 #include "base/system.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 #define QUOTED(text) #text
 #define EXPANDED(macro) QUOTED(macro)
-#define BLAS_LIBRARY "libcublasLt.so." EXPANDED(CUBLAS_VER_MAJOR)
+#define MAJOR EXPANDED(CUBLAS_VER_MAJOR)
 
-enum { FIRST_DNN_WITH_ATTENTION = 91301 };
+#ifdef _WIN32
+#define DRIVER_LIBRARY "nvcuda.dll"
+#define BLAS_LIBRARY "cublasLt64_" MAJOR ".dll"
+#define COMPILER_LIBRARIES "nvrtc-builtins64_" MAJOR "0.dll", "nvrtc64_" MAJOR "0_0.dll"
+#define DNN_LIBRARY(part) "cudnn_" part "64_9.dll"
+#else
+#define DRIVER_LIBRARY "libcuda.so.1"
+#define BLAS_LIBRARY "libcublasLt.so." MAJOR
+#define COMPILER_LIBRARIES "libnvrtc-builtins.so." MAJOR ".0", "libnvrtc.so." MAJOR
+#define DNN_LIBRARY(part) "libcudnn_" part ".so.9"
+#endif
+
+enum { FIRST_DNN_WITH_ATTENTION = 91301, PATH_BYTES = 4096 };
 
 /* The assignment is not evaluated, but the compiler compares our prototype with the header's. */
 #define AS_DECLARED(result, name, ...) _Static_assert(sizeof((cuda_libraries){0}.name = (name)), #name);
@@ -33,12 +48,35 @@ gesso_status cuda_check(const cuda_libraries *api, CUresult result, const char *
     return err_fail(err, status, "CUDA error %d in %s: %s", (int)result, what, text ? text : "unknown");
 }
 
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+/* A library that `gesso pull cuda` has fetched: the folder is the one that apps/store/places.c gives. */
+static void *open_pulled(const char *name)
+{
+    const char *own = variable("GESSO_HOME"), *data = variable("XDG_DATA_HOME"), *home = "";
+    const char *root = own ? own : data && data[0] == '/' ? data : "~/.local/share";
+    if (root[0] == '~' && (root[1] == '/' || !root[1])) {
+        home = variable("HOME");
+        root++;
+    }
+    char path[PATH_BYTES];
+    if (!home || snprintf(path, sizeof path, "%s%s/%scuda-" MAJOR "/%s", home, root, own ? "" : "gesso/",
+                          name) >= PATH_BYTES)
+        return NULL;
+    return os_library_open(path);
+}
+
 static gesso_status open_driver(cuda_libraries *api, gesso_error *err)
 {
     const char *missing = NULL;
-    void *library = os_library_open("libcuda.so.1");
+    void *library = os_library_open(DRIVER_LIBRARY);
     if (!library)
-        return err_fail(err, GESSO_UNSUPPORTED, "no NVIDIA driver is installed (libcuda.so.1 is missing)");
+        return err_fail(err, GESSO_UNSUPPORTED,
+                        "no NVIDIA driver is installed (" DRIVER_LIBRARY " is missing)");
     CUDA_DRIVER_FUNCTIONS(FIND)
     int version = 0;
     if (missing || api->cuDriverGetVersion(&version) != CUDA_SUCCESS || version / 1000 < CUDA_VERSION / 1000)
@@ -49,13 +87,29 @@ static gesso_status open_driver(cuda_libraries *api, gesso_error *err)
     return api->devices > 0 ? GESSO_OK : err_fail(err, GESSO_UNSUPPORTED, "the NVIDIA driver finds no GPU");
 }
 
+static bool has_recent_card(const cuda_libraries *api)
+{
+    for (int ordinal = 0; ordinal < api->devices; ordinal++) {
+        CUdevice id = 0;
+        int major = 0, minor = 0;
+        api->cuDeviceGet(&id, ordinal);
+        api->cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, id);
+        api->cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, id);
+        if (10 * major + minor >= CUDA_OLDEST_CAPABILITY)
+            return true;
+    }
+    return false;
+}
+
+/* The system's libraries come first, so that a process that has them already does not get a second set. */
 static gesso_status open_blas(cuda_libraries *api, gesso_error *err)
 {
     const char *missing = NULL;
     void *library = os_library_open(BLAS_LIBRARY);
-    if (!library)
-        return err_fail(err, GESSO_UNSUPPORTED,
-                        BLAS_LIBRARY " is missing. Install cuBLAS, or add its folder to LD_LIBRARY_PATH.");
+    if (!library && (library = open_pulled(BLAS_LIBRARY)) == NULL)
+        return err_fail(err, GESSO_IO_ERROR, "NVIDIA's " BLAS_LIBRARY " is missing. %s",
+                        CUBLAS_VER_MAJOR == 13 ? "`gesso pull cuda` downloads it."
+                                               : "Install cuBLAS " MAJOR ".");
     CUDA_BLAS_FUNCTIONS(FIND)
     if (missing)
         return err_fail(err, GESSO_UNSUPPORTED, BLAS_LIBRARY " lacks %s", missing);
@@ -63,12 +117,28 @@ static gesso_status open_blas(cuda_libraries *api, gesso_error *err)
     return GESSO_OK;
 }
 
+/* These open each other by name, which outside the system's folders finds only what is loaded already. */
+static void *open_pulled_dnn(void)
+{
+    static const char *const helpers[] = {COMPILER_LIBRARIES,
+                                          DNN_LIBRARY("heuristic"),
+                                          DNN_LIBRARY("engines_precompiled"),
+                                          DNN_LIBRARY("engines_runtime_compiled"),
+                                          DNN_LIBRARY("ops"),
+                                          DNN_LIBRARY("cnn")};
+    void *library = open_pulled(DNN_LIBRARY("graph"));
+    for (size_t i = 0; library && i < COUNT(helpers); i++)
+        if (!open_pulled(helpers[i]))
+            return NULL;
+    return library;
+}
+
 /* Not through libcudnn.so.9, which only forwards to this part, and aborts if it is missing. */
 static void open_dnn(cuda_libraries *api)
 {
     const char *missing = NULL;
-    void *library = os_library_open("libcudnn_graph.so.9");
-    if (!library)
+    void *library = os_library_open(DNN_LIBRARY("graph"));
+    if (!library && (library = open_pulled_dnn()) == NULL)
         return;
     CUDA_DNN_FUNCTIONS(FIND)
     if (!missing && api->cudnnGetVersion() >= FIRST_DNN_WITH_ATTENTION)
@@ -79,6 +149,8 @@ gesso_status cuda_libraries_open(cuda_libraries *api, gesso_error *err)
 {
     *api = (cuda_libraries){0};
     TRY(open_driver(api, err));
+    if (!has_recent_card(api))
+        return GESSO_OK;
     TRY(open_blas(api, err));
     open_dnn(api);
     return GESSO_OK;

@@ -7,6 +7,8 @@
 #include <cublasLt.h>
 #include <cuda.h>
 
+enum { CUDA_OLDEST_CAPABILITY = 75 };
+
 /* X(result, name, parameter types...). Many names are macros of cuda.h that add a version. */
 // clang-format off
 #define CUDA_DRIVER_FUNCTIONS(X) \
@@ -105,7 +107,8 @@ typedef struct cuda_libraries {
     size_t blas_version, dnn_version; /* 10000 * major + 100 * minor + patch; 0 without a usable cuDNN */
 } cuda_libraries;
 
-/* Opens the libraries and starts the driver. Fails unless there is a device. */
+/* Opens the libraries and starts the driver. Fails unless there is a device. If every card is too old,
+ * only the driver is opened. */
 gesso_status cuda_libraries_open(cuda_libraries *api, gesso_error *err);
 
 /* GESSO_OK, or the failure of `what` as GESSO_NO_MEMORY or GESSO_DEVICE_ERROR. */
