@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.21)
 project(Gesso VERSION 0.1.0 DESCRIPTION "Images from diffusion models" LANGUAGES C ASM)
 
-option(GESSO_CUDA "Build the CUDA back end if nvcc is found" ON)
+option(GESSO_CUDA "Build the CUDA back end if nvcc is found; REQUIRED fails without it" ON)
 option(GESSO_TESTS "Build the tests and benchmarks" OFF)
 option(GESSO_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(GESSO_STATIC_DEPS "Link the system's libraries statically, apart from libc" OFF)
@@ -41,7 +41,7 @@ if(GESSO_TESTS)
 endif()
 
 foreach(module base formats text sample graph models lora plan run
-               backends/ref backends/cpu backends/cuda backends/vulkan engine)
+               backends/ref backends/cpu backends/cuda backends/vulkan check engine)
   add_subdirectory(src/${module})
 endforeach()
 add_subdirectory(apps/store)

@@ -176,6 +176,10 @@ void gesso_engine_close(gesso_engine *engine);
 /* The model and its devices as JSON, for gesso_free. */
 gesso_status gesso_engine_describe(const gesso_engine *engine, char **json, gesso_error *err);
 
+/* Runs every kernel on the options' `device`, on some hundreds of small cases, and compares the results with
+ * those of plain code. `without` and `threads` apply too. Gives JSON, for gesso_free, that lists failures. */
+gesso_status gesso_check_device(const gesso_engine_options *options, char **json, gesso_error *err);
+
 /* ---- Jobs: one picture each ---- */
 
 typedef enum gesso_stage {

@@ -3,11 +3,12 @@
 
 #include "cli/output.h"
 #include "common/log.h"
+#include "common/settings.h"
 
 #include <errno.h>
 #include <string.h>
 
-enum { CELL_BYTES = 256 };
+enum { CELL_BYTES = 256, FAILURES_SHOWN = 20 };
 
 gesso_status command_show(const app_options *o, const json_t *result,
                           void (*print)(const app_options *o, const json_t *result), gesso_error *err)
@@ -67,11 +68,86 @@ static void print_devices(const app_options *o, const json_t *result)
                   app_json_string(item, "reason"));
 }
 
+static void print_check(const json_t *check)
+{
+    const size_t failed = json_array_size(json_object_get(check, "failures"));
+    const char *name = app_json_string(check, "name");
+    if (json_object_get(check, "error")) {
+        log_print(stdout, "%s: FAILED to open: %s", name, app_json_string(check, "error"));
+        return;
+    }
+    log_print(stdout, "%s: %s, %.0f of %.0f cases in %.1f s, on %s", name, failed ? "FAILED" : "passed",
+              failed ? (double)failed : app_json_number(check, "cases"), app_json_number(check, "cases"),
+              app_json_number(check, "seconds"), app_json_string(check, "description"));
+    const size_t shown = log_shows(LOG_DEBUG) || failed < FAILURES_SHOWN ? failed : FAILURES_SHOWN;
+    for (size_t i = 0; i < shown; i++) {
+        const json_t *failure = app_json_item(check, "failures", i);
+        log_print(stdout, "  %s: %s", app_json_string(failure, "case"), app_json_string(failure, "fault"));
+    }
+    if (shown < failed)
+        printf("  and %.0f more, which -v lists\n", (double)(failed - shown));
+}
+
+/* What is known is printed before each device is opened, since a driver may crash. */
+static gesso_status check_device(const app_options *o, const char *name, json_t *checks, gesso_error *err)
+{
+    gesso_engine_options options = settings_for_devices(o);
+    options.device = name;
+    fflush(stdout);
+    char *text;
+    json_t *check;
+    const gesso_status status = gesso_check_device(&options, &text, err);
+    if (status == GESSO_BAD_ARGUMENT)
+        return status;
+    if (status == GESSO_OK)
+        APP_TRY(app_json_take(text, &check, err));
+    else
+        check = json_pack("{so so}", "name", app_json_text(name), "error", app_json_text(err->message));
+    if (json_array_append_new(checks, check) != 0)
+        return app_no_memory(err);
+    if (!o->json)
+        print_check(check);
+    return GESSO_OK;
+}
+
+/* A software renderer is slow and is never chosen for a job, so it is checked only by name. */
+static gesso_status check_devices(const app_options *o, json_t *result, gesso_error *err)
+{
+    const char *named = o->placement.devices[PLACE_DIFFUSION];
+    const bool all = strcmp(named, "auto") == 0;
+    if (json_object_update_new(result, json_pack("{ss s[]}", "version", gesso_version(), "checks")) != 0)
+        return app_no_memory(err);
+    json_t *checks = json_object_get(result, "checks");
+    if (!o->json) {
+        printf("gesso %s\n", gesso_version());
+        print_devices(o, result);
+        putchar('\n');
+    }
+    if (!all)
+        APP_TRY(check_device(o, named, checks, err));
+    const json_t *item;
+    for (size_t i = 0; all && (item = app_json_item(result, "devices", i)) != NULL; i++)
+        if (strcmp(app_json_string(item, "kind"), "software") != 0)
+            APP_TRY(check_device(o, app_json_string(item, "name"), checks, err));
+    APP_TRY(command_show(o, result, NULL, err));
+    for (size_t i = 0; (item = json_array_get(checks, i)) != NULL; i++)
+        if (json_object_get(item, "error") || app_json_item(item, "failures", 0))
+            return app_fail(err, GESSO_BAD_RESULT, "%s did not pass. Put this report in a bug.",
+                            app_json_string(item, "name"));
+    return GESSO_OK;
+}
+
 gesso_status command_devices(const app_options *o, gesso_error *err)
 {
     char *text;
     APP_TRY(gesso_devices(&text, err));
-    return show_text(o, text, print_devices, err);
+    if (!o->check)
+        return show_text(o, text, print_devices, err);
+    json_t *result;
+    APP_TRY(app_json_take(text, &result, err));
+    const gesso_status status = check_devices(o, result, err);
+    json_decref(result);
+    return status;
 }
 
 static void print_inspection(const app_options *o, const json_t *result)

@@ -163,7 +163,9 @@ static const flag server_flags[] = {
 };
 
 static const flag device_flags[] = {
-    {"--backend", FLAG_BACKEND, DEVICE_USERS, TO(placement),
+    {"--check", FLAG_SWITCH, APP_DEVICES, TO(check),
+     .help = "test every kernel on each device, or on --backend, and print a report"},
+    {"--backend", FLAG_BACKEND, DEVICE_USERS | APP_DEVICES, TO(placement),
      .help = "a device, or a list such as diffusion=cuda0,te=cpu,vae=cpu"},
     {"--clip-on-cpu", FLAG_SWITCH, TO(placement.text_encoder_on_cpu), .help = "as --backend te=cpu"},
     {"--vae-on-cpu", FLAG_SWITCH, TO(placement.autoencoder_on_cpu), .help = "as --backend vae=cpu"},
@@ -175,13 +177,13 @@ static const flag device_flags[] = {
      .help = "MiB in one buffer at most; 1 or more"},
     {"--device-profile", FLAG_PATH, APP_PLAN, TO(device_profile),
      .help = "plan for rtx-2080-ti, rx-6700-xt, strix-halo or a JSON file's GPU"},
-    {"-t, --threads", FLAG_INT, WRITERS, TO(threads), RANGE(INT_MIN, 1024),
+    {"-t, --threads", FLAG_INT, WRITERS | APP_DEVICES, TO(threads), RANGE(INT_MIN, 1024),
      .help = "0 or less: one for each physical core"},
     {"--type", FLAG_NAME, MAKERS | APP_CONVERT, TO(weight_type), .list = GESSO_LIST_WEIGHT_TYPES,
      .help = "the type to compute in or quantise to"},
     {"--precision", FLAG_NAME, DEVICE_USERS, TO(precision), .list = GESSO_LIST_PRECISIONS,
      .help = "accuracy against speed"},
-    {"--without", FLAG_TEXT, DEVICE_USERS, TO(without),
+    {"--without", FLAG_TEXT, DEVICE_USERS | APP_DEVICES, TO(without),
      .help = "device features to treat as absent, such as bf16,cudnn"},
     {"--no-mmap", FLAG_SWITCH, DEVICE_USERS, TO(no_mmap),
      .help = "read the weight files instead of mapping them"},

@@ -41,7 +41,7 @@ typedef struct app_recorded {
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fields are grouped by subject */
 typedef struct app_options {
     app_command command;
-    bool help, version, list_devices, json, color;
+    bool help, version, list_devices, check, json, color;
     const char *log_level, *mode;
 
     const char *model;      /* or another command's operand */

@@ -1,6 +1,6 @@
-set(uses gesso_lora gesso_models gesso_run gesso_sample gesso_cpu gesso_cuda gesso_vulkan gesso_ref dep::jansson dep::utf8proc)
+set(uses gesso_check gesso_lora gesso_models gesso_run gesso_sample gesso_cpu gesso_cuda gesso_vulkan gesso_ref dep::jansson dep::utf8proc)
 gesso_module(gesso_engine
-  SOURCES adapters.c bench.c canvas.c contexts.c devices.c engine.c explain.c graphs.c hires.c images.c job.c json.c parts.c planning.c profile.c
+  SOURCES adapters.c bench.c canvas.c checkup.c contexts.c devices.c engine.c explain.c graphs.c hires.c images.c job.c json.c parts.c planning.c profile.c
           preprocess.c reports.c request.c seamless.c stages.c setup.c upscaler.c
   USES ${uses})
 target_compile_definitions(gesso_engine PRIVATE GESSO_VERSION="${PROJECT_VERSION}")
@@ -9,7 +9,7 @@ foreach(part transformer text_encoder vae)
 endforeach()
 
 # libgesso holds every module's objects, and exports the public functions alone.
-set(modules base formats text sample graph models lora plan run ref cpu cuda vulkan engine)
+set(modules base formats text sample graph models lora plan run ref cpu cuda vulkan check engine)
 list(TRANSFORM modules PREPEND gesso_)
 list(TRANSFORM modules REPLACE "^(.+)$" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
 

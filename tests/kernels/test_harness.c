@@ -57,11 +57,32 @@ static void faults_are_caught(void **state)
     }
 }
 
+static void a_case_without_memory_fails(void **state)
+{
+    (void)state;
+    const check_case cases[] = {
+        {OP_LINEAR, DT_F32, 5, 9, .in = 32, .weight = DT_Q8_0, .flags = WITH_BIAS | PLANTED_NAN},
+        {OP_ROPE, DT_F32, 30, 16, .head_dim = 8, .flags = WITH_WEIGHT | WITH_ANGLES},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        for (int request = 1, refused = 1; refused; request++) {
+            check *c = check_open(&be_ref, NULL, 1);
+            assert_non_null(c);
+            c->heap->fail_at = c->heap->requests + request;
+            check_op(c, &cases[i]);
+            refused = c->heap->requests >= c->heap->fail_at;
+            assert_true(refused || request > 3);
+            assert_int_equal(check_close(c), refused);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_case_is_sound),
         cmocka_unit_test(faults_are_caught),
+        cmocka_unit_test(a_case_without_memory_fails),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,5 @@
 /* The cases that every back end must pass: the models' uses of each op, at sizes where tiles end badly. */
-#include "kernels/check.h"
+#include "check/check.h"
 
 static const int layouts[] = {0, SLICED, RAGGED};
 

@@ -1,48 +1,43 @@
-#include "kernels/check.h"
+#include "check/check.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { FENCE_BYTES = 256 };
 
-struct check {
-    mem_heap heap;
-    pool *pool;
-    be_device *device, *reference;
-    int cases, failures;
-
-    /* The operands of the present case, in one block. Whatever is not an operand is 0xFF: a NaN. */
+/* One case. Its operands lie in one block, and whatever is not an operand is 0xFF: a NaN. */
+typedef struct trial {
+    mem_heap *heap;
+    const be_device *device;
     const check_case *k;
     uint8_t *block;
+    size_t capacity;
     int64_t block_bytes;
+    bool no_memory; /* from then on, operands are absent */
     uint64_t random;
-};
+} trial;
 
-static uint32_t next_random(check *c)
+static uint32_t next_random(trial *c)
 {
     c->random = c->random * 6364136223846793005U + 1442695040888963407U;
     return (uint32_t)(c->random >> 33);
 }
 
-static float uniform(check *c)
+static float uniform(trial *c)
 {
     return (float)next_random(c) / 0x1p30F - 1;
 }
 
-static void *allocate(void *old, int64_t bytes)
-{
-    void *memory = realloc(old, (size_t)bytes);
-    if (!memory)
-        abort();
-    return memory;
-}
-
-static int64_t take(check *c, int64_t bytes)
+static int64_t take(trial *c, int64_t bytes)
 {
     int64_t start = c->block_bytes + FENCE_BYTES, end = ROUND_UP(start + bytes + FENCE_BYTES, 256);
-    c->block = allocate(c->block, end);
-    memset(c->block + c->block_bytes, 0xFF, (size_t)(end - c->block_bytes));
+    uint8_t *block = mem_grow(c->heap, c->block, &c->capacity, (size_t)end, 1);
+    if (!block) {
+        c->no_memory = true;
+        return 0;
+    }
+    memset(block + c->block_bytes, 0xFF, (size_t)(end - c->block_bytes));
+    c->block = block;
     c->block_bytes = end;
     return start;
 }
@@ -57,7 +52,7 @@ static float headroom(const check_case *k)
     return k->headroom > 0 ? k->headroom : 1;
 }
 
-static void fill(check *c, const op_tensor *t, float mean, float spread)
+static void fill(trial *c, const op_tensor *t, float mean, float spread)
 {
     for (int64_t row = 0; row < t->rows; row++) {
         for (int64_t col = 0; col < t->cols; col++) {
@@ -68,7 +63,7 @@ static void fill(check *c, const op_tensor *t, float mean, float spread)
 }
 
 /* Each run has a step of its own, and one value at an end of its range. The first run is all zeros. */
-static void fill_in_8_bits(check *c, const op_tensor *t)
+static void fill_in_8_bits(trial *c, const op_tensor *t)
 {
     for (int64_t first = 0; first < t->rows * t->cols; first += 32) {
         float step = first ? ldexpf(1, -5 - (int)(next_random(c) % 5)) / headroom(c->k) : 0;
@@ -80,15 +75,15 @@ static void fill_in_8_bits(check *c, const op_tensor *t)
     }
 }
 
-static op_tensor matrix(check *c, dtype type, int64_t rows, int64_t cols, int64_t before, int64_t after)
+static op_tensor matrix(trial *c, dtype type, int64_t rows, int64_t cols, int64_t before, int64_t after)
 {
     op_tensor t = {.rows = rows, .cols = cols, .stride = before + cols + after, .type = type};
     t.offset_bytes = take(c, dt_bytes(type, rows * t.stride)) + dt_bytes(type, before);
-    return t;
+    return c->no_memory ? (op_tensor){0} : t;
 }
 
 /* Left as NaN if `spread` is 0. */
-static op_tensor activation(check *c, dtype type, int64_t rows, int64_t cols, float spread)
+static op_tensor activation(trial *c, dtype type, int64_t rows, int64_t cols, float spread)
 {
     int64_t before = c->k->flags & RAGGED ? 3 : c->k->flags & SLICED ? 8 : 0;
     op_tensor t = matrix(c, type, rows, cols, before, 2 * before);
@@ -97,7 +92,7 @@ static op_tensor activation(check *c, dtype type, int64_t rows, int64_t cols, fl
     return t;
 }
 
-static op_tensor vector(check *c, int flag, int64_t cols, float mean, float spread)
+static op_tensor vector(trial *c, int flag, int64_t cols, float mean, float spread)
 {
     if (flag && !(c->k->flags & flag))
         return (op_tensor){0};
@@ -107,7 +102,7 @@ static op_tensor vector(check *c, int flag, int64_t cols, float mean, float spre
 }
 
 /* Random bytes, drawn again until they decode to moderate values: this reaches every field of a block. */
-static void fill_block(check *c, dtype type, uint8_t *stored)
+static void fill_block(trial *c, dtype type, uint8_t *stored)
 {
     for (;;) {
         float values[256], top = 0;
@@ -121,11 +116,11 @@ static void fill_block(check *c, dtype type, uint8_t *stored)
     }
 }
 
-static op_tensor weight(check *c, dtype type, int64_t rows, int64_t cols, bool odd)
+static op_tensor weight(trial *c, dtype type, int64_t rows, int64_t cols, bool odd)
 {
     op_tensor t = matrix(c, type, rows, cols, 0, 0);
     t.offset_bytes += odd;
-    for (int64_t i = 0; i < rows * cols; i += dt_block_values(type)) {
+    for (int64_t i = 0; i < t.rows * cols; i += dt_block_values(type)) {
         float value = 3 * uniform(c) / sqrtf((float)cols);
         if (type <= DT_BF16)
             dt_encode(type, &value, element(c->block, &t, 0, i), 1);
@@ -135,7 +130,7 @@ static op_tensor weight(check *c, dtype type, int64_t rows, int64_t cols, bool o
     return t;
 }
 
-static void add_epilogue(check *c, op *o)
+static void add_epilogue(trial *c, op *o)
 {
     const check_case *k = c->k;
     o->bias = vector(c, WITH_BIAS, k->cols, 0, 1);
@@ -146,18 +141,18 @@ static void add_epilogue(check *c, op *o)
         o->residual = activation(c, o->out.type, o->out.rows, k->cols, 1);
 }
 
-static void add_angles(check *c, op *o)
+static void add_angles(trial *c, op *o)
 {
     o->angles = matrix(c, DT_F32, o->x.rows, o->head_dim, 0, 0);
     int64_t pairs = o->head_dim / 2;
-    for (int64_t i = 0; pairs > 0 && i < o->x.rows * pairs; i++) {
+    for (int64_t i = 0; pairs > 0 && i < o->angles.rows * pairs; i++) {
         float angle = 3.2F * uniform(c), cosine = cosf(angle), sine = sinf(angle);
         memcpy(element(c->block, &o->angles, i / pairs, i % pairs), &cosine, sizeof cosine);
         memcpy(element(c->block, &o->angles, i / pairs, pairs + i % pairs), &sine, sizeof sine);
     }
 }
 
-static op build(check *c)
+static op build(trial *c)
 {
     const check_case *k = c->k;
     op o = {.kind = k->kind,
@@ -177,7 +172,7 @@ static op build(check *c)
     fill(c, &o.x, k->flags & OFFSET ? 30 : 0, large && k->kind != OP_ATTENTION ? 60000 * headroom(k) : 1);
     if (k->flags & EXACT_IN_8_BITS)
         fill_in_8_bits(c, &o.x);
-    if (k->flags & PLANTED_NAN)
+    if (k->flags & PLANTED_NAN && op_has(&o.x))
         memset(element(c->block, &o.x, o.x.rows / 2, 1), 0xFF, (size_t)dt_block_bytes(o.x.type));
     o.out = k->kind == OP_GROUP_STATS
                 ? matrix(c, DT_F32, k->groups, 2, 0, 0)
@@ -243,7 +238,7 @@ static gesso_status copy(be_device *device, be_direction direction, void *buffer
     return status;
 }
 
-static gesso_status run_bound(const check *c, be_device *device, const op *o, uint8_t *block, int64_t bytes,
+static gesso_status run_bound(const trial *c, be_device *device, const op *o, uint8_t *block, int64_t bytes,
                               gesso_error *err)
 {
     const backend *be = device->backend;
@@ -260,13 +255,14 @@ static gesso_status run_bound(const check *c, be_device *device, const op *o, ui
 }
 
 /* Leaves the block as the op left it in `*result`, which the caller frees. */
-static gesso_status run_on(const check *c, be_device *device, op o, uint8_t **result, gesso_error *err)
+static gesso_status run_on(const trial *c, be_device *device, op o, uint8_t **result, gesso_error *err)
 {
     const backend *be = device->backend;
     int64_t scratch_bytes = 0;
     TRY(be->query(device, &o, &scratch_bytes, err));
     int64_t bytes = c->block_bytes + scratch_bytes + FENCE_BYTES;
-    *result = allocate(NULL, bytes);
+    if ((*result = mem_alloc(c->heap, (size_t)bytes, 1)) == NULL)
+        return err_no_memory(err);
     memset(*result, 0xFF, (size_t)bytes);
     memcpy(*result, c->block, (size_t)c->block_bytes);
 
@@ -302,7 +298,7 @@ static double value_at(uint8_t *block, const op_tensor *t, int64_t index)
     return value;
 }
 
-static gesso_status compare(const check *c, const op *o, uint8_t *got, uint8_t *want, gesso_error *err)
+static gesso_status compare(const trial *c, const op *o, uint8_t *got, uint8_t *want, gesso_error *err)
 {
     const op_tensor *out = &o->out;
     int64_t count = out->rows * out->cols, not_finite = 0, wrong = 0, first = 0;
@@ -333,6 +329,17 @@ static gesso_status compare(const check *c, const op *o, uint8_t *got, uint8_t *
     return GESSO_OK;
 }
 
+static gesso_status try_case(trial *c, const check *pair, const op *o, gesso_error *err)
+{
+    uint8_t *got = NULL, *want = NULL;
+    gesso_status status = c->no_memory ? err_no_memory(err) : run_on(c, pair->reference, *o, &want, err);
+    if (status == GESSO_OK && (status = run_on(c, pair->device, *o, &got, err)) == GESSO_OK)
+        status = compare(c, o, got, want, err);
+    mem_free(got);
+    mem_free(want);
+    return status;
+}
+
 void check_op(check *c, const check_case *k)
 {
     static const char *const names[] = {"linear", "conv",        "attention",   "norm",
@@ -340,60 +347,19 @@ void check_op(check *c, const check_case *k)
     const be_info *info = &c->device->info;
     if ((k->compute == DT_BF16 && !info->has_bf16) || (k->compute == DT_F16 && !info->has_f16))
         return;
-    c->k = k;
-    c->block_bytes = 0;
-    c->random = (uint64_t)++c->cases;
-    op o = build(c);
-
+    trial t = {.heap = c->heap, .device = c->device, .k = k, .random = (uint64_t)++c->cases};
+    op o = build(&t);
     gesso_error err;
-    uint8_t *got = NULL, *want = NULL;
-    if (run_on(c, c->reference, o, &want, &err) != GESSO_OK ||
-        run_on(c, c->device, o, &got, &err) != GESSO_OK || compare(c, &o, got, want, &err) != GESSO_OK) {
+    if (try_case(&t, c, &o, &err) != GESSO_OK) {
+        char which[256];
+        snprintf(which, sizeof which,
+                 "seed %d: %s %s, x %lld x %lld, out %lld x %lld, weight %s, act %d, flags %#x, head %d, "
+                 "keys %d, headroom %g",
+                 c->cases, names[k->kind], dt_name(k->compute), (long long)o.x.rows, (long long)o.x.cols,
+                 (long long)o.out.rows, (long long)o.out.cols, dt_name(o.weight.type), (int)k->act,
+                 (unsigned)k->flags, k->head_dim, k->keys, (double)headroom(k));
         c->failures++;
-        fprintf(stderr,
-                "seed %d: %s %s, x %lld x %lld, out %lld x %lld, weight %s, act %d, flags %#x, head %d, "
-                "keys %d, headroom %g: %s\n",
-                c->cases, names[k->kind], dt_name(k->compute), (long long)o.x.rows, (long long)o.x.cols,
-                (long long)o.out.rows, (long long)o.out.cols, dt_name(o.weight.type), k->act, k->flags,
-                k->head_dim, k->keys, headroom(k), err.message);
+        c->on_failure(which, err.message, c->user);
     }
-    free(got);
-    free(want);
-}
-
-check *check_open(const backend *be, const char *without, int threads)
-{
-    gesso_error err;
-    check *c = allocate(NULL, sizeof *c);
-    memset(c, 0, sizeof *c);
-    be_options options = {.heap = &c->heap};
-    if (pool_create(&c->heap, threads, &c->pool, &err) == GESSO_OK &&
-        be_ref.open(0, &options, &c->reference, &err) == GESSO_OK) {
-        options.pool = c->pool;
-        options.without = without;
-        if (be->open(0, &options, &c->device, &err) == GESSO_OK)
-            return c;
-    }
-    fprintf(stderr, "%s\n", err.message);
-    c->device = NULL;
-    check_close(c);
-    return NULL;
-}
-
-const be_info *check_info(const check *c)
-{
-    return &c->device->info;
-}
-
-int check_close(check *c)
-{
-    int failures = c->cases > 0 ? c->failures : 1;
-    if (c->device)
-        c->device->backend->close(c->device);
-    if (c->reference)
-        be_ref.close(c->reference);
-    pool_destroy(c->pool);
-    free(c->block);
-    free(c);
-    return failures;
+    mem_free(t.block);
 }
