@@ -1,0 +1,50 @@
+"""Images from diffusion models.
+
+import gesso
+
+engine = gesso.Engine("demo")
+engine.generate("a red triangle on a white background").save("triangle.png")
+"""
+
+from ._errors import (
+    BadArgument,
+    BadFile,
+    BadResult,
+    Cancelled,
+    DeviceError,
+    Error,
+    GessoWarning,
+    IoError,
+    NoMemory,
+    Unsupported,
+)
+from ._functions import check_device, convert, devices, inspect, names, version
+from ._objects import Engine, Job, Upscaler
+from ._options import DeviceOptions, EngineOptions, Picture, Progress, Request
+
+__all__ = [
+    "BadArgument",
+    "BadFile",
+    "BadResult",
+    "Cancelled",
+    "DeviceError",
+    "DeviceOptions",
+    "Engine",
+    "EngineOptions",
+    "Error",
+    "GessoWarning",
+    "IoError",
+    "Job",
+    "NoMemory",
+    "Picture",
+    "Progress",
+    "Request",
+    "Unsupported",
+    "Upscaler",
+    "check_device",
+    "convert",
+    "devices",
+    "inspect",
+    "names",
+    "version",
+]

@@ -1,0 +1,113 @@
+"""Python's values into the library's structs, and its pictures back. ctypes alone would wrap numbers round
+and cut strings short."""
+
+import ctypes as c
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from . import _native as native
+from ._errors import BadArgument
+from ._options import Picture
+
+COUNTS = {
+    "sigmas": "sigma_count",
+    "hires_sigmas": "hires_sigma_count",
+    "loras": "lora_count",
+    "references": "reference_count",
+}
+
+
+def text(value: str | os.PathLike[str]) -> bytes:
+    encoded = os.fspath(value)
+    if not isinstance(encoded, str):
+        raise TypeError("expected a string or a path")
+    if "\0" in encoded:
+        raise BadArgument("it has a zero character")
+    return encoded.encode(errors="surrogateescape")
+
+
+def choice(names: tuple[str, ...], value: str) -> int:
+    if value not in names:
+        raise BadArgument(f"{value!r} is not one of {', '.join(names)}")
+    return names.index(value)
+
+
+def as_rgb(picture: Picture, ground: str) -> Image.Image:
+    if isinstance(picture, np.ndarray):
+        channels = picture.shape[2] if picture.ndim == 3 else 1
+        if picture.dtype not in (np.uint8, np.bool_) or picture.ndim not in (2, 3) or not 1 <= channels <= 4:
+            raise BadArgument(
+                f"an array of {picture.dtype} {list(picture.shape)} is not a picture: "
+                "one has uint8 or bool values, as [height, width] or [height, width, 1 to 4]"
+            )
+        values = picture.astype(np.uint8) * np.uint8(255) if picture.dtype == np.bool_ else picture
+        picture = Image.fromarray(values.reshape(values.shape[:2]) if channels == 1 else values)
+    if not isinstance(picture, Image.Image):
+        raise TypeError(f"expected a PIL image or a NumPy array, not {type(picture).__name__}")
+    if picture.mode.startswith(("I", "F")):
+        raise BadArgument(f"a picture of mode {picture.mode} has no fixed range. Scale it to 8 bits.")
+    if picture.has_transparency_data:
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, ground), picture.convert("RGBA"))
+    return picture.convert("RGB")
+
+
+def image_in(picture: Picture, ground: str = "white") -> native.gesso_image:
+    rgb = as_rgb(picture, ground)
+    return native.gesso_image(rgb.width, rgb.height, 3, rgb.tobytes())
+
+
+def image_out(image: native.gesso_image) -> Image.Image:
+    """Reading `pixels` as an attribute would stop at a zero."""
+    address = c.c_void_p.from_buffer(image, native.gesso_image.pixels.offset).value or 0
+    pixels = (c.c_char * (image.width * image.height * 3)).from_address(address)
+    return Image.frombytes("RGB", (image.width, image.height), pixels.raw)
+
+
+def converted(name: str, kind: Any, value: Any) -> Any:
+    """What is returned keeps alive all that it points to, and so does a struct that it is stored in."""
+    if name == "preview":
+        return choice(native.PREVIEWS, value)
+    if kind is c.c_char_p:
+        return text(value)
+    if kind is c.c_float:
+        return c.c_float(value)
+    if kind is native.Floats:
+        return (c.c_float * len(value))(*value)
+    if kind is native.Loras:
+        pairs = value.items() if isinstance(value, Mapping) else value
+        return (native.gesso_lora * len(pairs))(*(native.gesso_lora(text(p), s) for p, s in pairs))
+    if kind is native.Image and name in COUNTS:
+        if isinstance(value, Image.Image | np.ndarray):
+            raise TypeError("expected a list of pictures")
+        return (native.gesso_image * len(value))(*map(image_in, value))
+    if kind is native.Image:
+        return c.pointer(image_in(value, "black" if name.endswith("mask") else "white"))
+    number = operator.index(value)
+    if kind(number).value != number:
+        raise BadArgument(f"{number} is out of range")
+    return number
+
+
+def refuse_unknown(values: Mapping[str, object], keywords: Any) -> None:
+    for name in values.keys() - keywords.__optional_keys__:
+        raise TypeError(f"unknown keyword {name!r}")
+
+
+def fill(struct: c.Structure, values: Mapping[str, object]) -> None:
+    kinds = {field[0]: field[1] for field in struct._fields_}
+    for name, value in values.items():
+        if value is None:
+            continue
+        try:
+            result = converted(name, kinds[name], value)
+        except (TypeError, ValueError) as error:
+            raise (TypeError if isinstance(error, TypeError) else BadArgument)(f"{name}: {error}") from None
+        if name in COUNTS:
+            setattr(struct, COUNTS[name], len(result))
+            result = result if len(result) else None
+        setattr(struct, name, result)
