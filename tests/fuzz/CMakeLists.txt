@@ -41,22 +41,23 @@ gesso_fuzz(prompt USES gesso_app gesso_text)
 add_library(fuzz_jobs OBJECT jobs.c)
 target_link_libraries(fuzz_jobs PUBLIC fuzz_support gesso_program gesso_engine)
 target_link_options(fuzz_jobs INTERFACE LINKER:--wrap=gesso_job_run,--wrap=gesso_devices,--wrap=socket
-  LINKER:--wrap=file_open,--wrap=sys_stream)
+  LINKER:--wrap=gesso_engine_encode,--wrap=job_plan,--wrap=file_open,--wrap=sys_stream)
 
 gesso_fuzz(flags TEXT USES fuzz_jobs)
 target_link_options(fuzz_flags PRIVATE
-  LINKER:--wrap=output_check,--wrap=session_open,--wrap=session_run,--wrap=journal_open,--wrap=journal_kept)
+  LINKER:--wrap=session_open,--wrap=session_run,--wrap=session_close
+  LINKER:--wrap=output_check,--wrap=journal_open,--wrap=journal_kept)
 
 # libmicrohttpd's reader of forms asks this program for the request's headers.
 gesso_fuzz(requests TEXT USES fuzz_jobs)
 target_link_options(fuzz_requests PRIVATE LINKER:--wrap=exchange_submit,--wrap=MHD_create_response_from_buffer)
 
-# No kernel is run, and new paths through the planner would draw libFuzzer away from the parsers.
+# No kernel is run, and instrumenting them takes minutes.
 if(GESSO_FUZZ)
   foreach(module cpu ref vulkan)
     target_compile_options(gesso_${module} PRIVATE -fno-sanitize=all -O0)
   endforeach()
-  foreach(module graph models plan run)
+  foreach(module graph models plan run) # nor is a graph a path through a parser
     target_compile_options(gesso_${module} PRIVATE -fno-sanitize=fuzzer-no-link)
   endforeach()
 endif()

@@ -9,6 +9,7 @@
 #include "common/recipe.h"
 #include "common/settings.h"
 #include "engine/engine.h"
+#include "formats/type_rules.h"
 #include "jobs.h"
 
 #define PATH "in"
@@ -26,8 +27,8 @@ static const struct {
 
 static gesso_engine *demo; /* stands for whichever model is named */
 static struct {
-    const uint8_t *data, *file;
-    size_t bytes, file_bytes;
+    const uint8_t *file;
+    size_t file_bytes;
     int jobs;
 } input;
 
@@ -44,8 +45,14 @@ gesso_status __wrap_output_check(const app_options *o, gesso_error *err)
 
 gesso_status __wrap_session_open(session *s, const app_options *o, gesso_error *err)
 {
-    (void)s, (void)o, (void)err;
+    (void)o, (void)err;
+    s->engine = demo;
     return GESSO_OK;
+}
+
+void __wrap_session_close(session *s)
+{
+    (void)s;
 }
 
 gesso_status __wrap_session_run(session *s, app_job *job, gesso_error *err)
@@ -55,8 +62,7 @@ gesso_status __wrap_session_run(session *s, app_job *job, gesso_error *err)
         return app_fail(err, GESSO_CANCELLED, "a longer batch shows nothing new");
     APP_TRY(job_describe(job, demo, err));
     free(fuzz_check_job(job));
-    if (input.jobs == 1)
-        fuzz_plan_job(job, demo, input.data, input.bytes);
+    fuzz_check_request(job, demo);
     return GESSO_OK;
 }
 
@@ -108,11 +114,20 @@ static gesso_status read_profile(const app_options *o, gesso_error *err)
     return GESSO_OK;
 }
 
+static gesso_status read_type_rules(const app_options *o, gesso_error *err)
+{
+    type_rules *rules;
+    gesso_status status = type_rules_open(&(mem_heap){0}, o->type_rules, &rules, err);
+    type_rules_close(rules);
+    return status;
+}
+
 static gesso_status follow(app_options *o, gesso_error *err)
 {
     fuzz_check_options(o);
     gesso_engine_options engine = settings_for_devices(o);
     require(engine.max_buffer_bytes >= 0 && engine.max_host_bytes >= 0 && engine.threads >= 0);
+    APP_TRY(read_type_rules(o, err));
     if (o->help || o->version || o->list_devices || strcmp(o->mode, "img_gen") != 0 ||
         !(o->command & (APP_SD_CLI | APP_RUN | APP_PLAN | APP_BENCH)))
         return GESSO_OK;
@@ -163,8 +178,6 @@ bool fuzz_target(const uint8_t *data, size_t bytes)
     }
     at = MIN(at + 1, bytes);
     input.jobs = 0;
-    input.data = data;
-    input.bytes = bytes;
     input.file = data + at;
     input.file_bytes = bytes - at;
     fuzz_save(PATH, input.file, names_file ? input.file_bytes : 0);

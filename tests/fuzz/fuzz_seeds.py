@@ -160,6 +160,11 @@ def flags() -> Iterator[bytes]:
         "--backend diffusion=cuda0,te=cpu,vae=gpu --max-vram cuda0=6,-1 --max-ram 2 --max-buffer 64 -t 2",
         "-b 3 -o out/%03d%%.webp --output-begin-idx 5 --sigmas [1,0.5,0] --eta 1 --flow-shift 2",
         "--cache-mode off --slg-scale 0 --video-frames 1 --auto-fit on --preview proj --preview-interval 2",
+        "--extra-sample-args guidance_schedule=1x5+4x15,apg_eta=0.5,alpha=1 --scheduler beta --circularx",
+        "--cache-mode dbcache --cache-option threshold=0.2,Fn=8 --scm-mask 1,0 --scm-policy static --steps 2",
+        "-i picture.png --image-preprocess target=init,mode=fit-pad,width=8,height=9,pad_color=#102030",
+        "-r picture.png --image-preprocess target=ref,index=0,mode=crop,width=16,height=20,anchor=top",
+        "--tensor-type-rules attn=f16 --model-args chroma_use_dit_mask=1",
         "-i picture.png --strength 0.5 --mask picture.png --mask-blur 1 --only-masked --mask-padding 2",
         "-r picture.png --ref-image-args vae_input_max_pixels=256,resize_before_vae=1 --img-cfg-scale 7",
         "--hires --hires-scale 1.5 --hires-steps 1 --hires-upscaler Lanczos --hires-denoising-strength 0.5",
@@ -212,7 +217,10 @@ def png_with_alpha() -> bytes:
     def chunk(body: bytes) -> bytes:
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
-    head, pixels = struct.pack(">IIBBBBB", 2, 1, 8, 4, 0, 0, 0), zlib.compress(b"\0\xff\0\x80\xff")
+    head, pixels = (
+        struct.pack(">IIBBBBB", 16, 16, 8, 4, 0, 0, 0),
+        zlib.compress((b"\0" + b"\xff\0\x80\xff" * 8) * 16),
+    )
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + head) + chunk(b"IDAT" + pixels) + chunk(b"IEND")
 
 
@@ -237,6 +245,9 @@ def bodies() -> Iterator[tuple[str, dict[str, object]]]:
         {"init_image": picture, "mask_image": picture, "strength": 0.5, "mask_blur": 1, "mask_fill": True},
         {"init_image": picture, "mask_image": picture, "only_masked": "true", "mask_padding": 1},
         {"ref_images": [picture], "ref_image_args": "preset=flux2", "auto_resize_ref_image": False},
+        {"sample_params": {"extra_sample_args": "guidance_schedule=2x1,gamma=1"}, "circular_x": True},
+        {"cache_mode": "spectrum", "cache_option": "w=0.5;m=2", "scm_mask": "1", "scm_policy_dynamic": True},
+        {"init_image": picture, "image_preprocess": "target=init,mode=crop-resize,width=8,height=4"},
         {"preview": "proj", "preview_interval": 2, "embed_image_metadata": False, "image_preprocess": ["a"]},
     ]
     yield from (("/sdcpp/v1/img_gen", body) for body in native)
@@ -311,7 +322,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], list[str], list[str]]] =
         ["src/text/prompt.c", "src/formats/image_text.c", "apps/common/lora.c"],
         ["<lora:", ":1>", ":3e38>", "../", "beside", ":999)", "\ufeff", "\ufffe", "\u4e00", "\u3000"],
     ),
-    "flags": (flags, ["apps/common/*.c", "src/engine/profile.c", "src/sample/*.c"], ["\nSteps: ", "\r\n"]),
+    "flags": (flags, ["apps/common/*.c", "src/engine/pr*.c", "src/sample/*.c"], ["\nSteps: ", "\r\n"]),
     "requests": (
         requests,
         ["apps/server/*.c", "apps/common/recipe.c", "src/sample/*.c"],

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <zlib.h>
 
 #include "base/file.h"
 #include "common/flags.h"
@@ -10,6 +9,8 @@
 #include "common/log.h"
 #include "common/metadata.h"
 #include "common/recipe.h"
+
+enum { MOST_SIDE = 256, MOST_STEPS = 100 };
 
 /* ---- Confinement ---- */
 
@@ -40,6 +41,19 @@ gesso_status __wrap_gesso_job_run(gesso_job *job, gesso_error *err)
     fuzz_fail(__FILE__, __LINE__, "no job is run");
 }
 
+gesso_status __wrap_gesso_engine_encode(gesso_engine *engine, const gesso_request *request, gesso_error *err)
+{
+    (void)engine, (void)request, (void)err;
+    return GESSO_OK;
+}
+
+/* Creating a job ends here, after every check of the request. */
+gesso_status __wrap_job_plan(gesso_job *job, gesso_error *err)
+{
+    (void)job;
+    return app_fail(err, GESSO_CANCELLED, "no job is planned");
+}
+
 int __wrap_socket(int domain, int type, int protocol)
 {
     (void)domain, (void)type, (void)protocol;
@@ -50,8 +64,8 @@ bool fuzz_enter_job_folder(void)
 {
     if (!fuzz_enter_folder())
         return false;
-    static const uint8_t pixels[2 * 3 * 3] = {255};
-    require(gesso_image_save(&(gesso_image){2, 3, 3, pixels}, "picture.png", NULL, NULL) == GESSO_OK);
+    static const uint8_t pixels[16 * 24 * 3] = {255};
+    require(gesso_image_save(&(gesso_image){16, 24, 3, pixels}, "picture.png", NULL, NULL) == GESSO_OK);
     fuzz_save("loras/a.safetensors", "", 0);
     fuzz_save("upscalers/up.pth", "", 0);
     fuzz_save("beside.safetensors", "", 0);
@@ -136,18 +150,26 @@ char *fuzz_check_job(const app_job *job)
     return text;
 }
 
-void fuzz_plan_job(const app_job *job, gesso_engine *engine, const uint8_t *input, size_t bytes)
+static bool has_large_value(const char *text)
 {
-    enum { MOST_SIDE = 256 };
+    for (; text && *text; text++)
+        if (*text == '=' && strtod(text + 1, NULL) > MOST_SIDE)
+            return true;
+    return false;
+}
+
+void fuzz_check_request(const app_job *job, gesso_engine *engine)
+{
     gesso_request r = job->request;
     double side = MAX(r.width, r.height);
-    if (crc32(0, input, (unsigned)bytes) % 16 != 0 || side * fmax(r.hires_scale, 1) > MOST_SIDE ||
-        MAX(r.hires_width, r.hires_height) > MOST_SIDE)
+    if (side * fmax(r.hires_scale, 1) > MOST_SIDE || MAX(r.hires_width, r.hires_height) > MOST_SIDE ||
+        MAX(r.steps, r.hires_steps) > MOST_STEPS || has_large_value(r.preprocess))
         return;
     r.lora_count = 0;
-    gesso_job *planned;
+    gesso_job *created;
     gesso_error err = {0};
-    gesso_status status = gesso_job_create(engine, &r, &planned, &err);
-    require(status == GESSO_OK || (!planned && err.status == status && err.message[0]));
-    gesso_job_destroy(planned);
+    gesso_status status = gesso_job_create(engine, &r, &created, &err);
+    require(status != GESSO_OK && !created && err.status == status && err.message[0]);
+    if (status != GESSO_CANCELLED)
+        fprintf(stderr, "the library refuses: %s\n", err.message);
 }

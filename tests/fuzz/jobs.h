@@ -17,8 +17,7 @@ void fuzz_check_options(const app_options *o);
  */
 char *fuzz_check_job(const app_job *job);
 
-/* Has the library check and plan the job, if that is quick. That takes far longer than any parser, so
- * `input` chooses one job in sixteen. */
-void fuzz_plan_job(const app_job *job, gesso_engine *engine, const uint8_t *input, size_t bytes);
+/* Has the library check the request, unless its pictures or its schedule would take long to make. */
+void fuzz_check_request(const app_job *job, gesso_engine *engine);
 
 #endif

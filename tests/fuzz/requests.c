@@ -13,8 +13,6 @@
 enum { MOST_HEADERS = 8 };
 
 static struct {
-    const uint8_t *data;
-    size_t bytes;
     const char *names[MOST_HEADERS], *values[MOST_HEADERS];
     size_t header_count;
     char *answer;
@@ -126,7 +124,7 @@ gesso_status __wrap_exchange_submit(exchange *x, gesso_error *err)
         if (r->hires_upscaler && !app_match_name(GESSO_LIST_UPSCALERS, r->hires_upscaler))
             check_file(r->hires_upscaler, "upscalers/up.pth");
         parameters = fuzz_check_job(&t->job);
-        fuzz_plan_job(&t->job, t->model->planner, call.data, call.bytes);
+        fuzz_check_request(&t->job, t->model->planner);
     }
     t->plan = json_object();
     require(task_add_image(t, &(gesso_image){1, 1, 3, black}, parameters, err) == GESSO_OK);
@@ -241,8 +239,6 @@ bool fuzz_target(const uint8_t *data, size_t bytes)
     if (fuzz_enter_job_folder())
         open_servers();
     memset(&call, 0, sizeof call);
-    call.data = data;
-    call.bytes = bytes;
     char *method = fuzz_text(data, bytes);
     size_t start = read_head(method);
     char *body = method + start, *path = method + strcspn(method, " ");
