@@ -2,6 +2,7 @@
 
 #include "common/flags.h"
 #include "common/log.h"
+#include "common/prompt.h"
 
 #include <math.h>
 #include <string.h>
@@ -161,6 +162,20 @@ static gesso_status join_cache_options(app_job *job, gesso_error *err)
     return job->cache_arguments ? GESSO_OK : app_no_memory(err);
 }
 
+/* The picture records these in JSON, which would fail only once it had been made. */
+static gesso_status check_recorded_texts(const app_options *o, gesso_error *err)
+{
+    const char *const texts[][2] = {
+        {"--extra-sample-args", o->sample_arguments}, {"--image-preprocess", o->image_preprocess},
+        {"--tensor-type-rules", o->type_rules},       {"--cache-mode", o->cache_mode},
+        {"--cache-option", o->cache_options},         {"--scm-mask", o->cache_mask},
+    };
+    for (size_t i = 0; i < APP_COUNT(texts); i++)
+        if (texts[i][1])
+            APP_TRY(prompt_check(texts[i][0], texts[i][1], err));
+    return GESSO_OK;
+}
+
 gesso_status job_load(app_job *job, const app_options *o, gesso_error *err)
 {
     *job = (app_job){.options = o};
@@ -171,6 +186,7 @@ gesso_status job_complete(app_job *job, gesso_error *err)
 {
     const app_options *o = job->options;
     APP_TRY(check_combination(o, err));
+    APP_TRY(check_recorded_texts(o, err));
     APP_TRY(join_cache_options(job, err));
     APP_TRY(lora_take_tags(o, &job->memory, &job->prompt, &job->loras, err));
     APP_TRY(load_picture("--init-img", o->init_image, &job->init_image, err));

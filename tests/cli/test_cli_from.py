@@ -262,3 +262,21 @@ def test_metadata_mode(cli, run):
     result = json.loads(run(*command, "--metadata-format", "json").stdout)
     assert (result["parameters"], result["negative_prompt"]) == (text, "blur")
     assert (result["settings"]["Size"], result["sdcpp"]["width"]) == ("16x16", 16)
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        ("--extra-sample-args", b"stretch=\xe9"),
+        ("--image-preprocess", b"target=mask,pad_color=\xe9"),
+        ("--tensor-type-rules", b"\xe9=f16"),
+        ("--cache-mode", b"\xe9"),
+        ("--cache-option", b"Fn=\xe9"),
+        ("--scm-mask", b"1,Fn=\xe9"),
+    ],
+)
+def test_text_that_a_picture_cannot_record_is_refused_at_once(run, tmp_path, flag, value):
+    done = run(
+        "gesso", "run", "demo", "-p", "a", "--cache-mode", "dbcache", flag, value, cwd=tmp_path, status=1
+    )
+    assert done.stderr == f"gesso: {flag}: the text is not UTF-8\n"
