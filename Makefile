@@ -60,3 +60,4 @@ clean:
 	rm -rf build
 
 include fuzz.mk
+include platforms.mk

@@ -42,7 +42,7 @@ target_link_libraries(gesso_cli PRIVATE gesso_program)
 set_target_properties(gesso_cli PROPERTIES OUTPUT_NAME gesso)
 
 # The name chooses the behaviour. A hard link keeps it for a launcher that resolves symbolic ones.
-foreach(name sd-cli sd-server)
+foreach(name sd-cli${CMAKE_EXECUTABLE_SUFFIX} sd-server${CMAKE_EXECUTABLE_SUFFIX})
   add_custom_command(TARGET gesso_cli POST_BUILD
     COMMAND ${CMAKE_COMMAND} -E create_hardlink $<TARGET_FILE:gesso_cli> ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name}
     BYPRODUCTS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name} VERBATIM)

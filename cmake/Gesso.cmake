@@ -3,6 +3,14 @@
 # What differs between systems is in files named *_${GESSO_SYSTEM}.c.
 if(WIN32)
   set(GESSO_SYSTEM windows)
+  add_compile_definitions(_WIN32_WINNT=0x0A00 WIN32_LEAN_AND_MEAN NOMINMAX __USE_MINGW_ANSI_STDIO=1)
+  # MinGW's gcc spills AVX registers with aligned moves to a stack that it has not aligned (its bug 54412).
+  add_compile_options(-Wa,-muse-unaligned-vector-move)
+  # Threads get the stack that they have on Linux, and no DLL of the compiler's is needed.
+  add_link_options(LINKER:--stack,8388608 -static-libgcc)
+  find_library(GESSO_WINPTHREAD libwinpthread.a PATHS ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES} NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+  add_library(Threads::Threads INTERFACE IMPORTED)
+  target_link_libraries(Threads::Threads INTERFACE ${GESSO_WINPTHREAD})
 else()
   set(GESSO_SYSTEM posix)
 endif()

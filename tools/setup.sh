@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs what Gesso needs on Debian 12, Ubuntu 22.04 or later: to build it, or with --tests to test it too.
+# With --platforms, on Debian 12 for x86-64, it adds what docs/platforms.md needs.
 set -eu
 
 packages="gcc make cmake pkg-config libjansson-dev libpng-dev libjpeg-dev libwebp-dev libpcre2-dev
@@ -8,6 +9,9 @@ packages="gcc make cmake pkg-config libjansson-dev libpng-dev libjpeg-dev libweb
 if [ "${1:-}" = --tests ]; then
     packages="$packages libcmocka-dev python3-venv clang-format clang-tidy nginx-light chromium-driver
               mandoc zsh fish"
+elif [ "${1:-}" = --platforms ]; then
+    packages="$packages python3-venv dpkg-dev m4 zip debian-archive-keyring gcc-mingw-w64-x86-64-win32 wine wine64
+              xvfb mesa-vulkan-drivers gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 fi
 
 missing=""

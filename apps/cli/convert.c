@@ -8,7 +8,6 @@
 
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 
 enum { BAR_CELLS = 30 };
 
@@ -61,9 +60,8 @@ gesso_status command_convert(const app_options *o, gesso_error *err)
     APP_TRY(status);
 
     char size[APP_SIZE_BYTES];
-    struct stat info;
+    const int64_t bytes = app_file_bytes(options.output);
     log_line(LOG_INFO, "Converted '%s'%s to '%s' (%s)", first, files > 1 ? " and the other parts" : "",
-             options.output,
-             app_size_text(stat(options.output, &info) == 0 ? (double)info.st_size : 0, size));
+             options.output, app_size_text(bytes > 0 ? (double)bytes : 0, size));
     return GESSO_OK;
 }

@@ -17,12 +17,23 @@ file_kind file_kind_of(const char *path);
 /* Whether both exist and are one file. */
 bool file_is_same(const char *a, const char *b);
 
+/* A slash; on Windows, a backslash too. */
+bool file_is_separator(char c);
+
+bool file_is_absolute(const char *path);
+
+/* Whether the text of a path keeps to the folder that it is relative to. */
+bool file_stays_inside(const char *path);
+
 /* The part after the last separator. */
 const char *file_base_name(const char *path);
 
 /* `name` inside `folder`, or in the folder that holds `path`. NULL if memory runs out. */
 char *file_inside(mem_arena *arena, const char *folder, const char *name);
 char *file_beside(mem_arena *arena, const char *path, const char *name);
+
+/* For this user alone. A failure shows when the folder is used. */
+void file_make_folder(const char *path);
 
 /* The paths of a folder's entries, sorted by their bytes, all in `arena`. Hidden names, which start with a
  * dot, are left out. */
@@ -53,9 +64,9 @@ const uint8_t *file_map(file_reader *f);
 
 /* ---- Writing ---- */
 
-/* Afterwards `path` holds all of `data`, or is as it was. A replaced file keeps its permissions and the
- * symbolic links to it. A character device, such as /dev/null, is written to; other special files are
- * refused. */
+/* Afterwards `path` holds all of `data`, or is as it was. A replaced file keeps the symbolic links to it and,
+ * except on Windows, its permissions. A character device, such as /dev/null, is written to; other special
+ * files are refused. */
 gesso_status file_replace(const char *path, const void *data, int64_t bytes, gesso_error *err);
 
 /* The same in pieces. Start with zeros, and end with file_abandon, which undoes what was not finished. */

@@ -2,7 +2,6 @@
 #include "base/pool.h"
 
 #include <pthread.h>
-#include <signal.h>
 
 #include "base/system.h"
 
@@ -77,22 +76,12 @@ gesso_status pool_create(mem_heap *heap, int threads, pool **result, gesso_error
     pthread_mutex_init(&p->lock, NULL);
     pthread_cond_init(&p->changed, NULL);
 
-    /* Workers inherit this mask, so the application's own threads get its signals. Faults stay with the
-     * thread that causes them. */
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGFPE);
-    sigdelset(&blocked, SIGILL);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
     for (; p->worker_count < threads - 1; p->worker_count++) {
         worker *w = &p->workers[p->worker_count];
         w->pool = p;
-        if (pthread_create(&w->thread, NULL, work, w) != 0)
+        if (!os_start_thread(&w->thread, work, w))
             break;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
 
     if (p->worker_count == threads - 1)
         return GESSO_OK;

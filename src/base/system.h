@@ -1,7 +1,11 @@
-/* The clock, the machine's size, pages and shared libraries. */
+/* The clock, the machine's size, pages, threads, the environment and shared libraries. */
 #ifndef GESSO_BASE_SYSTEM_H
 #define GESSO_BASE_SYSTEM_H
 
+#include "base/memory.h"
+
+#include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 double os_seconds(void); /* monotonic */
@@ -18,6 +22,24 @@ int64_t os_page_bytes(void);
 /* Zeroed whole pages, each touched once so that it is really there; NULL on failure. */
 void *os_pages_reserve(int64_t bytes);
 void os_pages_release(void *pages, int64_t bytes);
+
+/* The thread takes no signals but its own faults, so the application's threads get them. */
+bool os_start_thread(pthread_t *thread, void *(*work)(void *), void *argument);
+
+/* UTF-8 that lasts as long as the arena. NULL if it is unset or empty, or memory runs out. */
+const char *os_variable(mem_arena *arena, const char *name);
+
+/* Likewise: the user's home, and where programs keep caches and data by custom. These need not exist. */
+const char *os_home(mem_arena *arena);
+const char *os_cache_folder(mem_arena *arena);
+const char *os_data_folder(mem_arena *arena);
+
+/* A library's file name on this system. */
+#ifdef _WIN32
+#define OS_LIBRARY(posix, windows) windows
+#else
+#define OS_LIBRARY(posix, windows) posix
+#endif
 
 /* NULL if the library is missing. Libraries stay loaded: drivers leave threads and exit handlers behind. */
 void *os_library_open(const char *name);

@@ -7,7 +7,9 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __GNUC__
+#if defined(__MINGW32__) /* where "printf" means Microsoft's old one */
+#define UTIL_PRINTF(format_at, args_at) __attribute__((format(gnu_printf, format_at, args_at)))
+#elif defined(__GNUC__)
 #define UTIL_PRINTF(format_at, args_at) __attribute__((format(printf, format_at, args_at)))
 #else
 #define UTIL_PRINTF(format_at, args_at)

@@ -54,7 +54,7 @@ static const model_settings *guess_variant(const gesso_engine *e, const char *wh
 {
     const char *names[] = {file_base_name(ckpt_path(e->parts.files[MODEL_DENOISER])), whole ? whole : ""};
     for (const char *at = names[1]; *at; at++)
-        if (at[0] == '/' && at[1] != '/' && at[1] != 0)
+        if (file_is_separator(at[0]) && !file_is_separator(at[1]) && at[1] != 0)
             names[1] = at + 1;
     for (size_t n = 0; n < COUNT(names); n++)
         for (int i = 0; model_variant(&e->model, i); i++)

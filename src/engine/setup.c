@@ -8,7 +8,7 @@
 enum { MAX_THREADS = 1024 };
 
 static const char *const features[] = {"bf16", "cudnn",  "sm80", "coopmat", "coopmat2",
-                                       "int8", "avx512", "avx2", "avx"};
+                                       "int8", "avx512", "avx2", "avx",     "neon"};
 
 static gesso_status check_name(gesso_list list, const char *what, const char *name, gesso_error *err)
 {
@@ -35,7 +35,7 @@ static gesso_status check_features(const char *without, gesso_error *err)
             return err_fail(
                 err, GESSO_BAD_ARGUMENT,
                 "unknown device feature '%.*s'. Choose from bf16, cudnn, sm80, coopmat, coopmat2, "
-                "int8, avx512, avx2, avx.",
+                "int8, avx512, avx2, avx, neon.",
                 (int)MIN(length, 64), word);
         word += length + (word[length] == ',');
     }

@@ -163,7 +163,7 @@ static gesso_status follow_index(ckpt *c, const char *path, json_t *weight_map, 
         return ckpt_bad(err, path, "the index has more tensors than the limit of %d", CKPT_MAX_TENSORS);
     for (void *at = json_object_iter(weight_map); at; at = json_object_iter_next(weight_map, at)) {
         const char *shard = json_string_value(json_object_iter_value(at));
-        if (!shard || !shard[0] || shard[0] == '/' || util_starts_with(shard, "../") || strstr(shard, "/../"))
+        if (!shard || !shard[0] || !file_stays_inside(shard))
             return ckpt_bad(err, path, "the shard for tensor %s is not a file within the index's folder",
                             json_object_iter_key(at));
         TRY(add_shard(c, path, shard, err));

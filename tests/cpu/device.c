@@ -38,18 +38,25 @@ static int expected_level(void)
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return 2;
     return __builtin_cpu_supports("avx") && !__builtin_cpu_is("sandybridge") && !__builtin_cpu_is("bdver1");
+#elif defined(__aarch64__)
+    return 1;
 #else
     return 0;
 #endif
 }
 
+#ifdef __aarch64__
+static const char *const names[] = {"plain C", "NEON"};
+#else
+static const char *const names[] = {"plain C", "AVX", "AVX2", "AVX-512", "AVX-512 bf16"};
+#endif
+
 static void each_missing_feature_removes_the_levels_above(void **state)
 {
-    static const char *const names[] = {"plain C", "AVX", "AVX2", "AVX-512", "AVX-512 bf16"};
     static const struct {
         const char *without;
         int level;
-    } cases[] = {{NULL, 4}, {"cudnn", 4}, {"bf16", 3}, {"avx512", 2}, {"bf16,avx2", 1}, {"avx", 0}};
+    } cases[] = {{NULL, 4}, {"cudnn", 4}, {"bf16", 3}, {"avx512", 2}, {"bf16,avx2", 1}, {"avx,neon", 0}};
     be_options options = ((fixture *)*state)->options;
     for (size_t i = 0; i < COUNT(cases); i++) {
         gesso_error err;

@@ -122,7 +122,7 @@ typedef struct cpu_kernels {
     void (*moments)(cpu_view from, int64_t rows, int64_t cols, double *sums, double *squares);
 } cpu_kernels;
 
-extern const cpu_kernels cpu_plain, cpu_avx, cpu_avx2, cpu_avx512, cpu_avx512_bf16;
+extern const cpu_kernels cpu_plain, cpu_neon, cpu_avx, cpu_avx2, cpu_avx512, cpu_avx512_bf16;
 
 /* The best level that the processor and the system support, short of the features in `without`. */
 const cpu_kernels *cpu_choose_kernels(const char *without);

@@ -1,9 +1,7 @@
 #include "backends/cuda/libraries.h"
 
+#include "base/file.h"
 #include "base/system.h"
-
-#include <stdio.h>
-#include <stdlib.h>
 
 #define QUOTED(text) #text
 #define EXPANDED(macro) QUOTED(macro)
@@ -21,7 +19,7 @@
 #define DNN_LIBRARY(part) "libcudnn_" part ".so.9"
 #endif
 
-enum { FIRST_DNN_WITH_ATTENTION = 91301, PATH_BYTES = 4096 };
+enum { FIRST_DNN_WITH_ATTENTION = 91301 };
 
 /* The assignment is not evaluated, but the compiler compares our prototype with the header's. */
 #define AS_DECLARED(result, name, ...) _Static_assert(sizeof((cuda_libraries){0}.name = (name)), #name);
@@ -48,26 +46,28 @@ gesso_status cuda_check(const cuda_libraries *api, CUresult result, const char *
     return err_fail(err, status, "CUDA error %d in %s: %s", (int)result, what, text ? text : "unknown");
 }
 
-static const char *variable(const char *name)
+/* The one that holds the store of apps/store/places.c; or NULL. */
+static const char *own_folder(mem_arena *arena)
 {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
+    const char *own = os_variable(arena, "GESSO_HOME"), *data = os_variable(arena, "XDG_DATA_HOME");
+    if (own && own[0] == '~' && (file_is_separator(own[1]) || !own[1])) {
+        const char *home = os_home(arena);
+        return home ? file_inside(arena, home, own + 1) : NULL;
+    }
+    if (!data || !file_is_absolute(data))
+        data = os_data_folder(arena);
+    return own || !data ? own : file_inside(arena, data, "gesso");
 }
 
-/* A library that `gesso pull cuda` has fetched: the folder is the one that apps/store/places.c gives. */
+/* A library that `gesso pull cuda` has fetched. */
 static void *open_pulled(const char *name)
 {
-    const char *own = variable("GESSO_HOME"), *data = variable("XDG_DATA_HOME"), *home = "";
-    const char *root = own ? own : data && data[0] == '/' ? data : "~/.local/share";
-    if (root[0] == '~' && (root[1] == '/' || !root[1])) {
-        home = variable("HOME");
-        root++;
-    }
-    char path[PATH_BYTES];
-    if (!home || snprintf(path, sizeof path, "%s%s/%scuda-" MAJOR "/%s", home, root, own ? "" : "gesso/",
-                          name) >= PATH_BYTES)
-        return NULL;
-    return os_library_open(path);
+    mem_arena arena = {.heap = &(mem_heap){0}};
+    const char *own = own_folder(&arena), *folder = own ? file_inside(&arena, own, "cuda-" MAJOR) : NULL;
+    const char *path = folder ? file_inside(&arena, folder, name) : NULL;
+    void *library = path ? os_library_open(path) : NULL;
+    mem_arena_clear(&arena);
+    return library;
 }
 
 static gesso_status open_driver(cuda_libraries *api, gesso_error *err)

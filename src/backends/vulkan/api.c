@@ -19,11 +19,7 @@ const char *__lsan_default_options(void)
 
 PFN_vkGetInstanceProcAddr vk_system_loader(void)
 {
-#ifdef _WIN32
-    void *library = os_library_open("vulkan-1.dll");
-#else
-    void *library = os_library_open("libvulkan.so.1");
-#endif
+    void *library = os_library_open(OS_LIBRARY("libvulkan.so.1", "vulkan-1.dll"));
     return library ? (PFN_vkGetInstanceProcAddr)os_library_function(library, "vkGetInstanceProcAddr") : NULL;
 }
 

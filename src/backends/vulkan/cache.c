@@ -3,10 +3,9 @@
 #include "backends/vulkan/device.h"
 
 #include "base/file.h"
+#include "base/system.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 
 #define MOST_BYTES (256 * MIB)
 
@@ -21,15 +20,15 @@ uint64_t vk_hash(uint64_t seed, const void *data, size_t bytes)
 /* NULL if the user has no home. XDG's specification has relative paths ignored. */
 static const char *cache_path(const vk_device *d, mem_arena *arena, bool make_folders)
 {
-    const char *root = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (!root || root[0] != '/')
-        root = home && home[0] ? file_inside(arena, home, ".cache") : NULL;
+    const char *root = os_variable(arena, "XDG_CACHE_HOME");
+    if (!root || !file_is_absolute(root))
+        root = os_cache_folder(arena);
     const char *folder = root ? file_inside(arena, root, "gesso") : NULL;
     if (!folder)
         return NULL;
     if (make_folders) {
-        mkdir(root, 0700);
-        mkdir(folder, 0700);
+        file_make_folder(root);
+        file_make_folder(folder);
     }
     char name[48];
     snprintf(name, sizeof name, "vulkan-%04x-%04x.bin", d->adapter.properties.vendorID,

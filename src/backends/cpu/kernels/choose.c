@@ -59,6 +59,18 @@ void cpu_processor_name(char name[CPU_NAME_BYTES])
     snprintf(name, CPU_NAME_BYTES, "%s", padded[0] ? padded + strspn(padded, " ") : "x86-64 processor");
 }
 
+#elif defined(CPU_ARM_LEVELS)
+
+const cpu_kernels *cpu_choose_kernels(const char *without)
+{
+    return be_lacks(without, "neon") ? &cpu_plain : &cpu_neon;
+}
+
+void cpu_processor_name(char name[CPU_NAME_BYTES])
+{
+    snprintf(name, CPU_NAME_BYTES, "ARM64 processor");
+}
+
 #else
 
 const cpu_kernels *cpu_choose_kernels(const char *without)

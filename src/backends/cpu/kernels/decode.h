@@ -35,6 +35,8 @@ INLINE vf scale_at(const uint8_t *from)
     memcpy(&bits, from, sizeof bits);
 #if LEVEL == LEVEL_PLAIN
     return from_f16_bits((vu){0} + bits);
+#elif LEVEL == LEVEL_NEON
+    return vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(bits)));
 #else
     return v_splat(_cvtsh_ss(bits));
 #endif

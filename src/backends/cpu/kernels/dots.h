@@ -1,7 +1,7 @@
 /* Dot products of a few rows of x with a few rows of weights. */
 #include "backends/cpu/kernels/multiply.h"
 
-enum { DOT_ROWS = LANES == 16 ? 4 : 3 };
+enum { DOT_ROWS = REGISTERS == 32 ? 4 : 3 };
 
 /* Fetches `ahead_step` bytes for each line of a row. */
 INLINE void dot_tile(const cpu_dots *d, int row, uintptr_t *ahead, uintptr_t ahead_step, const int rows,

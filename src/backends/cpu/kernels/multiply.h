@@ -2,7 +2,7 @@
  * Each sum runs through its terms in order, so its bits do not depend on how the work is cut up. */
 #include "backends/cpu/kernels/decode.h"
 
-enum { TILE_ROWS = LANES == 16 ? 12 : 6, TILE_COLS = 2 * LANES, PANEL_ROW_BYTES = 4 * TILE_COLS };
+enum { TILE_ROWS = REGISTERS == 32 ? 12 : 6, TILE_COLS = 2 * LANES, PANEL_ROW_BYTES = 4 * TILE_COLS };
 
 /* Where column `col`, a multiple of LANES, starts. */
 INLINE char *panel_column(char *panels, int col, int depth)

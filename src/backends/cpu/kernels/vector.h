@@ -7,10 +7,11 @@
 #include "base/util.h"
 
 #define LEVEL_PLAIN 0
-#define LEVEL_AVX 1
-#define LEVEL_AVX2 2
-#define LEVEL_AVX512 3
-#define LEVEL_AVX512_BF16 4
+#define LEVEL_NEON 1
+#define LEVEL_AVX 2
+#define LEVEL_AVX2 3
+#define LEVEL_AVX512 4
+#define LEVEL_AVX512_BF16 5
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -22,6 +23,8 @@
 #else
 #define LANES 4
 #endif
+
+#define REGISTERS (LEVEL == LEVEL_NEON || LEVEL >= LEVEL_AVX512 ? 32 : 16)
 
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
@@ -69,6 +72,8 @@ INLINE vf v_select(vi mask, vf ones, vf zeros)
 #include "backends/cpu/kernels/vector_512.h"
 #elif LEVEL >= LEVEL_AVX
 #include "backends/cpu/kernels/vector_256.h"
+#elif LEVEL == LEVEL_NEON
+#include "backends/cpu/kernels/vector_neon.h"
 #else
 #include "backends/cpu/kernels/vector_plain.h"
 #endif

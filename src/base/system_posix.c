@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -10,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/util.h"
+#include "base/file.h"
 
 double os_seconds(void)
 {
@@ -93,6 +94,44 @@ void os_pages_release(void *pages, int64_t bytes)
 {
     if (pages)
         munmap(pages, (size_t)MAX(bytes, 1));
+}
+
+bool os_start_thread(pthread_t *thread, void *(*work)(void *), void *argument)
+{
+    sigset_t blocked, before; /* a thread inherits the mask */
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGILL);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    bool started = pthread_create(thread, NULL, work, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+const char *os_variable(mem_arena *arena, const char *name)
+{
+    (void)arena;
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+const char *os_home(mem_arena *arena)
+{
+    return os_variable(arena, "HOME");
+}
+
+const char *os_cache_folder(mem_arena *arena)
+{
+    const char *home = os_home(arena);
+    return home ? file_inside(arena, home, ".cache") : NULL;
+}
+
+const char *os_data_folder(mem_arena *arena)
+{
+    const char *home = os_home(arena);
+    return home ? file_inside(arena, home, ".local/share") : NULL;
 }
 
 void *os_library_open(const char *name)

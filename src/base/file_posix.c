@@ -1,0 +1,252 @@
+#define _XOPEN_SOURCE 700
+#define _FILE_OFFSET_BITS 64
+#include "base/file_system.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+struct file_reader {
+    int descriptor;
+    int64_t bytes;
+    file_version version;
+    void *mapping;
+    char path[];
+};
+
+const char file_separators[] = "/";
+
+static gesso_status fail_with(int code, const char *verb, const char *path, gesso_error *err)
+{
+    char reason[128];
+    if (strerror_r(code, reason, sizeof reason) != 0)
+        snprintf(reason, sizeof reason, "error %d", code);
+    return err_fail(err, GESSO_IO_ERROR, "cannot %s %.1500s: %s", verb, path, reason);
+}
+
+static gesso_status refuse_kind(mode_t mode, const char *verb, const char *path, gesso_error *err)
+{
+    return file_refuse_kind(S_ISDIR(mode) ? FILE_FOLDER : FILE_SPECIAL, verb, path, err);
+}
+
+/* ---- Paths and folders ---- */
+
+file_kind file_kind_of(const char *path)
+{
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return FILE_MISSING;
+    if (S_ISDIR(info.st_mode))
+        return FILE_FOLDER;
+    return S_ISREG(info.st_mode) ? FILE_REGULAR : FILE_SPECIAL;
+}
+
+bool file_is_same(const char *a, const char *b)
+{
+    struct stat x, y;
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+size_t file_drive_bytes(const char *path)
+{
+    (void)path;
+    return 0;
+}
+
+void file_make_folder(const char *path)
+{
+    mkdir(path, 0700);
+}
+
+gesso_status file_list_names(file_listing *listing, gesso_error *err)
+{
+    DIR *stream = opendir(listing->folder);
+    if (!stream)
+        return fail_with(errno, "list", listing->folder, err);
+    gesso_status status = GESSO_OK;
+    for (const struct dirent *entry; status == GESSO_OK && (errno = 0, entry = readdir(stream)) != NULL;)
+        status = file_list_add(listing, entry->d_name, err);
+    if (status == GESSO_OK && errno)
+        status = fail_with(errno, "list", listing->folder, err);
+    closedir(stream);
+    return status;
+}
+
+/* ---- Reading ---- */
+
+gesso_status file_open(mem_heap *heap, const char *path, file_reader **result, gesso_error *err)
+{
+    *result = NULL;
+    struct stat info;
+    if (stat(path, &info) != 0) {
+        int code = errno;
+        if (code == ENOENT && lstat(path, &info) == 0)
+            return err_fail(err, GESSO_IO_ERROR, "cannot open %s: it is a link to a missing file", path);
+        return fail_with(code, "open", path, err);
+    }
+    if (!S_ISREG(info.st_mode))
+        return refuse_kind(info.st_mode, "read", path, err);
+
+    size_t path_bytes = strlen(path) + 1;
+    file_reader *f = mem_alloc(heap, 1, sizeof *f + path_bytes);
+    if (!f)
+        return err_no_memory(err);
+    memcpy(f->path, path, path_bytes);
+    f->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* it may have become a pipe since */
+    if (f->descriptor < 0 || fstat(f->descriptor, &info) != 0) {
+        int code = errno;
+        file_close(f);
+        return fail_with(code, "open", path, err);
+    }
+    f->bytes = info.st_size;
+    f->version =
+        (file_version){{(int64_t)info.st_dev, (int64_t)info.st_ino, info.st_size, info.st_mtim.tv_sec,
+                        info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec}};
+    *result = f;
+    return GESSO_OK;
+}
+
+file_version file_version_of(const file_reader *f)
+{
+    return f->version;
+}
+
+void file_close(file_reader *f)
+{
+    if (!f)
+        return;
+    if (f->mapping)
+        munmap(f->mapping, (size_t)f->bytes);
+    if (f->descriptor >= 0)
+        close(f->descriptor);
+    mem_free(f);
+}
+
+int64_t file_bytes(const file_reader *f)
+{
+    return f->bytes;
+}
+
+gesso_status file_read(const file_reader *f, int64_t offset_bytes, int64_t bytes, void *data,
+                       gesso_error *err)
+{
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t got = pread(f->descriptor, (char *)data + done,
+                            (size_t)MIN(bytes - done, FILE_MOST_AT_ONCE_BYTES), offset_bytes + done);
+        if (got == 0)
+            return err_fail(err, GESSO_IO_ERROR, "cannot read %s: it was cut short while in use", f->path);
+        if (got < 0 && errno != EINTR)
+            return fail_with(errno, "read", f->path, err);
+        done += MAX(got, 0);
+    }
+    return GESSO_OK;
+}
+
+const uint8_t *file_map(file_reader *f)
+{
+    if (!f->mapping) {
+        void *mapping = mmap(NULL, (size_t)f->bytes, PROT_READ, MAP_SHARED, f->descriptor, 0);
+        f->mapping = mapping == MAP_FAILED ? NULL : mapping;
+    }
+    return f->mapping;
+}
+
+/* ---- Writing ---- */
+
+_Static_assert(FILE_MAX_PATH_BYTES >= PATH_MAX, "realpath fills the target");
+
+/* The temporary name does not contain the final one, which may already be as long as names can be. */
+static int open_temporary(file_writer *w)
+{
+    for (int attempt = 0;; attempt++) {
+        snprintf(w->temporary, sizeof w->temporary, "%.*s.gesso-%ld-%d.tmp",
+                 (int)(file_base_name(w->target) - w->target), w->target, (long)getpid(), attempt);
+        int descriptor = open(w->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (descriptor >= 0)
+            return descriptor;
+        if (errno != EEXIST || attempt == 9999) {
+            w->temporary[0] = '\0';
+            return -1;
+        }
+    }
+}
+
+/* Some file systems report no size at all. */
+static gesso_status check_room(const file_writer *w, int64_t bytes, gesso_error *err)
+{
+    struct statvfs disk;
+    if (fstatvfs(w->descriptor, &disk) != 0 || disk.f_blocks == 0 || disk.f_frsize == 0 ||
+        disk.f_bfree >= (uint64_t)bytes / disk.f_frsize)
+        return GESSO_OK;
+    return file_refuse_room(w->path, bytes, (int64_t)(disk.f_bavail * disk.f_frsize), err);
+}
+
+gesso_status file_start(file_writer *w, const char *path, int64_t total_bytes, gesso_error *err)
+{
+    *w = (file_writer){.path = path, .descriptor = -1};
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (!exists && errno == ENOENT) { /* so the path is not too long */
+        snprintf(w->target, sizeof w->target, "%s", path);
+        w->descriptor = open_temporary(w);
+    } else if (exists && S_ISREG(old.st_mode)) {
+        w->descriptor = realpath(path, w->target) ? open_temporary(w) : -1;
+    } else if (exists && S_ISCHR(old.st_mode)) {
+        w->descriptor = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    } else if (exists) {
+        return refuse_kind(old.st_mode, "write", path, err);
+    }
+    w->is_open = w->descriptor >= 0;
+    if (!w->is_open)
+        return fail_with(errno, "write", path, err);
+    if (!w->temporary[0])
+        return GESSO_OK;
+    if (exists)
+        fchmod(w->descriptor, old.st_mode & 0777); /* fails only where the file system has no modes */
+    return check_room(w, total_bytes, err);
+}
+
+gesso_status file_write(file_writer *w, const void *data, int64_t bytes, gesso_error *err)
+{
+    struct rlimit limit = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    for (int64_t done = 0; done < bytes;) {
+        if ((rlim_t)w->bytes >= limit.rlim_cur) /* writing here would end the process with SIGXFSZ */
+            return fail_with(EFBIG, "write", w->path, err);
+        ssize_t put = write(w->descriptor, (const char *)data + done,
+                            (size_t)MIN(bytes - done, FILE_MOST_AT_ONCE_BYTES));
+        if (put == 0 || (put < 0 && errno != EINTR))
+            return fail_with(put == 0 ? ENOSPC : errno, "write", w->path, err);
+        done += MAX(put, 0);
+        w->bytes += MAX(put, 0);
+    }
+    return GESSO_OK;
+}
+
+gesso_status file_finish(file_writer *w, gesso_error *err)
+{
+    if (w->temporary[0] && fsync(w->descriptor) != 0 && errno != EINVAL)
+        return fail_with(errno, "write", w->path, err);
+    w->is_open = false;
+    if (close(w->descriptor) != 0 || (w->temporary[0] && rename(w->temporary, w->target) != 0))
+        return fail_with(errno, "write", w->path, err);
+    w->temporary[0] = '\0';
+    return GESSO_OK;
+}
+
+void file_abandon(file_writer *w)
+{
+    if (w->is_open)
+        close(w->descriptor);
+    if (w->temporary[0])
+        unlink(w->temporary);
+    *w = (file_writer){0};
+}

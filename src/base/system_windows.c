@@ -1,0 +1,110 @@
+#include "base/system.h"
+
+#include "base/file.h"
+#include "base/win32.h"
+
+double os_seconds(void)
+{
+    LARGE_INTEGER ticks, rate;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&rate);
+    return (double)ticks.QuadPart / (double)rate.QuadPart;
+}
+
+/* Of this thread's group of at most 64 processors. Where the process spans several, its mask is zero. */
+int os_cores(void)
+{
+    SYSTEM_LOGICAL_PROCESSOR_INFORMATION parts[512];
+    DWORD bytes = sizeof parts;
+    DWORD_PTR allowed = 0, all;
+    GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
+    if (!GetLogicalProcessorInformation(parts, &bytes))
+        return MAX((int)GetActiveProcessorCount(0), 1);
+    int cores = 0;
+    for (size_t i = 0; i < bytes / sizeof *parts; i++)
+        cores += parts[i].Relationship == RelationProcessorCore &&
+                 (!allowed || (parts[i].ProcessorMask & allowed));
+    return MAX(cores, 1);
+}
+
+int64_t os_page_bytes(void)
+{
+    SYSTEM_INFO info;
+    GetSystemInfo(&info);
+    return info.dwPageSize;
+}
+
+int64_t os_total_bytes(void)
+{
+    MEMORYSTATUSEX memory = {.dwLength = sizeof memory};
+    return GlobalMemoryStatusEx(&memory) ? (int64_t)memory.ullTotalPhys : 0;
+}
+
+/* Windows refuses what it could not page out, however much RAM is free. */
+int64_t os_available_bytes(void)
+{
+    MEMORYSTATUSEX memory = {.dwLength = sizeof memory};
+    return GlobalMemoryStatusEx(&memory) ? (int64_t)MIN(memory.ullAvailPhys, memory.ullAvailPageFile)
+                                         : INT64_MAX;
+}
+
+void *os_pages_reserve(int64_t bytes)
+{
+    volatile char *pages =
+        VirtualAlloc(NULL, (size_t)MAX(bytes, 1), MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+    for (int64_t at = 0, step = os_page_bytes(); pages && at < bytes; at += step)
+        pages[at] = 0;
+    return (void *)pages;
+}
+
+void os_pages_release(void *pages, int64_t bytes)
+{
+    (void)bytes;
+    if (pages)
+        VirtualFree(pages, 0, MEM_RELEASE);
+}
+
+bool os_start_thread(pthread_t *thread, void *(*work)(void *), void *argument)
+{
+    return pthread_create(thread, NULL, work, argument) == 0;
+}
+
+const char *os_variable(mem_arena *arena, const char *name)
+{
+    wchar_t wide_name[256], value[FILE_MAX_PATH_BYTES];
+    DWORD units = MultiByteToWideChar(CP_UTF8, 0, name, -1, wide_name, COUNT(wide_name))
+                      ? GetEnvironmentVariableW(wide_name, value, COUNT(value))
+                      : 0;
+    int bytes = 3 * (int)units + 1;
+    char *text = units > 0 && units < COUNT(value) ? mem_arena_alloc(arena, (size_t)bytes, 1) : NULL;
+    return text && WideCharToMultiByte(CP_UTF8, 0, value, -1, text, bytes, NULL, NULL) ? text : NULL;
+}
+
+const char *os_home(mem_arena *arena)
+{
+    return os_variable(arena, "USERPROFILE");
+}
+
+const char *os_cache_folder(mem_arena *arena)
+{
+    return os_variable(arena, "LOCALAPPDATA");
+}
+
+const char *os_data_folder(mem_arena *arena)
+{
+    return os_variable(arena, "LOCALAPPDATA");
+}
+
+/* A library that is named by its path finds those that it needs beside it. */
+void *os_library_open(const char *name)
+{
+    wchar_t wide[FILE_WIDE_PATH_UNITS];
+    if (file_base_name(name) != name)
+        return file_wide_path(name, wide) ? LoadLibraryExW(wide, NULL, LOAD_WITH_ALTERED_SEARCH_PATH) : NULL;
+    return MultiByteToWideChar(CP_UTF8, 0, name, -1, wide, FILE_WIDE_PATH_UNITS) ? LoadLibraryW(wide) : NULL;
+}
+
+os_function os_library_function(void *library, const char *name)
+{
+    return (os_function)GetProcAddress(library, name);
+}
