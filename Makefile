@@ -7,13 +7,15 @@ TESTS ?= tests
 PYTHON = build/venv/bin/python
 PYTEST = $(PYTHON) -m pytest -q -n $(JOBS) --dist worksteal $(TESTS)
 CHECKED = -DGESSO_TESTS=ON -DGESSO_WERROR=ON
+RELEASED = -DGESSO_SHARED_PROGRAMS=ON -DGESSO_ZSH_FOLDER=vendor-completions -DGESSO_CUDA=REQUIRED \
+	'-DGESSO_CUDA_ARCHITECTURES=80;86;89;90;100;120'
 C_FILES = $(shell find include src apps tests bench examples packaging -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
 # $(call build,FOLDER,OPTIONS)
 build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) --parallel $(JOBS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all checked test test-release lint format lavapipe clean
+.PHONY: all checked test test-release packages test-packages lint lint-workflows format lavapipe clean
 
 all:
 	$(call build,build)
@@ -32,13 +34,29 @@ test: build/venv/ready
 test-release: build/venv/ready checked
 	GESSO_BIN_DIR=build/bin $(PYTEST)
 
+# A .deb and a portable archive, in build/packages/out. It needs nvcc, or CMAKE_FLAGS=-DGESSO_CUDA=OFF.
+packages:
+	$(call build,build/packages,$(RELEASED))
+	rm -rf build/packages/out
+	cd build/packages && cpack -B out && rm -r out/_CPack_Packages
+
+# Installs each package, the .deb through sudo, and removes it again. pip builds the last commit.
+test-packages: build/venv/ready packages
+	$(PYTHON) -m pytest -q tests/packaging/packages.py
+
 lint: build/venv/ready checked
 	clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy --cache-dir build/mypy tools
+	$(PYTHON) -m mypy --cache-dir build/mypy --strict --follow-imports normal --no-explicit-package-bases python/gesso
 	run-clang-tidy -quiet -p build -j $(JOBS) '^$(CURDIR)/(src|apps|tests|bench|examples|packaging)/.*\.c$$' > build/tidy.log 2>&1 \
 		|| { grep -A4 -E 'error|warning:' build/tidy.log; exit 1; }
+
+lint-workflows: build/actionlint/bin/actionlint
+	PATH="$(CURDIR)/build/actionlint/bin:$$PATH" actionlint
+build/actionlint/bin/actionlint:
+	micromamba create --yes --quiet --prefix $(CURDIR)/build/actionlint -c conda-forge actionlint shellcheck
 
 format: build/venv/ready
 	clang-format -i $(C_FILES)
