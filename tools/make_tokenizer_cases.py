@@ -5,9 +5,9 @@ Needs what make_tokenizer_tables.py needs, and transformers and tiktoken.
 python tools/make_tokenizer_cases.py                    writes tests/text/*.bin
 python tools/make_tokenizer_cases.py --exhaustive FILE  then: build/tests/bin/test_tokenizers FILE
 
-A case is three lists: the text's bytes, Qwen's ids and T5's. A list is its length and its items, and each
-number is unsigned LEB128. In long_cases.bin the text is to be repeated to fill 1 MiB, and a list of ids is
-given as its length and its checksum.
+A case is four lists: the text's bytes, Qwen's ids, T5's and CLIP's. A list is its length and its items, and
+each number is unsigned LEB128. In long_cases.bin the text is to be repeated to fill 1 MiB, and a list of ids
+is given as its length and its checksum.
 """
 
 import argparse
@@ -18,9 +18,9 @@ from functools import reduce
 from itertools import chain, product
 from pathlib import Path
 
-from make_tokenizer_tables import QWEN_ADDED, ROOT, qwen_source
+from make_tokenizer_tables import QWEN_ADDED, ROOT, clip_vocabulary, qwen_source
 from tokenizers import Tokenizer, normalizers
-from transformers import T5Tokenizer
+from transformers import CLIPTokenizer, T5Tokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
@@ -70,6 +70,10 @@ def reference_qwen() -> Tokenizer:
 def reference_t5() -> Tokenizer:
     # Not Tokenizer.from_file: it misreads the last bit of some scores, which decides between tied splits.
     return T5Tokenizer.from_pretrained("google-t5/t5-small").backend_tokenizer
+
+
+def reference_clip() -> Tokenizer:
+    return CLIPTokenizer(*clip_vocabulary()).backend_tokenizer
 
 
 def characters() -> list[str]:
@@ -141,7 +145,7 @@ def summary_of_repeats(unit: str, reference: Tokenizer) -> list[int]:
 
 
 def write_cases(path: Path, strings: Iterable[str], answer: Callable[[str, Tokenizer], list[int]]) -> None:
-    references = reference_qwen(), reference_t5()
+    references = reference_qwen(), reference_t5(), reference_clip()
     with path.open("wb") as file:
         for text in strings:
             file.write(pack_list(text.encode()))

@@ -1,13 +1,16 @@
-"""Packs the Qwen and T5 vocabularies into assets/tokenizers/, in the layout that src/text/table.h reads.
+"""Packs the Qwen, T5 and CLIP vocabularies into assets/tokenizers/, as src/text/table.h reads them.
 
 pip install huggingface_hub && pip install --no-deps qwen-agent
-python tools/make_tokenizer_tables.py
+git clone https://github.com/openai/CLIP
+CLIP_CHECKOUT=CLIP python tools/make_tokenizer_tables.py
 """
 
 import base64
+import gzip
 import hashlib
 import importlib.metadata
 import json
+import os
 import struct
 from collections import deque
 from pathlib import Path
@@ -23,6 +26,10 @@ QWEN_ADDED = """
     <tool_call> </tool_call> <|fim_prefix|> <|fim_middle|> <|fim_suffix|> <|fim_pad|> <|repo_name|>
     <|file_sep|> <tool_response> </tool_response> <think> </think>
 """.split()  # noqa: SIM905
+
+CLIP_ADDED = ["<|startoftext|>", "<|endoftext|>"]
+CLIP_MERGES = 48894  # the file has more than the models use
+PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]  # bytes that CLIP's file writes as they are
 
 ID_BITS = 20
 NO_VALUE = -1
@@ -44,6 +51,20 @@ def qwen_source() -> Path:
 def t5_source() -> Path:
     path = hf_hub_download("google-t5/t5-small", "tokenizer.json")
     return checked(Path(path), "d2acde0d8d71dd30a711834b07781b9c89feaac33fd332f60507699282740066")
+
+
+def clip_source() -> Path:
+    path = Path(os.environ["CLIP_CHECKOUT"]) / "clip/bpe_simple_vocab_16e6.txt.gz"
+    return checked(path, "924691ac288e54409236115652ad4aa250f48203de50a9e4722a6ecd48d6804a")
+
+
+def clip_vocabulary() -> tuple[dict[str, int], list[tuple[str, str]]]:
+    """Ids go to the bytes, to the same at the end of a word, to each merge in turn, and to the two marks."""
+    lines = gzip.decompress(clip_source().read_bytes()).decode().split("\n")[1 : 1 + CLIP_MERGES]
+    merges = [(left, right) for left, right in map(str.split, lines)]
+    alphabet = [*map(chr, PRINTABLE), *(chr(256 + i) for i in range(256 - len(PRINTABLE)))]
+    tokens = [*alphabet, *(c + "</w>" for c in alphabet), *map("".join, merges), *CLIP_ADDED]
+    return {token: i for i, token in enumerate(tokens)}, merges
 
 
 def pack_sections(*sections: bytes) -> bytes:
@@ -92,6 +113,17 @@ def pack_qwen() -> bytes:
     )
 
 
+def pack_clip() -> bytes:
+    ids, pairs = clip_vocabulary()
+    order = PRINTABLE + [byte for byte in range(256) if byte not in PRINTABLE]
+    merges = sorted((ids[left], ids[right], ids[left + right]) for left, right in pairs)
+    return pack_sections(
+        pack_trie({token.encode(): ids[token] for token in CLIP_ADDED}),
+        b"".join(struct.pack("<i", order.index(byte)) for byte in range(256)),
+        b"".join(struct.pack("<Q", (a << ID_BITS | b) << ID_BITS | joined) for a, b, joined in merges),
+    )
+
+
 def read_character_map(blob: bytes) -> tuple[dict[bytes, int], bytes]:
     """SentencePiece's map is a darts-clone double array, whose values are offsets into the strings after it.
 
@@ -129,3 +161,4 @@ def pack_t5() -> bytes:
 if __name__ == "__main__":
     (ROOT / "assets/tokenizers/qwen.bin").write_bytes(pack_qwen())
     (ROOT / "assets/tokenizers/t5.bin").write_bytes(pack_t5())
+    (ROOT / "assets/tokenizers/clip.bin").write_bytes(pack_clip())

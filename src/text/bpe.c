@@ -96,6 +96,7 @@ gesso_status bpe_encode(bpe *b, const char *word, size_t bytes, text_tokens *tok
         b->symbols[at] = (bpe_symbol){.previous = at - 1, .next = at + 1};
         TABLE_READ(b->byte_ids, (uint8_t)word[at], &b->symbols[at].id);
     }
+    b->symbols[end - 1].id += b->end_offset;
     for (uint32_t at = 0; at < end; at++)
         offer(b, at, end);
     while (b->queued > 0) {

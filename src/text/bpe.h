@@ -5,10 +5,11 @@
 #include "text/table.h"
 #include "text/text.h"
 
-/* Set the two sections and zero the rest, which is working memory that is kept between words. */
+/* Set the first three and zero the rest, which is working memory that is kept between words. */
 typedef struct bpe {
     table_section byte_ids; /* i32 for each byte */
     table_section merges;   /* sorted u64: left id, right id, joined id; 20 bits each. Low ids join first. */
+    int32_t end_offset;     /* added to the id of the word's last byte */
     struct bpe_symbol *symbols;
     uint64_t *queue;
     size_t symbol_capacity, queue_capacity, queued;

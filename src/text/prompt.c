@@ -27,6 +27,7 @@ typedef struct parser {
     group *groups;
     span *spans;
     size_t group_count, group_capacity, span_count, span_capacity;
+    size_t *breaks, break_count, break_capacity;
     size_t open[KINDS]; /* the innermost open groups */
 } parser;
 
@@ -92,13 +93,24 @@ static size_t read_weight(const char *text, double *weight)
     return (size_t)(at + 1 - text);
 }
 
-/* This word ends one of CLIP's chunks. These encoders have no chunks, so it is dropped. */
+/* This word ends one of CLIP's chunks. */
 #define BREAK_WORD "BREAK"
 
 static bool is_break(const char *prompt, const char *at)
 {
     return util_starts_with(at, BREAK_WORD) && !is_word_byte(at[strlen(BREAK_WORD)]) &&
            (at == prompt || !is_word_byte(at[-1]));
+}
+
+static gesso_status add_break(parser *p, gesso_error *err)
+{
+    size_t *breaks =
+        mem_grow(p->plain.heap, p->breaks, &p->break_capacity, p->break_count + 1, sizeof *breaks);
+    if (!breaks)
+        return err_no_memory(err);
+    p->breaks = breaks;
+    breaks[p->break_count++] = p->plain.bytes;
+    return GESSO_OK;
 }
 
 /* Takes one item of the syntax, or one byte of text, and gives its length. */
@@ -124,7 +136,7 @@ static gesso_status read_item(parser *p, const char *prompt, const char *at, siz
     }
     if (is_break(prompt, at)) {
         *length = strlen(BREAK_WORD);
-        return GESSO_OK;
+        return add_break(p, err);
     }
     return add_text(p, at, 1, 1, err);
 }
@@ -186,6 +198,8 @@ gesso_status text_prompt_parse(mem_heap *heap, const char *prompt, bool weights,
     *result = (text_prompt){0};
     gesso_status status = parse(&p, prompt ? prompt : "", weights, result, err);
     result->text = p.plain.text;
+    result->breaks = p.breaks;
+    result->break_count = p.break_count;
     mem_free(p.groups);
     mem_free(p.spans);
     return status;
@@ -195,5 +209,6 @@ void text_prompt_clear(text_prompt *prompt)
 {
     mem_free(prompt->text);
     mem_free(prompt->runs);
+    mem_free(prompt->breaks);
     *prompt = (text_prompt){0};
 }

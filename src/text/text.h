@@ -5,7 +5,13 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-enum { TEXT_QWEN_PAD = 151643, TEXT_T5_END = 1 };
+enum {
+    TEXT_QWEN_PAD = 151643,
+    TEXT_T5_PAD = 0,
+    TEXT_T5_END = 1,
+    TEXT_CLIP_START = 49406,
+    TEXT_CLIP_END = 49407
+};
 
 /* More than these is GESSO_BAD_ARGUMENT. */
 enum {
@@ -34,6 +40,8 @@ gesso_status text_qwen_encode(const char *text, size_t bytes, float weight, text
                               gesso_error *err);
 gesso_status text_t5_encode(const char *text, size_t bytes, float weight, text_tokens *tokens,
                             gesso_error *err);
+gesso_status text_clip_encode(const char *text, size_t bytes, float weight, text_tokens *tokens,
+                              gesso_error *err);
 
 /* A prompt without its weight syntax: runs of text, none empty, neighbours differing in weight. */
 typedef struct text_prompt {
@@ -43,6 +51,8 @@ typedef struct text_prompt {
         float weight;
     } * runs;
     size_t run_count;
+    size_t *breaks; /* where in the text each BREAK stood */
+    size_t break_count;
 } text_prompt;
 
 /* Reads (text), [text], (text:1.4) and backslash escapes, in linear time and fixed stack. With `weights`

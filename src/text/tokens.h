@@ -1,4 +1,4 @@
-/* What the two tokenizers have in common. */
+/* What the tokenizers have in common. */
 #ifndef GESSO_TEXT_TOKENS_H
 #define GESSO_TEXT_TOKENS_H
 

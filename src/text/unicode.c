@@ -140,3 +140,29 @@ gesso_status unicode_append_nfc(unicode_buffer *buffer, const char *text, size_t
     mem_free(codes);
     return status;
 }
+
+/* `tokenizers` knows the capitals of Unicode 16, which utf8proc 2.8 does not. */
+static int32_t lower_case(int32_t code)
+{
+    static const int32_t recent[][2] = {
+        {0x1C89, 0x1C8A}, {0xA7CB, 0x264}, {0xA7CC, 0xA7CD}, {0xA7DA, 0xA7DB}, {0xA7DC, 0x19B}};
+    for (size_t i = 0; i < COUNT(recent); i++)
+        if (code == recent[i][0])
+            return recent[i][1];
+    return code >= 0x10D50 && code <= 0x10D65 ? code + 0x20 : utf8proc_tolower(code);
+}
+
+gesso_status unicode_append_lower(unicode_buffer *buffer, const char *text, size_t bytes, gesso_error *err)
+{
+    enum { CAPITAL_I_WITH_DOT = 0x130 }; /* the only one that becomes two characters */
+    for (size_t at = 0; at < bytes;) {
+        int32_t code;
+        utf8proc_uint8_t lower[4];
+        at += unicode_read(text + at, bytes - at, &code);
+        size_t length = (size_t)utf8proc_encode_char(lower_case(code), lower);
+        TRY(unicode_append(buffer, (const char *)lower, length, err));
+        if (code == CAPITAL_I_WITH_DOT)
+            TRY(unicode_append(buffer, "\xCC\x87", 2, err));
+    }
+    return GESSO_OK;
+}

@@ -29,4 +29,7 @@ gesso_status unicode_append(unicode_buffer *buffer, const char *text, size_t byt
 /* Appends the text in normalisation form C, in linear time. */
 gesso_status unicode_append_nfc(unicode_buffer *buffer, const char *text, size_t bytes, gesso_error *err);
 
+/* Appends the text in lower case, a character at a time: a final sigma is like any other. */
+gesso_status unicode_append_lower(unicode_buffer *buffer, const char *text, size_t bytes, gesso_error *err);
+
 #endif

@@ -1,4 +1,4 @@
-/* Both tokenizers against the answers of `tokenizers`, which tools/make_tokenizer_cases.py records.
+/* The tokenizers against the answers of `tokenizers`, which tools/make_tokenizer_cases.py records.
  * An argument names another file of cases. */
 #include "support/unit.h"
 
@@ -8,8 +8,8 @@
 
 typedef gesso_status encoder(const char *text, size_t bytes, float weight, text_tokens *tokens,
                              gesso_error *err);
-static encoder *const encoders[] = {text_qwen_encode, text_t5_encode};
-static const char *const names[] = {"Qwen", "T5"};
+static encoder *const encoders[] = {text_qwen_encode, text_t5_encode, text_clip_encode};
+static const char *const names[] = {"Qwen", "T5", "CLIP"};
 
 enum { MAX_ITEMS = 1024, LONG_BYTES = 1 << 20 };
 
