@@ -134,8 +134,9 @@ typedef struct gesso_engine_options {
     const char *tiny_autoencoder;
     int tiny_previews_only;
 
-    /* Which official settings apply where the tensors cannot tell: "distilled" or "base" for klein,
-     * "turbo" or "raw" for Krea2. By default "base" or "raw" if the path has that word, else the first. */
+    /* Which official settings apply where the tensors cannot tell: "distilled" or "base" for klein, "turbo"
+     * or "raw" for Krea2, "base" or "turbo" for Z-Image, "dev" or "kontext" for FLUX.1. By default the second
+     * if the path has that word, else the first. */
     const char *variant;
 
     /* A name from gesso_devices, or "auto". The next two default to it. */
@@ -164,6 +165,13 @@ typedef struct gesso_engine_options {
 
     const char *type_rules; /* "regex=type,...": the first that matches a matrix overrides `weight_type` */
     const char *tokenizer;  /* a tokenizer.json. It is checked against the model's own, which is built in */
+
+    /* These supply or replace a part too. FLUX.1 has T5 as its `text_encoder`, and Stable Diffusion has none.
+     */
+    const char *clip_l, *clip_g;
+    const char
+        *inversions; /* a folder of textual inversions, which Stable Diffusion's prompts call by name */
+    const char *prediction; /* "eps" or "v", for Stable Diffusion; by default as its files say */
 } gesso_engine_options;
 
 /* Reads the files' headers, checks every tensor that the model needs, and opens the devices. Weights are
@@ -227,9 +235,10 @@ typedef struct gesso_request {
     const char *rng;         /* from GESSO_LIST_RNGS */
     const char *sampler_rng; /* for noise added while sampling; NULL continues `rng` */
     float eta;               /* how much noise the sampler adds; NaN for the sampler's own */
-    float flow_shift;        /* the shift for Anima, its logarithm otherwise; NaN for the model's own */
+    float flow_shift; /* the shift for Anima and Z-Image, else its logarithm; NaN for the model's own */
 
-    /* Falling noise levels from at most 1, in place of `scheduler` and `steps`. A final 0 is implied. */
+    /* Falling noise levels, in place of `scheduler` and `steps`: from at most 1, or for Stable Diffusion from
+     * about 14.6. A final 0 is implied. */
     const float *sigmas;
     int sigma_count;
 
@@ -282,6 +291,10 @@ typedef struct gesso_request {
     const char *cache_mode; /* from GESSO_LIST_CACHE_MODES: lossy reuse of steps */
     const char *cache_args;
     const char *preprocess;
+
+    int clip_skip; /* Stable Diffusion: 1 takes CLIP's last layer, 2 the one before; 0 or less for the model's
+                      own */
+    float guidance; /* FLUX.1 dev and Kontext: the guidance that they were distilled to imitate */
 } gesso_request;
 
 typedef enum gesso_defaults {
@@ -358,6 +371,7 @@ typedef struct gesso_convert_options {
 
     /* More files for the same GGUF, where `input` may be NULL. Their tensors get their part's prefix. */
     const char *diffusion_model, *text_encoder, *autoencoder;
+    const char *clip_l, *clip_g;
 } gesso_convert_options;
 
 gesso_status gesso_convert(const gesso_convert_options *options, gesso_error *err);

@@ -92,11 +92,13 @@ extern "C" void sample(int id, float eta, int steps, float *sigmas, int seed, in
 """
 
 
-def build_sd_cpp(checkout: Path, folder: Path) -> ctypes.CDLL:
+def build_sd_cpp(
+    checkout: Path, folder: Path, stub: str = SD_CPP_STUB, driver: str = SD_CPP_DRIVER
+) -> ctypes.CDLL:
     (folder / "core").mkdir()
-    (folder / "core/ggml_extend.hpp").write_text(SD_CPP_STUB)
+    (folder / "core/ggml_extend.hpp").write_text(stub)
     (folder / "ggml-backend.h").write_text("typedef void *ggml_backend_t; enum ggml_type {};")
-    (folder / "driver.cpp").write_text(SD_CPP_DRIVER)
+    (folder / "driver.cpp").write_text(driver)
     includes = [f"-I{path}" for path in (folder, checkout.resolve() / "src", checkout.resolve() / "include")]
     command = ["g++", "-std=c++17", "-shared", "-fPIC", *includes, "driver.cpp", "-o", "driver.so"]
     subprocess.run(command, cwd=folder, check=True)

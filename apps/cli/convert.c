@@ -32,8 +32,11 @@ gesso_status command_convert(const app_options *o, gesso_error *err)
     const char *first = o->model             ? o->model
                         : o->diffusion_model ? o->diffusion_model
                         : o->text_encoder    ? o->text_encoder
+                        : o->clip_l          ? o->clip_l
+                        : o->clip_g          ? o->clip_g
                                              : o->autoencoder;
-    const int files = !!o->model + !!o->diffusion_model + !!o->text_encoder + !!o->autoencoder;
+    const int files =
+        !!o->model + !!o->diffusion_model + !!o->text_encoder + !!o->autoencoder + !!o->clip_l + !!o->clip_g;
     const bool as_parts = files > 1 || o->convert_names;
     const gesso_convert_options options = {
         .size = sizeof options,
@@ -41,6 +44,8 @@ gesso_status command_convert(const app_options *o, gesso_error *err)
         .diffusion_model = as_parts ? o->diffusion_model : NULL,
         .text_encoder = as_parts ? o->text_encoder : NULL,
         .autoencoder = as_parts ? o->autoencoder : NULL,
+        .clip_l = as_parts ? o->clip_l : NULL,
+        .clip_g = as_parts ? o->clip_g : NULL,
         .output = o->output ? o->output : "output.gguf",
         .weight_type = o->weight_type,
         .type_rules = o->type_rules,

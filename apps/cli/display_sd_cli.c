@@ -48,6 +48,8 @@ static void opening(const display *d)
 {
     log_loading("model", d->options->model);
     log_loading("diffusion model", d->options->diffusion_model);
+    log_loading("clip_l", d->options->clip_l);
+    log_loading("clip_g", d->options->clip_g);
     log_loading("llm", d->options->text_encoder);
     log_loading("vae", d->options->autoencoder);
 }

@@ -52,6 +52,8 @@ static gesso_status take_recorded(app_options *o, gesso_error *err)
         find_companion(o, &files, names->diffusion_model, &o->diffusion_model);
         find_companion(o, &files, names->text_encoder, &o->text_encoder);
         find_companion(o, &files, names->autoencoder, &o->autoencoder);
+        find_companion(o, &files, names->clip_l, &o->clip_l);
+        find_companion(o, &files, names->clip_g, &o->clip_g);
     }
     local_clear(&files);
     const char *missing = *names->diffusion_model ? names->diffusion_model : names->model;
@@ -76,6 +78,7 @@ gesso_status models_resolve(app_options *o, gesso_error *err)
         .diffusion_model = o->diffusion_model,
         .text_encoder = o->text_encoder,
         .autoencoder = o->autoencoder,
+        .clip_l = o->clip_l,
         .variant = o->variant,
     };
     store_paths *paths = pool_keep(&o->memory, malloc(sizeof *paths));
@@ -87,6 +90,7 @@ gesso_status models_resolve(app_options *o, gesso_error *err)
     o->diffusion_model = found.diffusion_model;
     o->text_encoder = found.text_encoder;
     o->autoencoder = found.autoencoder;
+    o->clip_l = found.clip_l;
     o->variant = found.variant;
     return GESSO_OK;
 }

@@ -137,6 +137,7 @@ static gesso_status check_path(const app_options *o, const char *path, bool in_p
         return refuse(path, "it is not a plain file", err);
     if (exists && (app_same_file(path, o->model) || app_same_file(path, o->diffusion_model) ||
                    app_same_file(path, o->text_encoder) || app_same_file(path, o->autoencoder) ||
+                   app_same_file(path, o->clip_l) || app_same_file(path, o->clip_g) ||
                    app_same_file(path, o->tiny_autoencoder) || app_same_file(path, o->upscale_model)))
         return refuse(path, "it is one of the model's files", err);
     if (exists && !sys_is_writable(path))

@@ -21,6 +21,11 @@ static const flag model_flags[] = {
     {"-m, --model", FLAG_PATH, TO(model), .help = "a folder, an all-in-one file, or demo"},
     {"--diffusion-model", FLAG_PATH, TO(diffusion_model), .help = "the denoiser: safetensors or GGUF"},
     {"--llm, --qwen2vl", FLAG_PATH, TO(text_encoder), .help = "the text encoder"},
+    {"--t5xxl", FLAG_PATH, TO(text_encoder), .help = "the same, for FLUX.1"},
+    {"--clip_l", FLAG_PATH, TO(clip_l), .help = "CLIP-L, for Stable Diffusion and FLUX.1"},
+    {"--clip_g", FLAG_PATH, TO(clip_g), .help = "CLIP-G, for SDXL"},
+    {"--embd-dir", FLAG_PATH_OR_NONE, TO(inversion_folder),
+     .help = "textual inversions, which a prompt calls by their files' names"},
     {"--vae", FLAG_PATH, TO(autoencoder), .help = "the autoencoder"},
     {"--taesd, --tae", FLAG_PATH_OR_NONE, TO(tiny_autoencoder),
      .help = "a tiny autoencoder, for previews and quick decoding"},
@@ -32,12 +37,12 @@ static const flag model_flags[] = {
      .help = "an ESRGAN model that enlarges the result"},
     {"--upscale-repeats", FLAG_INT, DEVICE_USERS, TO(upscale_repeats), RANGE(1, 8),
      .help = "how often it does (1)"},
-    {"--variant", FLAG_CHOICE, TO(variant), .choices = "distilled, base, turbo, raw",
+    {"--variant", FLAG_CHOICE, TO(variant), .choices = "distilled, base, turbo, raw, dev, kontext, schnell",
      .help = "whose official settings apply; by default the path tells"},
-    {"--prediction", FLAG_CHOICE, TO(prediction), .choices = "sd3_flow, flux_flow, flux2_flow",
-     .help = "must be the model's own"},
+    {"--prediction", FLAG_CHOICE, TO(prediction), .choices = "eps, v, sd3_flow, flux_flow, flux2_flow",
+     .help = "for Stable Diffusion, overrides the file's; else must be the model's own"},
     {"--tokenizer", FLAG_PATH_OR_NONE, TO(tokenizer), .help = "a tokenizer.json; must be the model's own"},
-    {"--vae-format", FLAG_CHOICE, TO(vae_format), .choices = "auto, flux2, wan",
+    {"--vae-format", FLAG_CHOICE, TO(vae_format), .choices = "auto, flux, flux2, wan",
      .help = "must be the model's own"},
 };
 
@@ -51,11 +56,14 @@ static const flag picture_flags[] = {
     {"--prompt-weights", FLAG_SWITCH, TO(prompt_weights),
      .help = "(text), [text] and (text:1.4) weigh words, as they always do in sd-cli"},
     {"-W, --width", FLAG_INT, TO(width), RANGE(1, 8192),
-     .help = "pixels, rounded up to a multiple of 8 or 16"},
+     .help = "pixels, rounded up to a multiple of 8, 16 or 64"},
     {"-H, --height", FLAG_INT, TO(height), RANGE(1, 8192), .help = "pixels, rounded up likewise"},
     {"--steps", FLAG_INT, TO(steps), RANGE(1, 10000), .help = "sampling steps"},
     {"--cfg-scale", FLAG_FLOAT, TO(cfg_scale), RANGE(0, FLT_MAX),
      .help = "strength of guidance; 1 turns it off"},
+    {"--guidance", FLAG_FLOAT, TO(guidance), .help = "the guidance that FLUX.1 dev and Kontext imitate"},
+    {"--clip-skip", FLAG_INT, TO(clip_skip),
+     .help = "2 leaves out the last layer of Stable Diffusion's CLIP"},
     {"-s, --seed", FLAG_SEED, TO(seed), .help = "64 bits; below 0 for a random one"},
     {"--sampling-method", FLAG_NAME, TO(sampler), .list = GESSO_LIST_SAMPLERS, .help = "the sampler"},
     {"--scheduler", FLAG_NAME, TO(scheduler), .list = GESSO_LIST_SCHEDULERS, .help = "the noise levels"},
@@ -63,7 +71,7 @@ static const flag picture_flags[] = {
     {"--sigmas", FLAG_SIGMAS, TO(sigmas),
      .help = "noise levels such as 1,0.7,0.3, in place of --scheduler and --steps"},
     {"--flow-shift", FLAG_FLOAT, TO(flow_shift),
-     .help = "the schedule's shift for Anima, its logarithm otherwise"},
+     .help = "the schedule's shift for Anima and Z-Image, its logarithm otherwise"},
     {"--eta", FLAG_FLOAT, TO(eta), .help = "how much noise the sampler adds"},
     {"--rng", FLAG_NAME, TO(rng), .list = GESSO_LIST_RNGS,
      .help = "the noise: cuda follows A1111, cpu ComfyUI"},
@@ -235,10 +243,8 @@ static const flag tuning_flags[] = {
 
 /* Front ends send these whatever the job. Each only adjusts another model, or a feature that is refused. */
 static const flag dependent_flags[] = {
-    {"--guidance", FLAG_FLOAT, TO(guidance)},
-    {"--clip-skip", FLAG_INT, TO(clip_skip)},
     {"--model-args", FLAG_LIST, TO(model_arguments), .help = "only Chroma's and Qwen-Image's are accepted"},
-    {"--embd-dir, --llm_vision, --qwen2vl_vision", .kind = FLAG_PATH},
+    {"--llm_vision, --qwen2vl_vision", .kind = FLAG_PATH},
     {"--increase-ref-index, --metadata-raw, --metadata-all, --canny, --control-net-cpu, "
      "--force-sdxl-vae-conv-scale, --chroma-disable-dit-mask, --chroma-enable-t5-mask, "
      "--qwen-image-zero-cond-t",
@@ -262,9 +268,9 @@ static const flag lacking_flags[] = {
     {"--rpc-servers", FLAG_TEXT, .help = "remote devices"},
     {"-l, --listen-ip, --listen-port, --serve-html-path", FLAG_TEXT, FILE_MAKERS,
      .help = "serving over HTTP in this command: use sd-server or gesso serve"},
-    {"--clip_l, --clip_g, --clip_vision, --t5xxl, --high-noise-diffusion-model, --uncond-diffusion-model, "
+    {"--clip_vision, --high-noise-diffusion-model, --uncond-diffusion-model, "
      "--embeddings-connectors",
-     FLAG_PATH, .help = "models other than FLUX.2-klein, Anima and Krea2"},
+     FLAG_PATH, .help = "the models that have these parts"},
     {"--control-net, --control-image", FLAG_PATH, .help = "ControlNet"},
     {"--ip-adapter, --ip-adapter-image", FLAG_PATH, .help = "IP-Adapter"},
     {"--photo-maker, --pm-id-images-dir, --pm-id-embed-path", FLAG_PATH, .help = "PhotoMaker"},

@@ -44,8 +44,11 @@ static gesso_status read_reference_argument(app_job *job, const value_entry *e, 
 {
     static const char yes[] = "1, true, on, yes", no[] = "0, false, off, no";
     static const char *const agreeing[][2] = {
-        {"preset", "flux2, default"}, {"ref_index_mode", "increase"},  {"pass_to_dit", yes},
-        {"pass_to_vlm", no},          {"force_ref_timestep_zero", no},
+        {"preset", "flux2, flux_kontext, default"},
+        {"ref_index_mode", "increase"},
+        {"pass_to_dit", yes},
+        {"pass_to_vlm", no},
+        {"force_ref_timestep_zero", no},
     };
     if (strcmp(e->key, "vae_input_max_pixels") == 0)
         return value_int("--ref-image-args vae_input_max_pixels", e->value, 1, MOST_SIDE * MOST_SIDE,
@@ -231,6 +234,8 @@ void job_set_sampling(gesso_request *r, const app_options *o)
 {
     r->steps = o->steps ? o->steps : r->steps;
     r->cfg_scale = float_or(o->cfg_scale, r->cfg_scale);
+    r->guidance = float_or(o->guidance, r->guidance);
+    r->clip_skip = o->clip_skip;
     r->seed = OPTIONS_ORIGIN(o, seed) ? o->seed.value : r->seed;
     r->sampler = text_or(o->sampler, r->sampler);
     r->scheduler =

@@ -40,12 +40,12 @@ static int steps_of(const gesso_request *r)
     return r->sigmas ? r->sigma_count - (r->sigmas[r->sigma_count - 1] == 0) : r->steps;
 }
 
-static json_t *describe_sampling(const app_options *o, const gesso_request *r, const json_t *report)
+static json_t *describe_sampling(const gesso_request *r, const json_t *report)
 {
     return json_pack(
         "{s:i, s:f, s:o, s:{s:f, s:f}, s:s, s:s*, s:o}", "steps", steps_of(r), "eta", eta_of(r, report),
         "flow_shift", isnan(r->flow_shift) ? json_null() : json_real(r->flow_shift), "guidance", "txt_cfg",
-        (double)r->cfg_scale, "distilled_guidance", (double)o->guidance, "method", r->sampler, "scheduler",
+        (double)r->cfg_scale, "distilled_guidance", (double)r->guidance, "method", r->sampler, "scheduler",
         r->sigmas ? NULL : r->scheduler, "custom_sigmas", list_of(r->sigmas, r->sigma_count));
 }
 
@@ -83,9 +83,10 @@ static json_t *describe_own(const app_options *o, const gesso_request *r)
     json_t *upscale = !o->upscale_model ? NULL
                                         : json_pack("{s:o, s:i}", "model", name_of(o->upscale_model),
                                                     "repeats", o->upscale_repeats);
-    return json_pack("{s:b, s:s*, s:s*, s:s*, s:o*, s:o*, s:o*, s:o*}", "prompt_weights", r->prompt_weights,
-                     "variant", o->variant, "type", o->weight_type, "precision", o->precision, "init_image",
-                     name_of(o->init_image), "mask", mask, "references", references, "upscale", upscale);
+    return json_pack("{s:b, s:s*, s:s*, s:s*, s:s*, s:o*, s:o*, s:o*, s:o*}", "prompt_weights",
+                     r->prompt_weights, "variant", o->variant, "prediction", o->prediction, "type",
+                     o->weight_type, "precision", o->precision, "init_image", name_of(o->init_image), "mask",
+                     mask, "references", references, "upscale", upscale);
 }
 
 /* Few pictures have these. Takes `root`. */
@@ -114,14 +115,15 @@ static json_t *describe(const app_options *o, const gesso_request *r, const json
     json_t *prompt = json_pack("{s:s, s:s}", "positive", r->prompt, "negative",
                                r->negative_prompt ? r->negative_prompt : "");
     json_t *models = json_pack(
-        "{s:o*, s:o*, s:o*, s:o*, s:o*}", "model", name_of(o->model_name ? o->model_name : o->model), "llm",
-        name_of(o->text_encoder), "diffusion_model", name_of(o->diffusion_model), "vae",
-        name_of(o->autoencoder), "taesd", name_of(o->tiny_previews_only ? NULL : o->tiny_autoencoder));
+        "{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "model",
+        name_of(o->model_name ? o->model_name : o->model), "llm", name_of(o->text_encoder), "clip_l",
+        name_of(o->clip_l), "clip_g", name_of(o->clip_g), "diffusion_model", name_of(o->diffusion_model),
+        "vae", name_of(o->autoencoder), "taesd", name_of(o->tiny_previews_only ? NULL : o->tiny_autoencoder));
     json_t *limit = r->reference_pixels ? json_sprintf("vae_input_max_pixels=%d", r->reference_pixels) : NULL;
     return json_pack("{s:s, s:s, s:o, s:i, s:i, s:o, s:o, s:o, s:i, s:f, s:s, s:s*, s:o*, s:o*, s:o*, s:o}",
                      "schema", "sdcpp.image.params/v1", "mode", "img_gen", "generator", generator, "width",
                      r->width, "height", r->height, "prompt", prompt, "sampling",
-                     describe_sampling(o, r, report), "models", models, "clip_skip", o->clip_skip, "strength",
+                     describe_sampling(r, report), "models", models, "clip_skip", o->clip_skip, "strength",
                      (double)o->strength, "rng", r->rng, "sampler_rng", r->sampler_rng, "ref_image_args",
                      limit, "loras", describe_loras(r), "hires", describe_hires(r), "gesso",
                      describe_own(o, r));
@@ -172,7 +174,7 @@ static void print_settings(app_text *out, const app_options *o, const gesso_requ
                            const json_t *root)
 {
     text_print(out, "Steps: %d, CFG scale: %f, Guidance: %f, Eta: %f, Seed: %" PRIu64 ", Size: %dx%d, ",
-               steps_of(r), r->cfg_scale, o->guidance, eta_of(r, report), r->seed, r->width, r->height);
+               steps_of(r), r->cfg_scale, r->guidance, eta_of(r, report), r->seed, r->width, r->height);
     print_name(out, "Model", app_json_at(root, "models.model"));
     print_member(out, "RNG", root, "rng");
     print_member(out, "Sampler RNG", root, "sampler_rng");

@@ -299,7 +299,8 @@ static gesso_status check_mode(app_options *o, gesso_error *err)
                        err);
     if (strcmp(o->mode, "convert") != 0)
         return app_fail(err, GESSO_UNSUPPORTED, "-M %.200s: Gesso does not support this mode", o->mode);
-    return require(o->model || o->diffusion_model || o->text_encoder || o->autoencoder,
+    return require(o->model || o->diffusion_model || o->text_encoder || o->autoencoder || o->clip_l ||
+                       o->clip_g,
                    "name a file to convert", err);
 }
 
@@ -336,7 +337,7 @@ void options_set_defaults(app_options *o, app_command command)
         .eta = NAN,
         .flow_shift = NAN,
         .repeats = 3,
-        .guidance = 3.5F,
+        .guidance = NAN,
         .strength = 0.75F,
         .clip_skip = -1,
     };

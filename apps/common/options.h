@@ -33,7 +33,7 @@ typedef struct app_paths {
 
 /* The names that a picture records of its model's files; "" for none. They are untrusted. */
 typedef struct app_recorded {
-    const char *model, *diffusion_model, *text_encoder, *autoencoder;
+    const char *model, *diffusion_model, *text_encoder, *autoencoder, *clip_l, *clip_g;
 } app_recorded;
 
 /* A setting that has no default and was not given is NULL, 0 or, for a float, NaN. Pointers lead into argv or
@@ -47,6 +47,7 @@ typedef struct app_options {
     const char *model;      /* or another command's operand */
     const char *model_name; /* `model` as it was given, if its files were then looked up */
     const char *diffusion_model, *text_encoder, *autoencoder, *tiny_autoencoder;
+    const char *clip_l, *clip_g, *inversion_folder;
     app_recorded recorded;
     const char *variant, *prediction, *vae_format, *tokenizer, *model_arguments;
     bool tiny_previews_only;
@@ -65,7 +66,8 @@ typedef struct app_options {
     const char *prompt, *negative_prompt, *lora_folder;
     bool prompt_weights;
     int width, height, steps, batch_count;
-    float cfg_scale, eta, flow_shift;
+    int clip_skip;
+    float cfg_scale, guidance, eta, flow_shift;
     value_seed seed;
     const char *sampler, *scheduler, *rng, *sampler_rng;
     value_list sigmas;
@@ -104,10 +106,6 @@ typedef struct app_options {
     const char *listen_ip, *html_path, *models_folder, *api_key, *allowed_hosts, *allowed_origins, *instance;
     int listen_port;
     float idle_seconds;
-
-    /* These reach the metadata and nothing else. */
-    float guidance;
-    int clip_skip;
 
     pool memory;
     bool is_request;                               /* of the server: its errors should not speak of flags */

@@ -232,12 +232,22 @@ static bool has_name(const char *path, const char *name)
 static gesso_status note_model(recipe *r, gesso_error *err)
 {
     app_options *o = r->options;
-    o->recorded = (app_recorded){take(r, "Model"), take(r, "Unet"), take(r, "TE"), take(r, "VAE")};
+    o->recorded = (app_recorded){
+        take(r, "Model"),
+        take(r, "Unet"),
+        take(r, "TE"),
+        take(r, "VAE"),
+        pool_print(&o->memory, "%s", app_json_string(app_json_at(r->sdcpp, "models"), "clip_l")),
+        pool_print(&o->memory, "%s", app_json_string(app_json_at(r->sdcpp, "models"), "clip_g"))};
+    if (!o->recorded.clip_l || !o->recorded.clip_g)
+        return app_no_memory(err);
     const char *given = o->diffusion_model ? o->diffusion_model : o->model;
     const char *made_by = *o->recorded.diffusion_model ? o->recorded.diffusion_model : o->recorded.model;
     const bool is_folder = given && !*app_base_name(given); /* typed with its slash, which hides its name */
-    if (!given || is_folder || has_name(given, made_by) || has_name(given, o->recorded.model))
+    if (!given || is_folder || has_name(given, made_by) || has_name(given, o->recorded.model)) {
+        APP_TRY(set(r, "--prediction", app_json_at(r->sdcpp, "gesso.prediction"), err));
         return set(r, "--variant", app_json_at(r->sdcpp, "gesso.variant"), err);
+    }
     if (*made_by)
         log_line(LOG_WARN, "the picture was made with the model '%.200s'", made_by);
     return GESSO_OK;

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-/* The tensors decide both, so --prediction and --vae-format may only agree with them. */
+/* Stable Diffusion's prediction aside, the tensors decide both, so these flags may only agree with them. */
 static gesso_status check_overrides(const app_options *o, const json_t *description, gesso_error *err)
 {
     static const struct {
@@ -14,6 +14,10 @@ static gesso_status check_overrides(const app_options *o, const json_t *descript
         {"klein", "flux_flow, flux2_flow", "auto, flux2"},
         {"anima", "sd3_flow", "auto, wan"},
         {"krea2", "flux_flow", "auto, wan"},
+        {"sdxl", "eps, v", "auto"},
+        {"sd1", "eps, v", "auto"},
+        {"z-image", "sd3_flow", "auto, flux"},
+        {"flux1", "flux_flow", "auto, flux"},
     };
     const char *title = app_json_string(description, "title");
     for (size_t i = 0; i < APP_COUNT(own); i++) {
@@ -53,6 +57,10 @@ gesso_status settings_open_engine(const app_options *o, gesso_engine **engine, j
     options.diffusion_model = o->diffusion_model;
     options.text_encoder = o->text_encoder;
     options.autoencoder = o->autoencoder;
+    options.clip_l = o->clip_l;
+    options.clip_g = o->clip_g;
+    options.inversions = o->inversion_folder;
+    options.prediction = o->prediction && app_is_listed("eps, v", o->prediction) ? o->prediction : NULL;
     options.tiny_autoencoder = o->tiny_autoencoder;
     options.tiny_previews_only = o->tiny_previews_only;
     options.variant = o->variant;

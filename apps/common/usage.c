@@ -23,12 +23,12 @@ const usage_command usage_commands[] = {
     {0},
 };
 
-#define STAND_IN_NOTES                                                           \
-    "This is Gesso, with the flags, defaults and log of stable-diffusion.cpp.\n" \
-    "Defaults: 512x512, 20 steps, CFG scale 7, seed 42, euler, the cuda noise generator.\n"
+#define STAND_IN_NOTES                                                                           \
+    "This is Gesso, with the flags, defaults and log of stable-diffusion.cpp.\n"                 \
+    "Defaults: 512x512, 20 steps, CFG scale 7, seed 42, euler (euler_a for Stable Diffusion),\n" \
+    "the cuda noise generator.\n"
 
-const usage_command usage_sd_cli = {APP_SD_CLI, "sd-cli", "",
-                                    "Make pictures with FLUX.2-klein, Anima and Krea2", STAND_IN_NOTES};
-const usage_command usage_sd_server = {APP_SD_SERVER, "sd-server", "",
-                                       "Serve FLUX.2-klein, Anima and Krea2 over HTTP",
+const usage_command usage_sd_cli = {APP_SD_CLI, "sd-cli", "", "Make pictures from diffusion models",
+                                    STAND_IN_NOTES};
+const usage_command usage_sd_server = {APP_SD_SERVER, "sd-server", "", "Serve diffusion models over HTTP",
                                        STAND_IN_NOTES SERVER_NOTES};

@@ -64,7 +64,7 @@ static json_t *describe_sampling(const app_options *o, const gesso_request *r, b
         hides_defaults && !o->scheduler ? "default" : r->scheduler, "eta", real_of(o->eta), "flow_shift",
         real_of(o->flow_shift), "custom_sigmas", reals_of(o->sigmas), "shifted_timestep", 0, "guidance",
         "txt_cfg", real_of(r->cfg_scale), "img_cfg", real_of(o->image_cfg_scale), "distilled_guidance",
-        real_of(o->guidance), "slg", "layers", "layer_start", 0.01, "layer_end", 0.2, "scale", 0.0);
+        real_of(r->guidance), "slg", "layers", "layer_start", 0.01, "layer_end", 0.2, "scale", 0.0);
 }
 
 static json_t *describe_hires(const app_options *o, const gesso_request *r)

@@ -132,7 +132,7 @@ static void add_entry(opening *at, app_options o, const char *name)
         return;
     o.model_name = o.diffusion_model = o.variant = NULL;
     if (info.kind == SYS_FOLDER)
-        o.text_encoder = o.autoencoder = NULL;
+        o.text_encoder = o.autoencoder = o.clip_l = o.clip_g = NULL;
     if (add_model(at, &o, &err) != GESSO_OK)
         log_line(LOG_WARN, "'%s' is not offered: %s", o.model, err.message);
 }
@@ -202,6 +202,8 @@ void shelf_assign(const shelf_model *m, app_options *o)
     o->diffusion_model = m->options.diffusion_model;
     o->text_encoder = m->options.text_encoder;
     o->autoencoder = m->options.autoencoder;
+    o->clip_l = m->options.clip_l;
+    o->clip_g = m->options.clip_g;
     o->variant = m->options.variant;
     o->placement = m->options.placement;
 }

@@ -25,13 +25,34 @@
             "krea/Krea-2-" variant "/transformer", {"realrebelai/KREA-2_GGUFs"}, stems        \
     }
 
+#define Z_IMAGE_DENOISER(title, name, stem, ...)                                                      \
+    {                                                                                                 \
+        CATALOG_DENOISER, "Z-Image", title,                                                           \
+            "Comfy-Org/" name "/split_files/diffusion_models/" name "_bf16.safetensors", 12309866400, \
+            "Tongyi-MAI/" title "/transformer", {__VA_ARGS__}, stem                                   \
+    }
+#define FLUX1 "black-forest-labs/FLUX.1-"
+#define FLUX1_FOLDERS(folder) \
+    FLUX1 "dev/" folder ", " FLUX1 "schnell/" folder ", " FLUX1 "Kontext-dev/" folder
+#define FLUX1_DENOISER(repository, file, stem, size, ...)                                                 \
+    {                                                                                                     \
+        CATALOG_DENOISER, "FLUX.1", "FLUX.1-" repository, FLUX1 repository "/flux1-" file ".safetensors", \
+            size, FLUX1 repository "/transformer", {__VA_ARGS__}, "flux1" stem                            \
+    }
+#define CHECKPOINT(kind, title, key, size)                       \
+    {                                                            \
+        CATALOG_DENOISER, kind, title, key, size, "", {NULL}, "" \
+    }
+
 static const catalog_part qwen3_4b = {
     .role = CATALOG_ENCODER,
     .kind = "Qwen3",
     .title = "Qwen3-4B",
     .key = "Comfy-Org/flux2-klein-4B/split_files/text_encoders/qwen_3_4b.safetensors",
     .bytes = 8044982048,
-    .copies = KLEIN_FOLDERS("4B", "text_encoder"),
+    .copies = "Comfy-Org/z_image_turbo/split_files/text_encoders/qwen_3_4b.safetensors, "
+              "Tongyi-MAI/Z-Image-Turbo/text_encoder, Tongyi-MAI/Z-Image/text_encoder, " KLEIN_FOLDERS(
+                  "4B", "text_encoder"),
     .gguf_repositories = {"unsloth/Qwen3-4B-GGUF"},
     .gguf_stems = "qwen34b",
 };
@@ -69,6 +90,39 @@ static const catalog_part qwen3_vl_4b = {
     .gguf_stems = "qwen3vl4binstruct",
 };
 
+static const catalog_part t5_xxl = {
+    .role = CATALOG_ENCODER,
+    .kind = "T5",
+    .title = "T5-XXL",
+    .key = "comfyanonymous/flux_text_encoders/t5xxl_fp16.safetensors",
+    .bytes = 9787841024,
+    .copies = FLUX1_FOLDERS("text_encoder_2"),
+    .gguf_repositories = {"city96/t5-v1_1-xxl-encoder-gguf"},
+    .gguf_stems = "t5v11xxlencoder",
+};
+
+static const catalog_part clip_l = {
+    .role = CATALOG_CLIP,
+    .kind = "CLIP",
+    .title = "OpenAI",
+    .key = "comfyanonymous/flux_text_encoders/clip_l.safetensors",
+    .bytes = 246144152,
+    .copies = FLUX1_FOLDERS("text_encoder"),
+    .gguf_stems = "",
+};
+
+/* The makers' own repositories are gated. */
+static const catalog_part flux1_vae = {
+    .role = CATALOG_AUTOENCODER,
+    .kind = "FLUX.1",
+    .title = "FLUX.1",
+    .key = "Comfy-Org/z_image_turbo/split_files/vae/ae.safetensors",
+    .bytes = 335304388,
+    .copies = "Tongyi-MAI/Z-Image-Turbo/vae, Tongyi-MAI/Z-Image/vae, " FLUX1_FOLDERS(
+        "ae.safetensors") ", " FLUX1_FOLDERS("vae"),
+    .gguf_stems = "",
+};
+
 static const catalog_part flux2_vae = {
     .role = CATALOG_AUTOENCODER,
     .kind = "FLUX.2",
@@ -99,13 +153,13 @@ static const char krea[] = "Krea 2 Community: limits revenue, requires content f
 /* The first of each family and size stands for its fine-tunes. */
 static const catalog_model models[] = {
     {"klein-4b", "distilled", apache, false, KLEIN_DENOISER("4B", "4b", "4b", 7751105712), &qwen3_4b,
-     &flux2_vae},
+     &flux2_vae, NULL},
     {"klein-base-4b", "base", apache, false, KLEIN_DENOISER("base-4B", "base-4b", "base4b", 7751105712),
-     &qwen3_4b, &flux2_vae},
+     &qwen3_4b, &flux2_vae, NULL},
     {"klein-9b", "distilled", flux, true, KLEIN_DENOISER("9B", "9b", "9b", 18157185168), &qwen3_8b,
-     &flux2_vae},
+     &flux2_vae, NULL},
     {"klein-base-9b", "base", flux, true, KLEIN_DENOISER("base-9B", "base-9b", "base9b", 18157185168),
-     &qwen3_8b, &flux2_vae},
+     &qwen3_8b, &flux2_vae, NULL},
     {"anima",
      "base",
      circlestone,
@@ -119,11 +173,37 @@ static const catalog_model models[] = {
       {"Bedovyy/Anima-GGUF", "Abiray/Anima-base-v1.0-GGUF"},
       "animabasev10"},
      &qwen3_06b,
-     &qwen_image_vae},
+     &qwen_image_vae,
+     NULL},
     {"krea2", "turbo", krea, false, KREA2_DENOISER("Turbo", "turbo", "krea2turbo"), &qwen3_vl_4b,
-     &qwen_image_vae},
+     &qwen_image_vae, NULL},
     {"krea2-raw", "raw", krea, false, KREA2_DENOISER("Raw", "raw", "krea2raw, krea2base"), &qwen3_vl_4b,
-     &qwen_image_vae},
+     &qwen_image_vae, NULL},
+    {"sdxl", "base", "CreativeML Open RAIL++-M", false,
+     .denoiser =
+         CHECKPOINT("SDXL", "SDXL 1.0", "stabilityai/stable-diffusion-xl-base-1.0/sd_xl_base_1.0.safetensors",
+                    6938078334)},
+    {"sd15", "base", "CreativeML Open RAIL-M", false,
+     .denoiser = CHECKPOINT("Stable Diffusion 1.x", "Stable Diffusion 1.5",
+                            "stable-diffusion-v1-5/stable-diffusion-v1-5/v1-5-pruned-emaonly.safetensors",
+                            4265146304)},
+    {"z-image-turbo", "turbo", apache, false,
+     Z_IMAGE_DENOISER("Z-Image-Turbo", "z_image_turbo", "zimageturbo", "leejet/Z-Image-Turbo-GGUF",
+                      "unsloth/Z-Image-Turbo-GGUF"),
+     &qwen3_4b, &flux1_vae, NULL},
+    {"z-image", "base", apache, false,
+     Z_IMAGE_DENOISER("Z-Image", "z_image", "zimage", "unsloth/Z-Image-GGUF"), &qwen3_4b, &flux1_vae, NULL},
+    {"flux1-dev", "dev", flux, true,
+     FLUX1_DENOISER("dev", "dev", "dev", 23802932552, "leejet/FLUX.1-dev-gguf", "city96/FLUX.1-dev-gguf"),
+     &t5_xxl, &flux1_vae, &clip_l},
+    {"flux1-schnell", "schnell", apache, true,
+     FLUX1_DENOISER("schnell", "schnell", "schnell", 23782506688, "leejet/FLUX.1-schnell-gguf",
+                    "city96/FLUX.1-schnell-gguf"),
+     &t5_xxl, &flux1_vae, &clip_l},
+    {"flux1-kontext", "kontext", flux, true,
+     FLUX1_DENOISER("Kontext-dev", "kontext-dev", "kontextdev", 23802947360,
+                    "QuantStack/FLUX.1-Kontext-dev-GGUF"),
+     &t5_xxl, &flux1_vae, &clip_l},
 };
 
 /* The names of llama.cpp's mixes, where Gesso reads every type in them. */
@@ -138,16 +218,16 @@ const catalog_model *catalog_at(size_t index)
 
 const catalog_part *catalog_part_of(const catalog_model *model, catalog_role role)
 {
-    return role == CATALOG_DENOISER  ? &model->denoiser
-           : role == CATALOG_ENCODER ? model->encoder
-                                     : model->autoencoder;
+    const catalog_part *const parts[CATALOG_ROLES] = {&model->denoiser, model->encoder, model->autoencoder,
+                                                      model->clip};
+    return parts[role];
 }
 
 const char *catalog_role_name(catalog_role role)
 {
-    return role == CATALOG_DENOISER  ? "diffusion model"
-           : role == CATALOG_ENCODER ? "text encoder"
-                                     : "autoencoder";
+    static const char *const names[CATALOG_ROLES] = {"diffusion model", "text encoder", "autoencoder",
+                                                     "CLIP-L text encoder"};
+    return names[role];
 }
 
 static bool take_tag(const char *text, size_t bytes, char tag[CATALOG_TAG_BYTES])

@@ -8,6 +8,7 @@ typedef enum catalog_role {
     CATALOG_DENOISER,
     CATALOG_ENCODER,
     CATALOG_AUTOENCODER,
+    CATALOG_CLIP,
     CATALOG_ROLES
 } catalog_role;
 
@@ -30,7 +31,8 @@ typedef struct catalog_model {
     const char *licence;
     bool gated;
     catalog_part denoiser;
-    const catalog_part *encoder, *autoencoder;
+    const catalog_part *encoder, *autoencoder,
+        *clip; /* NULL if it has none, or the denoiser's file holds it */
 } catalog_model;
 
 /* A model and a quantisation, such as "q8_0"; "" is the unquantised one. */
@@ -42,6 +44,7 @@ typedef struct catalog_choice {
 /* NULL past the last. */
 const catalog_model *catalog_at(size_t index);
 
+/* NULL if the model has no file of its own for the role. */
 const catalog_part *catalog_part_of(const catalog_model *model, catalog_role role);
 const char *catalog_role_name(catalog_role role);
 

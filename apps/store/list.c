@@ -36,6 +36,8 @@ static json_t *describe_model(const local_files *files, const catalog_choice *ch
     json_t *parts = json_array();
     bool ready = true;
     for (catalog_role role = 0; role < CATALOG_ROLES; role++) {
+        if (!catalog_part_of(model, role))
+            continue;
         const local_file *file = local_find(files, choice, role);
         ready &= file != NULL;
         append(&parts, describe_part(choice, role, file));
@@ -73,12 +75,12 @@ static void print_model(const json_t *model)
     const json_t *part;
     double bytes = 0;
     int here = 0;
-    char size[APP_SIZE_BYTES], state[16];
+    char size[APP_SIZE_BYTES], state[32];
     for (size_t i = 0; (part = app_json_item(model, "parts", i)) != NULL; i++) {
         bytes += app_json_number(part, "bytes");
         here += *app_json_string(part, "path") != '\0';
     }
-    snprintf(state, sizeof state, "%d of %d", here, STORE_PARTS);
+    snprintf(state, sizeof state, "%d of %d", here, (int)json_array_size(json_object_get(model, "parts")));
     log_print(stdout, "%-22s%-8s%10s  %s%s", app_json_string(model, "name"),
               is_true(model, "ready") ? "ready"
               : here                  ? state

@@ -96,7 +96,8 @@ static void visit_repository(const walk *w, const char *path, int depth)
 /* The subfolders of ComfyUI's folder_paths.py. */
 static void scan_models_folder(const walk *w, const char *folder)
 {
-    static const char *const names[] = {"diffusion_models", "unet", "text_encoders", "clip", "vae"};
+    static const char *const names[] = {"diffusion_models", "unet", "text_encoders", "clip", "vae",
+                                        "checkpoints"};
     char path[STORE_PATH_BYTES];
     for (size_t i = 0; i < APP_COUNT(names); i++)
         if (places_format(path, "%s/%s", folder, names[i]))

@@ -1,4 +1,4 @@
-/* gesso pull, and the way from a name or a lone denoiser to a model's three files. */
+/* gesso pull, and the way from a name or a lone denoiser to a model's files. */
 #include "store/store.h"
 
 #include "common/log.h"
@@ -11,7 +11,7 @@
 
 enum { KLEIN_9B_ENCODER_WIDTH = 4096 };
 
-static const char *const flags[STORE_PARTS] = {"--diffusion-model", "--llm", "--vae"};
+static const char *const flags[STORE_PARTS] = {"--diffusion-model", "--llm", "--vae", "--clip_l"};
 
 /* The parts of a model that are not on this machine. */
 typedef struct lack {
@@ -64,7 +64,8 @@ gesso_status store_pull(const char *name, store_stopped *stopped, gesso_error *e
     APP_TRY(catalog_parse(name, &choice, err));
     APP_TRY(local_scan(NULL, &files, err));
     for (catalog_role role = 0; role < CATALOG_ROLES; role++)
-        take(&l, role, local_find(&files, &choice, role), &paths);
+        if (catalog_part_of(choice.model, role))
+            take(&l, role, local_find(&files, &choice, role), &paths);
     local_clear(&files);
     if (l.count) {
         state_licence(&l);
@@ -116,7 +117,7 @@ static gesso_status resolve_name(const catalog_choice *choice, const char **cons
     lack l = {.choice = choice};
     APP_TRY(local_scan(NULL, &files, err));
     for (catalog_role role = 0; role < CATALOG_ROLES; role++) {
-        if (*slots[role])
+        if (*slots[role] || !catalog_part_of(choice->model, role))
             continue;
         take(&l, role, local_find(&files, choice, role), paths);
         *slots[role] = paths->of[role];
@@ -196,14 +197,14 @@ static gesso_status resolve_file(const char *path, const char **const slots[STOR
         weights_read(path, &denoiser, &(gesso_error){0}) != GESSO_OK)
         return GESSO_OK; /* the engine says what is wrong with a file */
     const catalog_choice choice = {.model = model_like(&denoiser)};
-    if (!choice.model)
+    if (!choice.model || !choice.model->encoder)
         return GESSO_OK;
 
     local_files files;
     lack l = {.choice = &choice};
     APP_TRY(local_scan(path, &files, err));
     for (catalog_role role = CATALOG_ENCODER; role < CATALOG_ROLES; role++) {
-        if (*slots[role] || *denoiser.kinds[role])
+        if (*slots[role] || *denoiser.kinds[role] || !catalog_part_of(choice.model, role))
             continue;
         take(&l, role, find_companion(&files, catalog_part_of(choice.model, role), &denoiser), paths);
         *slots[role] = paths->of[role];
@@ -216,9 +217,11 @@ static gesso_status resolve_file(const char *path, const char **const slots[STOR
     char refusal[STORE_PATH_BYTES];
     places_format(refusal,
                   "%.1000s needs the %s %s, and none was found. Name its file with %s, or download it with: "
-                  "gesso pull %s%s%s",
-                  path, part->title, catalog_role_name(part->role), flags[part->role], part->key,
-                  l.count > 1 ? " && gesso pull " : "", l.count > 1 ? l.items[1].part->key : "");
+                  "gesso pull %s",
+                  path, part->title, catalog_role_name(part->role), flags[part->role], part->key);
+    for (size_t i = 1; i < l.count; i++)
+        snprintf(refusal + strlen(refusal), sizeof refusal - strlen(refusal), " && gesso pull %s",
+                 l.items[i].part->key);
     return offer(&l, refusal, stopped, err);
 }
 
@@ -236,7 +239,7 @@ gesso_status store_resolve(gesso_engine_options *options, store_paths *paths, st
                            gesso_error *err)
 {
     const char **const slots[STORE_PARTS] = {&options->diffusion_model, &options->text_encoder,
-                                             &options->autoencoder};
+                                             &options->autoencoder, &options->clip_l};
     if (options->model && !*options->model)
         options->model = NULL;
     for (size_t i = 0; i < STORE_PARTS; i++) {

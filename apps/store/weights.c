@@ -16,6 +16,7 @@ static const struct {
     {"context_embedder.weight", 3},
     {"llm_adapter.blocks.0.cross_attn.k_proj.weight", 1},
     {"txtmlp.1.weight", 1},
+    {"cap_embedder.1.weight", 1},
     {"txt_in.linear_1.weight", 1},
 };
 
@@ -45,6 +46,8 @@ gesso_status weights_read(const char *path, weights *w, gesso_error *err)
                 snprintf(w->kinds[role], sizeof w->kinds[role], "%s", app_json_string(item, "kind"));
     for (size_t i = 0; (item = app_json_item(file, "tensors", i)) != NULL; i++)
         read_tensor(item, w);
+    if (strcmp(w->kinds[CATALOG_DENOISER], "FLUX.1") == 0) /* it has klein's names, and one size of encoder */
+        w->wanted_width = 0;
     json_decref(file);
     return GESSO_OK;
 }

@@ -53,6 +53,8 @@ def convert(
     diffusion_model: Path | None = None,
     text_encoder: Path | None = None,
     autoencoder: Path | None = None,
+    clip_l: Path | None = None,
+    clip_g: Path | None = None,
     weight_type: str | None = None,
     type_rules: str | None = None,
     threads: int | None = None,
@@ -70,5 +72,6 @@ def convert(
         dict(input=input, output=output, weight_type=weight_type, type_rules=type_rules, threads=threads),
     )
     fill(struct, dict(diffusion_model=diffusion_model, text_encoder=text_encoder, autoencoder=autoencoder))
+    fill(struct, dict(clip_l=clip_l, clip_g=clip_g))
     struct.on_progress = native.OnBytes(relay)
     turns.run(lambda: checked(library().gesso_convert, c.byref(struct)))

@@ -47,7 +47,7 @@ class gesso_engine_options(c.Structure):
         (c.c_int64, "max_device_bytes max_buffer_bytes max_host_bytes"),
         (c.c_char_p, "device_profile"),
         (c.c_int, "threads no_mmap"),
-        (c.c_char_p, "type_rules tokenizer"),
+        (c.c_char_p, "type_rules tokenizer clip_l clip_g inversions prediction"),
     )
 
 
@@ -84,6 +84,8 @@ class gesso_request(c.Structure):
         (c.c_int, "seamless_x seamless_y"),
         (c.c_float, "image_cfg_scale"),
         (c.c_char_p, "sample_args cache_mode cache_args preprocess"),
+        (c.c_int, "clip_skip"),
+        (c.c_float, "guidance"),
     )
 
 
@@ -94,7 +96,7 @@ class gesso_convert_options(c.Structure):
         (c.c_int, "threads"),
         (OnBytes, "on_progress"),
         (c.c_void_p, "user"),
-        (c.c_char_p, "diffusion_model text_encoder autoencoder"),
+        (c.c_char_p, "diffusion_model text_encoder autoencoder clip_l clip_g"),
     )
 
 

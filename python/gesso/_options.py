@@ -39,6 +39,10 @@ class EngineOptions(DeviceOptions, total=False):
     diffusion_model: Path | None
     text_encoder: Path | None
     autoencoder: Path | None
+    clip_l: Path | None
+    clip_g: Path | None
+    inversions: Path | None
+    prediction: Literal["eps", "v"] | None
     tiny_autoencoder: Path | None
     tiny_previews_only: bool | None
     variant: str | None
@@ -59,6 +63,8 @@ class Request(TypedDict, total=False):
     height: int | None
     steps: int | None
     cfg_scale: float | None
+    guidance: float | None
+    clip_skip: int | None
     seed: int | None
     sampler: str | None
     scheduler: str | None

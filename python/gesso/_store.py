@@ -7,7 +7,12 @@ from pathlib import Path
 from ._errors import IoError
 from ._native import prefix
 
-FIELDS = {"diffusion model": "diffusion_model", "text encoder": "text_encoder", "autoencoder": "autoencoder"}
+FIELDS = {
+    "diffusion model": "diffusion_model",
+    "text encoder": "text_encoder",
+    "autoencoder": "autoencoder",
+    "CLIP-L text encoder": "clip_l",
+}
 
 
 def program() -> Path:
@@ -30,6 +35,6 @@ def resolve(options: dict[str, object]) -> dict[str, object]:
         "variant": model.get("variant")
     }
     options = found | {key: value for key, value in options.items() if value is not None} | {"model": None}
-    if not all(options.get(field) for field in FIELDS.values()):
+    if not model["parts"] or not all(options.get(FIELDS[part["role"]]) for part in model["parts"]):
         raise IoError(f"{name} is not on this machine. Download it with: gesso pull {name}")
     return options

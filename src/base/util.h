@@ -31,6 +31,16 @@ static inline bool util_multiply(int64_t a, int64_t b, int64_t *product)
     return true;
 }
 
+/* FNV-1a. */
+#define UTIL_HASH_START 0xCBF29CE484222325U
+
+static inline uint64_t util_hash(uint64_t hash, const void *data, size_t bytes)
+{
+    for (size_t i = 0; i < bytes; i++)
+        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001B3U;
+    return hash;
+}
+
 static inline bool util_starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;

@@ -79,6 +79,7 @@ static void check_conv(check *c, dtype compute)
         {96, 3, {7, 19, false, 1, 1, 1, 1, 1}},  {3, 32, {6, 5, false, 1, 1, 1, 1, 1}},
         {32, 16, {10, 7, false, 2, 0, 1, 0, 1}}, {8, 8, {1, 1, false, 1, 1, 1, 1, 1}},
         {24, 9, {5, 37, false, 1, 0, 0, 1, 1}},  {8, 16, {3, 4, true, 1, 0, 1, 1, 0}},
+        {32, 16, {10, 6, false, 2, 1, 0, 1, 0}}, {4, 32, {4, 6, false, 1, 1, 1, 1, 1}},
     };
     check_case k = {OP_CONV, compute, .flags = WITH_BIAS};
     for (size_t i = 0; i < COUNT(shapes); i++) {
@@ -108,7 +109,8 @@ static void check_attention(check *c, dtype compute)
         {3, 17, 17, 2, 1, 40, CAUSAL},      {1, 67, 67, 1, 1, 512, 0},
         {1, 45, 45, 1, 1, 384, 0},          {1, 20, 20, 2, 1, 8, 0},
         {1, 40, 200, 1, 1, 64, SHARP},      {1, 40, 90, 1, 1, 64, LARGE},
-        {1, 40, 40, 2, 2, 32, PLANTED_NAN},
+        {1, 40, 40, 2, 2, 32, PLANTED_NAN}, {1, 24, 77, 2, 2, 80, 0},
+        {1, 16, 16, 2, 2, 160, 0},          {1, 9, 40, 2, 2, 416, 0},
     };
     for (size_t i = 0; i < COUNT(shapes); i++)
         check_layouts(c, (check_case){OP_ATTENTION, compute, .rows = shapes[i].queries,
@@ -146,7 +148,7 @@ static void check_norms(check *c, dtype compute)
 
 static void check_groups(check *c, dtype compute)
 {
-    static const int shapes[][2] = {{2, 32}, {333, 96}, {1100, 128}, {17, 512}};
+    static const int shapes[][2] = {{2, 32}, {9, 320}, {333, 96}, {1100, 128}, {17, 512}};
     for (size_t i = 0; i < COUNT(shapes); i++) {
         check_case k = {OP_GROUP_STATS, compute, shapes[i][0], shapes[i][1], .groups = 32};
         check_layouts(c, k);

@@ -179,8 +179,7 @@ static gesso_status mask_pass(gesso_job *job, mem_arena *passing, job_pass *p, p
                               gesso_error *err)
 {
     const model *m = &job->engine->model;
-    size_t cell = (size_t)m->size_multiple, width = (size_t)p->size.width,
-           cells = job_area(p->size) / (cell * cell);
+    size_t cell = (size_t)m->cell, width = (size_t)p->size.width, cells = job_area(p->size) / (cell * cell);
     p->mask = mem_arena_alloc(&job->memory, (size_t)m->channels * cells, sizeof *p->mask);
     if (!p->mask)
         return err_no_memory(err);

@@ -35,7 +35,7 @@ const float *contexts_find(gesso_job *job, int branch)
     for (size_t i = 0; i < e->context_count; i++) {
         engine_context entry = e->contexts[i];
         if (entry.weights == (job->request.prompt_weights != 0) &&
-            entry.adapters == adapters_key(&job->adapters) &&
+            entry.adapters == adapters_key(&job->adapters) && entry.key == job->prompts[branch].key &&
             strcmp(entry.text, job_text(job, branch)) == 0) {
             entry.ahead = job->encodes_only;
             put_first(e, i, entry);
@@ -53,6 +53,7 @@ gesso_status contexts_add(gesso_job *job, int branch, run_port context, gesso_er
                             .weights = job->request.prompt_weights != 0,
                             .ahead = job->encodes_only,
                             .adapters = adapters_key(&job->adapters),
+                            .key = job->prompts[branch].key,
                             .values = mem_alloc(&e->heap, bytes, 1),
                             .bytes = bytes};
     put_first(e, e->context_count++, entry);

@@ -9,6 +9,8 @@
 #include <ctype.h>
 #include <math.h>
 
+#define USUAL_GUIDANCE 3.5F
+
 static const char *const precisions[] = {"auto", "f32", "fast"};
 static const dtype weight_types[] = {DT_F32,  DT_F16,  DT_BF16, DT_Q8_0, DT_Q4_0, DT_Q4_1, DT_Q5_0,
                                      DT_Q5_1, DT_Q2_K, DT_Q3_K, DT_Q4_K, DT_Q5_K, DT_Q6_K};
@@ -56,8 +58,11 @@ static const model_settings *guess_variant(const gesso_engine *e, const char *wh
     for (const char *at = names[1]; *at; at++)
         if (file_is_separator(at[0]) && !file_is_separator(at[1]) && at[1] != 0)
             names[1] = at + 1;
+    int count = 0;
+    while (model_variant(&e->model, count))
+        count++;
     for (size_t n = 0; n < COUNT(names); n++)
-        for (int i = 0; model_variant(&e->model, i); i++)
+        for (int i = count - 1; i >= 0; i--)
             if (has_word(names[n], model_variant(&e->model, i)->variant))
                 return model_variant(&e->model, i);
     return model_variant(&e->model, 0);
@@ -76,6 +81,18 @@ static gesso_status choose_variant(gesso_engine *e, const gesso_engine_options *
     return err_fail(err, GESSO_BAD_ARGUMENT, "%s has no variant '%s'. It has %s%s%s.", e->model.title,
                     o->variant, model_variant(&e->model, 0)->variant, second ? " and " : "",
                     second ? second->variant : "");
+}
+
+static gesso_status choose_prediction(gesso_engine *e, const char *name, gesso_error *err)
+{
+    model *m = &e->model;
+    if (name && (!m->is_diffusion || (strcmp(name, "eps") != 0 && strcmp(name, "v") != 0)))
+        return err_fail(err, GESSO_UNSUPPORTED, "the prediction '%.100s' does not suit %s, which %s", name,
+                        m->title, m->is_diffusion ? "takes eps or v" : "is a flow model");
+    bool v = name ? strcmp(name, "v") == 0 : e->parts.predicts_v || model_marks(m, "v_pred");
+    if (m->is_diffusion)
+        model_set_prediction(m, v, v && (e->parts.zero_terminal_snr || model_marks(m, "ztsnr")));
+    return GESSO_OK;
 }
 
 /* Roles that name one device share it. */
@@ -99,6 +116,12 @@ static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, con
     TRY(parts_open(&e->heap, o, &e->parts, err));
     TRY(model_open(&e->heap, e->parts.files, e->parts.adapter, &e->model, err));
     TRY(choose_variant(e, o, err));
+    TRY(choose_prediction(e, o->prediction, err));
+    if (o->inversions && !(e->inversions = mem_strdup(&e->heap, o->inversions)))
+        return err_no_memory(err);
+    if (o->tokenizer && !model_reads_qwen(&e->model))
+        return err_fail(err, GESSO_UNSUPPORTED, "%s: %s takes no tokenizer's file, as its own are built in",
+                        o->tokenizer, e->model.title);
     if (o->tokenizer)
         TRY(text_check_vocabulary(&e->heap, o->tokenizer, err));
     if (o->type_rules)
@@ -158,6 +181,7 @@ void gesso_engine_close(gesso_engine *engine)
     pool_destroy(engine->pool);
     hires_close(engine);
     type_rules_close(engine->type_rules);
+    mem_free(engine->inversions);
     parts_close(&engine->parts);
     mem_free(engine);
 }
@@ -183,13 +207,15 @@ void gesso_request_defaults(const gesso_engine *engine, gesso_defaults which, ge
                        .hires_strength = 0.7F,
                        .hires_upscaler = "Lanczos",
                        .preview_interval = 1,
-                       .image_cfg_scale = 1};
+                       .image_cfg_scale = 1,
+                       .guidance = s->guidance != 0 ? s->guidance : USUAL_GUIDANCE};
     if (which == GESSO_DEFAULTS_SD_CPP) {
         r.prompt_weights = 1;
         r.width = r.height = 512;
         r.steps = 20;
         r.cfg_scale = 7;
-        r.sampler = "euler";
+        r.guidance = USUAL_GUIDANCE;
+        r.sampler = model_peer_sampler(&engine->model);
         r.hires_upscaler = "Latent";
         r.scheduler = model_peer_scheduler(&engine->model);
         r.flow_shift = model_peer_flow_shift(&engine->model);

@@ -16,12 +16,13 @@ enum { ENGINE_MAX_DEVICES = 32, ENGINE_CACHED_PROMPTS = 37 };
 /* ---- parts.c: the files of a model ---- */
 
 typedef struct engine_parts {
-    const ckpt *files[MODEL_ROLES]; /* an all-in-one file fills several roles */
+    const ckpt *files[MODEL_PARTS]; /* an all-in-one file is several parts */
     const ckpt *adapter, *tiny;
-    ckpt *owned[MODEL_ROLES + 3];
+    ckpt *owned[MODEL_PARTS + 3];
     size_t owned_count;
-    const model_settings *settings; /* of a built-in model, or NULL */
-    model_colours colours;          /* of a built-in autoencoder, or without rows */
+    const model_settings *settings;     /* of a built-in model, or NULL */
+    model_colours colours;              /* of a built-in autoencoder, or without rows */
+    bool predicts_v, zero_terminal_snr; /* as the configuration in a diffusers folder says */
 } engine_parts;
 
 /* Close the result, after a failure too. */
@@ -64,7 +65,7 @@ typedef struct engine_context {
     char *text;
     bool weights;
     bool ahead; /* of its job */
-    uint64_t adapters;
+    uint64_t adapters, key;
     float *values;
     size_t bytes;
 } engine_context;
@@ -75,6 +76,7 @@ struct gesso_engine {
     engine_parts parts;
     model model;
     const model_settings *settings;
+    char *inversions;  /* their folder, or NULL */
     bool decodes_tiny; /* the tiny autoencoder makes the pictures */
 
     run_device devices[MODEL_ROLES];
@@ -201,6 +203,12 @@ static inline run_list job_programs(gesso_job *job)
 static inline const char *job_text(const gesso_job *job, int branch)
 {
     return branch ? job->request.negative_prompt : job->request.prompt;
+}
+
+/* How many rows of the time graph each sigma has. */
+static inline int job_time_branches(const gesso_job *job)
+{
+    return job->engine->model.summary_cols > 0 ? job->branches : 1;
 }
 
 static inline run_port job_port(const gesso_job *job, int program, const char *name, int nth)

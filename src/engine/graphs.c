@@ -89,7 +89,8 @@ void job_build_graphs(gesso_job *job)
         return;
     int evaluations = MAX(smp_evaluations(job->passes[job->first_pass].sampler),
                           smp_evaluations(job->passes[PASS_FINAL].sampler));
-    model_time_graph(m, start_graph(job, PROGRAM_TIME, MODEL_DENOISER, false), MIN(evaluations, TIME_SIGMAS));
+    model_time_graph(m, start_graph(job, PROGRAM_TIME, MODEL_DENOISER, false),
+                     MIN(evaluations, TIME_SIGMAS) * job_time_branches(job));
     for (int i = 0; i < job->request.reference_count; i++)
         if (job_reference_program(job, i) == PROGRAM_REFERENCE + i)
             model_picture_graph(m, start_autoencoder(job, PROGRAM_REFERENCE + i),

@@ -39,7 +39,7 @@ const char *hires_upscaler_name(int index)
 
 static enlarge_shape shape_of(const model *m, model_size size)
 {
-    return (enlarge_shape){m->channels, size.height / m->size_multiple, size.width / m->size_multiple};
+    return (enlarge_shape){m->channels, size.height / m->cell, size.width / m->cell};
 }
 
 static gesso_status refuse_name(const char *name, gesso_error *err)

@@ -47,20 +47,22 @@ static gesso_status create_sampler(gesso_job *job, job_pass *p, gesso_error *err
                            .seed = r->seed,
                            .rng = r->rng,
                            .sampler_rng = r->sampler_rng,
-                           .tuning = &job->tuning};
+                           .tuning = &job->tuning,
+                           .diffusion = job->engine->model.is_diffusion};
     TRY(smp_create(&job->engine->heap, &options, &p->sampler, err));
     job->answers = MAX(p->guide.branches, smp_is_guided(p->sampler) ? 2 : 1);
     job->branches = MIN(job->answers, 2);
-    return reuse_create(&job->memory,
-                        (reuse_options){r->cache_mode, r->cache_args, steps, job->answers, count}, &p->reuse,
-                        err);
+    return reuse_create(
+        &job->memory,
+        (reuse_options){r->cache_mode, r->cache_args, steps, job->answers, count, options.diffusion},
+        &p->reuse, err);
 }
 
 /* `sigmas` replace the scheduler, unless NULL. */
 static gesso_status create_pass(gesso_job *job, job_pass *p, int steps, const float *sigmas, float strength,
                                 gesso_error *err)
 {
-    gesso_engine *e = job->engine;
+    const model *m = &job->engine->model;
     const gesso_request *r = &job->request;
     p->steps = steps;
     p->steps_to_run = smp_steps_at(steps, strength);
@@ -70,18 +72,20 @@ static gesso_status create_pass(gesso_job *job, job_pass *p, int steps, const fl
         return err_no_memory(err);
     if (sigmas) {
         memcpy(p->sigmas, sigmas, (size_t)steps * sizeof *sigmas);
-        TRY(smp_check_sigmas(p->sigmas, steps, err));
+        TRY(smp_check_sigmas(p->sigmas, steps, m->is_diffusion, err));
     } else {
         int64_t tokens = (int64_t)CEIL_DIV(p->size.width, 16) * CEIL_DIV(p->size.height, 16);
-        smp_schedule schedule = {r->scheduler, steps,
-                                 model_shift(&e->model, e->settings, r->flow_shift, tokens), tokens,
-                                 &job->tuning};
+        smp_schedule schedule = {
+            r->scheduler,    steps,        model_shift(m, job->engine->settings, r->flow_shift, tokens),
+            tokens,          &job->tuning, m->is_diffusion ? m->levels : NULL,
+            m->aligned_steps};
         TRY(smp_sigmas(&schedule, p->sigmas, err));
     }
     if (job->tuning.strength_as_noise_level && p == &job->passes[job->first_pass] && strength < 1) {
-        p->steps_to_run = smp_steps_below(p->sigmas, steps, strength);
+        float sigma = m->is_diffusion ? strength / (1 - strength) : strength;
+        p->steps_to_run = smp_steps_below(p->sigmas, steps, sigma);
         if (job->tuning.force_first_sigma && strength > 0)
-            p->sigmas[steps - p->steps_to_run] = strength;
+            p->sigmas[steps - p->steps_to_run] = sigma;
     }
     return create_sampler(job, p, err);
 }
@@ -153,8 +157,10 @@ static gesso_status create(gesso_job *job, const gesso_request *request, gesso_e
     TRY(job_take_request(job, request, err));
     TRY(create_passes(job, err));
     for (int b = 0; b < job->branches; b++) {
-        gesso_status status = model_tokenize(&e->model, &e->heap, job_text(job, b),
-                                             job->request.prompt_weights, &job->prompts[b], err);
+        const gesso_request *r = &job->request;
+        model_text text = {job_text(job, b), r->prompt_weights != 0, b == 1, r->clip_skip,
+                           e->inversions,    r->on_warning,          r->user};
+        gesso_status status = model_tokenize(&e->model, &e->heap, &text, &job->prompts[b], err);
         if (status != GESSO_OK) {
             err_prefix(err, b ? "the negative prompt" : "the prompt");
             return status;

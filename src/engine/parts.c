@@ -1,13 +1,14 @@
-/* Finds a model's three parts: in the files named, in a folder, in one file, or in the binary. */
+/* Finds a model's parts: in the files named, in a folder, in one file, or in the binary. */
 #include "base/embedded.h"
 #include "base/file.h"
 #include "engine/engine.h"
+#include "formats/reader.h"
 
 EMBEDDED(demo_transformer);
 EMBEDDED(demo_text_encoder);
 EMBEDDED(demo_vae);
 
-static const model_settings demo_settings = {"demo", 128, 4, 1, "euler", "flux2", false};
+static const model_settings demo_settings = {"demo", 128, 4, 1, "euler", .scheduler = "flux2"};
 
 /* From tools/make_demo_colours.py. */
 static const float demo_colours[][3] = {
@@ -54,23 +55,29 @@ static gesso_status open_demo(search *s, gesso_error *err)
     return GESSO_OK;
 }
 
-/* The file fills the `wanted` roles that it can, and is closed if there are none. */
-static gesso_status offer(search *s, const char *path, const bool wanted[MODEL_ROLES], gesso_error *err)
+static bool lacks(const search *s, int part)
+{
+    return !s->parts->files[part] && model_needs(s->parts->files[MODEL_DENOISER], part);
+}
+
+/* The file becomes the `wanted` parts that it can, and is closed if there are none. */
+static gesso_status offer(search *s, const char *path, const bool wanted[MODEL_PARTS], gesso_error *err)
 {
     ckpt *file;
     TRY(ckpt_open(s->paths.heap, path, s->map, &file, err));
     bool used = false;
     gesso_status status = GESSO_OK;
-    for (model_role role = 0; role < MODEL_ROLES && status == GESSO_OK; role++) {
-        const ckpt *rival = s->parts->files[role];
-        if (!wanted[role] || !model_recognise(file, role))
+    for (int part = 0; part < MODEL_PARTS && status == GESSO_OK; part++) {
+        const ckpt *rival = s->parts->files[part];
+        if (!wanted[part] ||
+            !model_could_use(part == MODEL_DENOISER ? NULL : s->parts->files[MODEL_DENOISER], file, part))
             continue;
         if (!rival) {
-            s->parts->files[role] = file;
+            s->parts->files[part] = file;
             used = true;
         } else if (strcmp(ckpt_at(rival, 0)->path, ckpt_at(file, 0)->path) != 0) { /* not shards of one set */
             status = err_fail(err, GESSO_BAD_ARGUMENT, "both %s and %s could be the %s. Name the one to use.",
-                              ckpt_path(rival), path, model_role_name(role));
+                              ckpt_path(rival), path, model_role_name(part));
         }
     }
     if (used)
@@ -80,23 +87,17 @@ static gesso_status offer(search *s, const char *path, const bool wanted[MODEL_R
     return status;
 }
 
-/* diffusers' and ComfyUI's subfolders come first; loose files fill the roles that remain. */
-static gesso_status open_folder(search *s, const char *folder, gesso_error *err)
+/* Offers the files of a folder for the parts from `first` to `last` that are lacking. */
+static gesso_status offer_files(search *s, const char *folder, int first, int last, gesso_error *err)
 {
-    static const char *const subfolders[MODEL_ROLES][2] = {
-        {"transformer", "diffusion_models"}, {"text_encoder", "text_encoders"}, {"vae"}};
-    bool wanted[MODEL_ROLES], any_wanted = false;
-    for (model_role role = 0; role < MODEL_ROLES; role++) {
-        for (size_t i = 0; i < 2 && subfolders[role][i] && !s->parts->files[role]; i++) {
-            const char *path = file_inside(&s->paths, folder, subfolders[role][i]);
-            if (!path || file_kind_of(path) == FILE_FOLDER)
-                TRY(open_file(s, path, &s->parts->files[role], err));
-        }
-        any_wanted |= wanted[role] = !s->parts->files[role];
-    }
+    bool wanted[MODEL_PARTS] = {0}, any_wanted = false;
+    for (int part = first; part <= last; part++)
+        any_wanted |= wanted[part] = lacks(s, part);
     const char **paths;
     size_t count = 0;
-    if (any_wanted)
+    if (!folder)
+        return err_no_memory(err);
+    if (any_wanted && file_kind_of(folder) == FILE_FOLDER)
         TRY(file_list(&s->paths, folder, &paths, &count, err));
     for (size_t i = 0; i < count; i++)
         if (util_ends_with(paths[i], ".safetensors") || util_ends_with(paths[i], ".gguf"))
@@ -104,13 +105,77 @@ static gesso_status open_folder(search *s, const char *folder, gesso_error *err)
     return GESSO_OK;
 }
 
+static gesso_status open_subfolder(search *s, const char *folder, const char *name, int part,
+                                   gesso_error *err)
+{
+    const char *path = file_inside(&s->paths, folder, name);
+    if (!lacks(s, part) || (path && file_kind_of(path) != FILE_FOLDER))
+        return GESSO_OK;
+    return open_file(s, path, &s->parts->files[part], err);
+}
+
+/* diffusers says here what a single file says with tensors. */
+static gesso_status read_scheduler(search *s, const char *folder, gesso_error *err)
+{
+    ckpt_file config = {.path = file_inside(&s->paths, folder, "scheduler/scheduler_config.json")};
+    if (!config.path)
+        return err_no_memory(err);
+    if (file_kind_of(config.path) == FILE_MISSING)
+        return GESSO_OK;
+    TRY(file_open(s->paths.heap, config.path, &config.reader, err));
+    config.bytes = file_bytes(config.reader);
+    json_t *settings = NULL;
+    gesso_status status =
+        ckpt_read_json(s->parts->owned[0], &config, "the configuration", 0, config.bytes, &settings, err);
+    const char *prediction = json_string_value(json_object_get(settings, "prediction_type"));
+    s->parts->predicts_v = prediction && strcmp(prediction, "v_prediction") == 0;
+    s->parts->zero_terminal_snr = json_is_true(json_object_get(settings, "rescale_betas_zero_snr"));
+    json_decref(settings);
+    file_close(config.reader);
+    return status;
+}
+
+/* diffusers' and ComfyUI's subfolders come first; loose files become the parts that remain. */
+static gesso_status open_folder(search *s, const char *folder, gesso_error *err)
+{
+    bool has_denoiser = s->parts->files[MODEL_DENOISER] != NULL;
+    TRY(open_subfolder(s, folder, "transformer", MODEL_DENOISER, err));
+    TRY(open_subfolder(s, folder, "unet", MODEL_DENOISER, err));
+    TRY(open_subfolder(s, folder, "diffusion_models", MODEL_DENOISER, err));
+    TRY(offer_files(s, folder, MODEL_DENOISER, MODEL_DENOISER, err));
+    const ckpt *denoiser = s->parts->files[MODEL_DENOISER];
+    if (denoiser && !has_denoiser && !model_needs(denoiser, MODEL_ENCODER))
+        TRY(read_scheduler(s, folder, err));
+
+    TRY(open_subfolder(s, folder, "vae", MODEL_AUTOENCODER, err));
+    if (model_needs(denoiser, MODEL_CLIP_L)) {
+        TRY(open_subfolder(s, folder, "text_encoder", MODEL_CLIP_L, err));
+        TRY(open_subfolder(s, folder, "text_encoder_2", MODEL_CLIP_G, err));
+        TRY(open_subfolder(s, folder, "text_encoder_2", MODEL_ENCODER, err));
+        TRY(offer_files(s, file_inside(&s->paths, folder, "text_encoders"), MODEL_ENCODER, MODEL_CLIP_G,
+                        err));
+    } else {
+        TRY(open_subfolder(s, folder, "text_encoder", MODEL_ENCODER, err));
+        TRY(open_subfolder(s, folder, "text_encoders", MODEL_ENCODER, err));
+    }
+    return offer_files(s, folder, MODEL_ENCODER, MODEL_CLIP_G, err);
+}
+
+/* A network of the wrong kind is taken too, so that the model can say what is wrong with it. */
+static void take_held(search *s, const ckpt *file)
+{
+    for (int part = 0; part < MODEL_PARTS; part++)
+        if (lacks(s, part) &&
+            (part == MODEL_DENOISER || model_could_use(s->parts->files[MODEL_DENOISER], file, part) ||
+             (part < MODEL_ROLES && model_recognise(file, part))))
+            s->parts->files[part] = file;
+}
+
 static gesso_status open_all_in_one(search *s, const char *path, gesso_error *err)
 {
     const ckpt *file;
     TRY(open_file(s, path, &file, err));
-    for (model_role role = 0; role < MODEL_ROLES; role++)
-        if (!s->parts->files[role] && (role == MODEL_DENOISER || model_recognise(file, role)))
-            s->parts->files[role] = file;
+    take_held(s, file);
     return GESSO_OK;
 }
 
@@ -128,29 +193,33 @@ static gesso_status open_adapter(search *s, gesso_error *err)
 
 static gesso_status open_all(search *s, const gesso_engine_options *options, gesso_error *err)
 {
-    static const char *const flags[] = {"--diffusion-model", "--llm", "--vae"};
-    const char *named[] = {options->diffusion_model, options->text_encoder, options->autoencoder};
+    static const char *const flags[] = {"--diffusion-model", "--llm", "--vae", "--clip_l", "--clip_g"};
+    const char *named[] = {options->diffusion_model, options->text_encoder, options->autoencoder,
+                           options->clip_l, options->clip_g};
     const char *whole = options->model;
-    for (model_role role = 0; role < MODEL_ROLES; role++)
-        if (named[role])
-            TRY(open_file(s, named[role], &s->parts->files[role], err));
+    for (int part = 0; part < MODEL_PARTS; part++)
+        if (named[part])
+            TRY(open_file(s, named[part], &s->parts->files[part], err));
     if (whole && strcmp(whole, "demo") == 0)
         TRY(open_demo(s, err));
     else if (whole)
         TRY(file_kind_of(whole) == FILE_FOLDER ? open_folder(s, whole, err) : open_all_in_one(s, whole, err));
 
-    for (model_role role = 0; role < MODEL_ROLES; role++) {
-        const ckpt *denoiser = s->parts->files[MODEL_DENOISER];
-        if (!s->parts->files[role] && denoiser && model_recognise(denoiser, role))
-            s->parts->files[role] = denoiser;
-        if (s->parts->files[role])
+    const ckpt *denoiser = s->parts->files[MODEL_DENOISER];
+    if (denoiser) {
+        TRY(model_check_denoiser(denoiser, err));
+        take_held(s, denoiser);
+    }
+    for (int part = 0; part < MODEL_PARTS; part++) {
+        if (!lacks(s, part))
             continue;
         if (whole)
             err_set(err, GESSO_BAD_ARGUMENT, "%s: it holds no %s that Gesso knows", whole,
-                    model_role_name(role));
+                    model_role_name(part));
         else
-            err_set(err, GESSO_BAD_ARGUMENT, "no %s was given", model_role_name(role));
-        err_advise(err, "Name its file with %s.", flags[role]);
+            err_set(err, GESSO_BAD_ARGUMENT, "no %s was given", model_role_name(part));
+        err_advise(err, "Name its file with %s.",
+                   part == MODEL_ENCODER && model_needs(denoiser, MODEL_CLIP_L) ? "--t5xxl" : flags[part]);
         return GESSO_BAD_ARGUMENT;
     }
     if (options->tiny_autoencoder)

@@ -23,7 +23,7 @@ static json_t *describe_file(const ckpt *file)
         bytes += t->bytes;
         parameters += MIN(t->count, INT64_MAX - parameters);
     }
-    for (model_role role = 0; role < MODEL_ROLES; role++) {
+    for (int role = 0; role < MODEL_PARTS; role++) {
         const char *kind = model_recognise(file, role);
         if (kind)
             json_push(&parts, json_pack("{ss ss}", "role", model_role_name(role), "kind", kind));
@@ -49,21 +49,27 @@ gesso_status gesso_inspect(const char *path, char **json, gesso_error *err)
 gesso_status gesso_engine_describe(const gesso_engine *engine, char **json, gesso_error *err)
 {
     json_t *parts = json_array();
-    for (model_role role = 0; role < MODEL_ROLES; role++) {
+    for (int part = 0; part < MODEL_PARTS; part++) {
+        /* The three roles come first. CLIP-L is the text encoder of a model that has no other. */
+        model_role role = part < MODEL_ROLES ? (model_role)part : MODEL_ENCODER;
+        const ckpt *file = part < MODEL_ROLES ? model_file(&engine->model, role) : engine->parts.files[part];
+        if (!file || (part == MODEL_CLIP_L && !engine->parts.files[MODEL_ENCODER]))
+            continue;
         const be_info *info = &engine->roles[role].device->be->info;
-        json_push(&parts, json_pack("{ss so ss so sI sI sI ss}", "role", model_role_name(role), "path",
-                                    json_text(ckpt_path(engine->parts.files[role])), "device", info->name,
-                                    "device_description", json_text(info->description), "device_bytes",
-                                    (json_int_t)info->total_bytes, "device_overhead_bytes",
-                                    (json_int_t)info->overhead_bytes, "device_max_buffer_bytes",
-                                    (json_int_t)info->max_buffer_bytes, "compute_type",
-                                    dt_name(engine->roles[role].options.compute)));
+        json_push(&parts,
+                  json_pack("{ss so ss so sI sI sI ss}", "role", model_role_name(part), "path",
+                            json_text(ckpt_path(file)), "device", info->name, "device_description",
+                            json_text(info->description), "device_bytes", (json_int_t)info->total_bytes,
+                            "device_overhead_bytes", (json_int_t)info->overhead_bytes,
+                            "device_max_buffer_bytes", (json_int_t)info->max_buffer_bytes, "compute_type",
+                            dt_name(engine->roles[role].options.compute)));
     }
     const model *m = &engine->model;
-    return json_finish(json_pack("{ss ss ss si sb so so}", "family", m->name, "title", m->title, "variant",
-                                 engine->settings->variant, "size_multiple", m->size_multiple,
-                                 "takes_references", m->reference_pixels > 0, "parts", parts, "advice",
-                                 json_text(engine->choices[0].advice)),
+    const char *prediction = !m->is_diffusion ? "flow" : m->predicts_v ? "v" : "eps";
+    return json_finish(json_pack("{ss ss ss ss si sb so so}", "family", m->name, "title", m->title, "variant",
+                                 engine->settings->variant, "prediction", prediction, "size_multiple",
+                                 m->size_multiple, "takes_references", m->reference_pixels > 0, "parts",
+                                 parts, "advice", json_text(engine->choices[0].advice)),
                        json, err);
 }
 

@@ -65,7 +65,8 @@ static gesso_status check_references(const model *m, const gesso_request *r, ges
         TRY(check_range("the largest area of a reference", r->reference_pixels, 256, INT32_MAX, err));
     if (r->reference_count > 0 && m->reference_pixels == 0)
         return err_fail(err, GESSO_UNSUPPORTED,
-                        "%s takes no reference pictures. Edit with FLUX.2-klein, or use image to image.",
+                        "%s takes no reference pictures. Edit with FLUX.2-klein or FLUX.1 Kontext, or use "
+                        "image to image.",
                         m->title);
     for (int i = 0; i < r->reference_count; i++)
         TRY(check_picture("a reference", r->references ? &r->references[i] : NULL, err));
@@ -127,6 +128,7 @@ gesso_status job_take_request(gesso_job *job, const gesso_request *request, gess
 
     TRY(check_numbers(r, err));
     TRY(check_range("the image guidance scale", r->image_cfg_scale, 0, 1e6, err));
+    TRY(check_range("the distilled guidance", r->guidance, -1e6, 1e6, err));
     TRY(check_init(r, err));
     TRY(check_references(m, r, err));
     TRY(check_hires(r, err));

@@ -25,7 +25,7 @@ const float *seamless_extend(gesso_job *job, model_size size, const float *laten
     if (!seamless_is_on(job))
         return latent;
     const model *m = &job->engine->model;
-    int cell = m->size_multiple, width = size.width / cell, height = size.height / cell;
+    int cell = m->cell, width = size.width / cell, height = size.height / cell;
     int left = margins(job).width / cell, top = margins(job).height / cell;
     float *to = job->extended;
     for (int64_t c = 0; c < m->channels; c++) {
@@ -41,7 +41,7 @@ const float *seamless_extend(gesso_job *job, model_size size, const float *laten
 void seamless_cut(const gesso_job *job, model_size size, float *latent)
 {
     const model *m = &job->engine->model;
-    int64_t cell = m->size_multiple, width = size.width / cell, height = size.height / cell;
+    int64_t cell = m->cell, width = size.width / cell, height = size.height / cell;
     int64_t left = margins(job).width / cell, top = margins(job).height / cell;
     for (int64_t c = 0; c < m->channels; c++)
         for (int64_t y = 0; y < height; y++)

@@ -62,7 +62,11 @@ gesso_status setup_check(const gesso_engine_options *options, gesso_engine_optio
                             &o->device_profile,
                             &o->tiny_autoencoder,
                             &o->type_rules,
-                            &o->tokenizer};
+                            &o->tokenizer,
+                            &o->clip_l,
+                            &o->clip_g,
+                            &o->inversions,
+                            &o->prediction};
     for (size_t i = 0; i < COUNT(texts); i++)
         if (*texts[i] && !**texts[i])
             *texts[i] = NULL;

@@ -34,7 +34,7 @@ gesso_status job_execute(gesso_job *job, int program, const char *role, const ck
 
 static gesso_status run(gesso_job *job, int program, model_role role, gesso_error *err)
 {
-    return job_execute(job, program, model_role_name(role), job->engine->parts.files[role], err);
+    return job_execute(job, program, model_role_name(role), model_file(&job->engine->model, role), err);
 }
 
 static void copy_rows(float *to, const float *from, int64_t rows, int64_t cols)
@@ -157,12 +157,17 @@ static gesso_status encode(gesso_job *job, gesso_error *err)
 /* ---- Sample ---- */
 
 /* Runs the time graph for the sigmas from this evaluation on. */
-static gesso_status modulate(gesso_job *job, const smp *sampler, int first, gesso_error *err)
+static gesso_status modulate(gesso_job *job, int pass, int first, gesso_error *err)
 {
+    const job_pass *p = &job->passes[pass];
     run_port in = job_port(job, PROGRAM_TIME, "embedding", 0);
-    for (int64_t row = 0; row < in.rows; row++) {
-        float sigma = smp_evaluation_sigmas(sampler)[MIN(first + row, smp_evaluations(sampler) - 1)];
-        model_embed_sigma(&job->engine->model, sigma, in.values + row * in.cols, in.cols);
+    int branches = job_time_branches(job);
+    for (int row = 0; row < in.rows; row++) {
+        run_port context = job_port(job, PROGRAM_STEP + pass, "context", row % branches);
+        int evaluation = MIN(first + row / branches, smp_evaluations(p->sampler) - 1);
+        model_moment at = {smp_evaluation_sigmas(p->sampler)[evaluation], job->request.guidance, p->size,
+                           context.values + (context.rows - 1) * context.cols};
+        model_embed(&job->engine->model, at, in.values + row * in.cols, in.cols);
     }
     return run(job, PROGRAM_TIME, MODEL_DENOISER, err);
 }
@@ -173,25 +178,32 @@ static gesso_status start_evaluation(gesso_job *job, int pass, int evaluation, g
     int program = PROGRAM_STEP + pass;
     run_port times = job_port(job, PROGRAM_TIME, "modulation", 0),
              patches = job_port(job, program, "patches", 0);
-    copy_rows(job_port(job, program, "modulation", 0).values,
-              times.values + evaluation % times.rows * times.cols, 1, times.cols);
+    int branches = job_time_branches(job);
+    for (int b = 0; b < branches; b++)
+        copy_rows(job_port(job, program, "modulation", b).values,
+                  times.values + (evaluation * branches + b) % times.rows * times.cols, 1, times.cols);
     model_to_patches(&job->engine->model, seamless_size(job, p->size),
                      seamless_extend(job, p->size, smp_latent(p->sampler)), patches.values, patches.cols);
+    model_scale_patches(&job->engine->model, smp_evaluation_sigmas(p->sampler)[evaluation], patches.values,
+                        patches.rows * patches.cols);
     return run_start(&job->programs[program], &job->watch, err);
 }
 
-static gesso_status finish_evaluation(gesso_job *job, int pass, gesso_error *err)
+static gesso_status finish_evaluation(gesso_job *job, int pass, int evaluation, gesso_error *err)
 {
     const gesso_engine *e = job->engine;
     TRY(finish(job, PROGRAM_STEP + pass, model_role_name(MODEL_DENOISER), e->parts.files[MODEL_DENOISER],
                err));
     model_size size = job->passes[pass].size;
+    const smp *sampler = job->passes[pass].sampler;
     for (int b = 0; b < job->answers; b++) {
         model_from_patches(&e->model, seamless_size(job, size),
                            job_port(job, PROGRAM_STEP + pass, "velocity", b).values,
                            job->extended ? job->extended : job->velocities[b]);
         if (job->extended)
             seamless_cut(job, size, job->velocities[b]);
+        model_to_velocity(&e->model, smp_evaluation_sigmas(sampler)[evaluation], smp_latent(sampler),
+                          job->velocities[b], model_latent_count(&e->model, size));
     }
     return GESSO_OK;
 }
@@ -199,7 +211,7 @@ static gesso_status finish_evaluation(gesso_job *job, int pass, gesso_error *err
 gesso_status job_evaluate(gesso_job *job, gesso_error *err)
 {
     TRY(start_evaluation(job, PASS_FINAL, 0, err));
-    return finish_evaluation(job, PASS_FINAL, err);
+    return finish_evaluation(job, PASS_FINAL, 0, err);
 }
 
 /* Counts steps until there are `done`, with a preview if one is due. A step's time leaves previews out. */
@@ -229,7 +241,7 @@ static gesso_status answer(gesso_job *job, int pass, int evaluation, int step, g
     } else {
         TRY(start_evaluation(job, pass, evaluation, err));
         smp_prepare(p->sampler);
-        TRY(finish_evaluation(job, pass, err));
+        TRY(finish_evaluation(job, pass, evaluation, err));
         reuse_learn(p->reuse, at, job->velocities);
     }
     if (p->guide.branches)
@@ -241,7 +253,7 @@ static gesso_status take_steps(gesso_job *job, int pass, gesso_error *err)
 {
     job_pass *p = &job->passes[pass];
     struct job_figures *f = &job->figures;
-    int64_t time_rows = job_port(job, PROGRAM_TIME, "embedding", 0).rows;
+    int64_t time_sigmas = job_port(job, PROGRAM_TIME, "embedding", 0).rows / job_time_branches(job);
     int steps_before = f->steps_done;
     double step_start = os_seconds();
     smp_start_from(p->sampler, p->image, p->mask);
@@ -250,8 +262,8 @@ static gesso_status take_steps(gesso_job *job, int pass, gesso_error *err)
     for (int i = 0; i < smp_evaluations(p->sampler); i++) {
         if ((i > 0 || steps_before > 0) && job->may_relieve)
             f->given_back_bytes += run_relieve(job->programs[PROGRAM_STEP].device);
-        if (i % time_rows == 0)
-            TRY(modulate(job, p->sampler, i, err));
+        if (i % time_sigmas == 0)
+            TRY(modulate(job, pass, i, err));
         TRY(answer(job, pass, i, f->steps_done - steps_before, err));
         if (job->request.preview && !job->request.preview_noisy)
             smp_estimate(p->sampler, job->velocities[0], job->velocities[1], job->spare_latent);

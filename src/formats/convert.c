@@ -24,7 +24,7 @@ enum { LONG_NAME_BYTES = 160 };
 typedef struct converter {
     mem_heap *heap;
     const gesso_convert_options *options;
-    convert_input inputs[4];
+    convert_input inputs[6];
     size_t input_count;
     convert_plan plan;
     byte_buffer header;
@@ -210,6 +210,8 @@ static gesso_status convert(converter *k, gesso_error *err)
     TRY(open_input(k, o->input, "", err));
     TRY(open_input(k, o->diffusion_model, "model.diffusion_model.", err));
     TRY(open_input(k, o->text_encoder, "text_encoders.llm.", err));
+    TRY(open_input(k, o->clip_l, "text_encoders.clip_l.transformer.", err));
+    TRY(open_input(k, o->clip_g, "text_encoders.clip_g.transformer.", err));
     TRY(open_input(k, o->autoencoder, "vae.", err));
     TRY(convert_choose(k->heap, k->inputs, k->input_count, o, &k->plan, err));
     TRY(make_header(k, err));
@@ -231,7 +233,9 @@ gesso_status convert_file(mem_heap *heap, const gesso_convert_options *options, 
     if (!options_take(&own, sizeof own, options, OPTIONS_UP_TO(gesso_convert_options, user)))
         return err_fail(err, GESSO_BAD_ARGUMENT, "the options' `size` is not set to their sizeof");
     options = &own;
-    if (!(own.input || own.diffusion_model || own.text_encoder || own.autoencoder) || !own.output)
+    if (!(own.input || own.diffusion_model || own.text_encoder || own.autoencoder || own.clip_l ||
+          own.clip_g) ||
+        !own.output)
         return err_fail(err, GESSO_BAD_ARGUMENT, "converting needs an input and an output");
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return err_fail(err, GESSO_BAD_ARGUMENT, "%d threads: the most is %d", options->threads, MAX_THREADS);

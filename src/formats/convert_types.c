@@ -12,10 +12,11 @@ enum { MIN_QUANTISED_SIDE = 256 };
 static const char sensitive_layers[] = "(^|\\.)(img_in|txt_in|time_in|guidance_in|vector_in|final_layer|norm_"
                                        "out|llm_adapter|first|last|tmlp|tproj|"
                                        "txtmlp|txtfusion|text_fusion|time_mod_proj|\\w*embedder|time\\w*_"
-                                       "embed|pos_embed\\w*)\\.|modulation|^proj_out\\.=f32";
+                                       "embed|pos_embed\\w*|label_emb|time_embedding|add_embedding)\\.|"
+                                       "modulation|^proj_out\\.=f32";
 
 /* Rows of these are read one at a time, and ggml's GPU back ends cannot do that for every block type. */
-static const char table_layers[] = "embed_tokens|token_embd|embedding=q8_0";
+static const char table_layers[] = "embed_tokens|token_embd|embedding|shared\\.=q8_0";
 
 typedef struct chooser {
     dtype wanted; /* DT_OTHER keeps the types */
@@ -87,7 +88,9 @@ static gesso_status choose_type(chooser *k, const ckpt_tensor *t, const char *na
 static bool is_left_out(const ckpt *c, const ckpt_tensor *t)
 {
     bool is_untyped = strcmp(t->type_name, "U8") == 0 || strcmp(t->type_name, "BOOL") == 0;
-    return t->count == 0 || ckpt_is_quantisation(c, t) || (is_untyped && !util_ends_with(t->name, "weight"));
+    bool is_mark = strcmp(t->name, "v_pred") == 0 || strcmp(t->name, "ztsnr") == 0; /* empty, but not idle */
+    return (t->count == 0 && !is_mark) || ckpt_is_quantisation(c, t) ||
+           (is_untyped && !util_ends_with(t->name, "weight"));
 }
 
 static gesso_status choose_tensor(chooser *k, const ckpt_tensor *t, const char *prefix, convert_tensor *out)

@@ -56,6 +56,9 @@ dtype g_compute(g_scope s);
 /* Zeros, for the caller to fill at once; `*values` is NULL after a failure. */
 g_value g_table(g_scope s, int64_t rows, int64_t cols, float **values);
 
+/* A vector of one value, which serves as any op's gate. */
+g_value g_scalar(g_scope s, float value);
+
 /* Records that the value's width comes from this layer, so that a misfit names it. */
 g_value g_sized_by(g_scope s, const char *layer, g_value v);
 
@@ -85,11 +88,13 @@ typedef struct g_args {
     g_value bias, times, gate, residual;
 
     int64_t first_out, outs; /* g_linear: only these rows of the weight, if `outs` is not 0 */
+    bool transposed;         /* g_linear: `layer` names the tensor itself, which is [in, out] */
 
     int height, width; /* g_conv: of x */
     bool upsample;
     bool downsample; /* stride 2, with zeros at the bottom and right only; the sides must be even */
-    bool unbiased;   /* the convolution has no `.bias` */
+    bool pads_first; /* with that: at the top and left only */
+    bool unbiased;   /* the convolution has no `.bias`; otherwise `bias` is added to its own */
 
     g_norm_kind norm;
     g_value scale, shift;
@@ -101,6 +106,7 @@ typedef struct g_args {
     g_value keys, values;
     int batches;
     bool causal;
+    bool unscaled; /* the scores are not divided by the root of head_dim */
 } g_args;
 
 /* `layer` names a `.weight` and perhaps a `.bias`; `weight` names a tensor, or is NULL for none. */

@@ -7,12 +7,13 @@
 
 /* How a weight's bytes come from its tensor. */
 typedef enum graph_form {
-    FORM_STORED,   /* the file's bytes; if the types differ, the device converts them in place */
-    FORM_VALUES,   /* the true values, converted on the host */
-    FORM_PLUS_ONE, /* the same, plus one */
-    FORM_SCALES,   /* a vector: the tensor's scale for each row, from `first_row` */
-    FORM_TAPS,     /* a convolution's last frame, in the order of OP_CONV */
-    FORM_ROTATION, /* the matrix of ckpt_rotate; there is no tensor */
+    FORM_STORED,     /* the file's bytes; if the types differ, the device converts them in place */
+    FORM_VALUES,     /* the true values, converted on the host */
+    FORM_PLUS_ONE,   /* the same, plus one */
+    FORM_SCALES,     /* a vector: the tensor's scale for each row, from `first_row` */
+    FORM_TAPS,       /* a convolution's last frame, in the order of OP_CONV */
+    FORM_TRANSPOSED, /* the true values of a matrix that is stored as [cols, rows] */
+    FORM_ROTATION,   /* the matrix of ckpt_rotate; there is no tensor */
 } graph_form;
 
 /* Two weights with equal members are the same bytes, in any graph. */

@@ -10,9 +10,8 @@ const ckpt_tensor *g_layer_tensor(g_scope s, const char *layer, const char *memb
 /* As g_vector, in the given form. */
 g_value g_vector_of(g_scope s, const char *layer, const char *member, graph_form form, g_value like);
 
-/* Tells the graph's watcher that the tensor is applied, to `x` if it is a matrix. Returns its patch or NULL.
- */
-const graph_patch *g_use(g_scope s, const char *layer, const char *member, const ckpt_tensor *t, g_value x);
+/* Tells the graph's watcher of the use, with its source and name filled in. Returns the patch or NULL. */
+const graph_patch *g_use(g_scope s, const char *layer, const char *member, graph_use use);
 
 /* ---- ops.c ---- */
 
@@ -25,8 +24,13 @@ g_value g_columns(g_scope s, g_value v, int64_t first, int64_t count);
 /* g_linear with `a.outs` rows of a weight, each times a value of the vector `gains` unless that is absent. */
 g_value g_product(g_scope s, graph_weight w, g_value gains, g_args a);
 
+/* g_conv with a weight of FORM_TAPS, and with `a.bias` as the only bias. */
+g_value g_convolve(g_scope s, graph_weight w, g_args a);
+int64_t g_conv_pixels(const g_args *a);
+
 /* ---- patch.c ---- */
 
 g_value g_patched_product(g_scope s, const graph_patch *p, graph_weight w, g_args a);
+g_value g_patched_conv(g_scope s, const graph_patch *p, graph_weight w, g_args a);
 
 #endif

@@ -132,6 +132,16 @@ static int64_t rows_in_piece(int64_t piece_bytes, int64_t rows, int64_t row_byte
     return ROUND_UP(CEIL_DIV(rows, CEIL_DIV(rows, most / unit * unit)), unit);
 }
 
+/* Emits an op that makes these columns of the result. */
+static void emit_columns(g_scope s, graph_op *o, g_args a, g_value out, int64_t first, int64_t count)
+{
+    a.bias = g_columns(s, a.bias, first, count);
+    a.gate = g_columns(s, a.gate, first, count);
+    a.times = g_columns(s, a.times, first, count);
+    a.residual = g_columns(s, a.residual, first, count);
+    emit(s, o, &a, g_columns(s, out, first, count));
+}
+
 g_value g_product(g_scope s, graph_weight w, g_value gains, g_args a)
 {
     const ckpt_tensor *t = w.tensor;
@@ -153,18 +163,34 @@ g_value g_product(g_scope s, graph_weight w, g_value gains, g_args a)
         }
         if (scales.rows > 0)
             set(&o, &o.op.weight_scale, scales);
-        g_args piece = a;
-        piece.bias = g_columns(s, a.bias, first, w.rows);
-        piece.gate = g_columns(s, a.gate, first, w.rows);
-        piece.times = g_columns(s, a.times, first, w.rows);
-        piece.residual = g_columns(s, a.residual, first, w.rows);
-        emit(s, &o, &piece, g_columns(s, out, first, w.rows));
+        emit_columns(s, &o, a, out, first, w.rows);
     }
     return g_ok(s) ? out : (g_value){0};
 }
 
+static g_value transposed_linear(g_scope s, const char *name, g_args a)
+{
+    const ckpt_tensor *t = g_tensor(s, name);
+    if (t && (t->rank != 2 || t->shape[0] != a.x.cols || t->shape[1] > G_MAX_WIDTH || t->rotation_group))
+        g_misfit(s, t, a.x.origin);
+    if (!t || !g_ok(s))
+        return (g_value){0};
+    graph_use use = {.tensor = t,
+                     .cols = a.x.cols,
+                     .input_buffer = a.x.buffer,
+                     .input_first = a.x.first,
+                     .transposed = true};
+    const graph_patch *patch = g_use(s, name, "", use);
+    graph_weight w = {.tensor = t, .cols = a.x.cols, .form = FORM_TRANSPOSED, .type = g_compute(s)};
+    a.x = in_compute_type(s, a.x);
+    a.outs = t->shape[1];
+    return patch ? g_patched_product(s, patch, w, a) : g_product(s, w, (g_value){0}, a);
+}
+
 g_value g_add_linear(g_scope s, const char *layer, g_args a)
 {
+    if (a.transposed)
+        return transposed_linear(s, layer, a);
     const ckpt_tensor *t = g_layer_tensor(s, layer, "weight");
     if (!t)
         return (g_value){0};
@@ -173,11 +199,12 @@ g_value g_add_linear(g_scope s, const char *layer, g_args a)
         g_misfit(s, t, a.x.origin);
         return (g_value){0};
     }
+    graph_use use = {.tensor = t, .cols = in, .input_buffer = a.x.buffer, .input_first = a.x.first};
     if (a.biased) {
         g_value like = {.rows = 1, .cols = rows, .origin = t};
         a.bias = g_cols(s, g_vector_of(s, layer, "bias", FORM_VALUES, like), a.first_out, outs);
     }
-    const graph_patch *patch = g_use(s, layer, "weight", t, a.x);
+    const graph_patch *patch = g_use(s, layer, "weight", use);
     graph_weight w = matrix_weight(s.g, t, in);
     a.x = in_compute_type(s, a.x);
     a.outs = outs;
@@ -195,6 +222,32 @@ static int kernel_frames(const ckpt_tensor *t, int64_t in)
     return t->rank == 4 && t->shape[1] == 3 && t->shape[0] % in == 0 ? 3 : 0;
 }
 
+static op_conv geometry(const g_args *a)
+{
+    bool first = !a->downsample || a->pads_first, last = !a->downsample || !a->pads_first;
+    return (op_conv){a->height, a->width, a->upsample, a->downsample ? 2 : 1, first, last, first, last};
+}
+
+int64_t g_conv_pixels(const g_args *a)
+{
+    op_conv conv = geometry(a);
+    return (int64_t)op_conv_height(&conv) * op_conv_width(&conv);
+}
+
+g_value g_convolve(g_scope s, graph_weight w, g_args a)
+{
+    int64_t outs = w.rows,
+            piece_rows = rows_in_piece(s.g->options.piece_bytes, outs, dt_bytes(w.type, w.cols));
+    g_value out = g_place_result(s, &a, g_conv_pixels(&a), outs, w.tensor);
+    for (w.first_row = 0; w.first_row < outs; w.first_row += piece_rows) {
+        w.rows = MIN(piece_rows, outs - w.first_row);
+        graph_op o = {.op = {.kind = OP_CONV, .conv = geometry(&a)}};
+        set(&o, &o.op.weight, g_weight(s, w));
+        emit_columns(s, &o, a, out, w.first_row, w.rows);
+    }
+    return g_ok(s) ? out : (g_value){0};
+}
+
 g_value g_add_conv(g_scope s, const char *layer, g_args a)
 {
     const ckpt_tensor *t = g_layer_tensor(s, layer, "weight");
@@ -209,16 +262,18 @@ g_value g_add_conv(g_scope s, const char *layer, g_args a)
         g_misfit(s, t, a.x.origin);
         return (g_value){0};
     }
-    op_conv conv = {a.height, a.width, a.upsample, a.downsample ? 2 : 1, !a.downsample, 1, !a.downsample, 1};
-    graph_op o = {.op = {.kind = OP_CONV, .conv = conv}};
-    set(&o, &o.op.weight,
-        g_weight(s, (graph_weight){t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames, false}));
-    g_value like = {.rows = 1, .cols = outs, .origin = t};
-    if (bias)
-        a.bias = g_vector_of(s, layer, "bias", FORM_VALUES, like);
+    if (bias) {
+        g_value own =
+            g_vector_of(s, layer, "bias", FORM_VALUES, (g_value){.rows = 1, .cols = outs, .origin = t});
+        a.bias = a.bias.rows > 0 ? g_map(s, own, .bias = a.bias, .f32 = true) : own;
+    }
+    graph_weight w = {t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames, false};
+    graph_use use = {
+        .tensor = t, .cols = w.cols, .input_buffer = a.x.buffer, .input_first = a.x.first, .is_conv = true};
+    bool is_sum = frames == 1 && a.act == ACT_NONE && a.times.rows == 0 && a.gate.rows == 0;
+    const graph_patch *patch = is_sum ? g_use(s, layer, "weight", use) : NULL;
     a.x = in_compute_type(s, a.x);
-    int64_t pixels = (int64_t)op_conv_height(&conv) * op_conv_width(&conv);
-    return emit(s, &o, &a, g_place_result(s, &a, pixels, outs, t));
+    return patch ? g_patched_conv(s, patch, w, a) : g_convolve(s, w, a);
 }
 
 static g_value norm_weight(g_scope s, const char *name, g_norm_kind kind, g_value like)
@@ -272,7 +327,7 @@ g_value g_add_attention(g_scope s, g_args a)
                          .head_dim = a.head_dim,
                          .batches = MAX(a.batches, 1),
                          .causal = a.causal,
-                         .score_scale = (float)(1 / sqrt(a.head_dim))}};
+                         .score_scale = a.unscaled ? 1 : (float)(1 / sqrt(a.head_dim))}};
     set(&o, &o.op.keys, a.keys);
     set(&o, &o.op.values, shaped(s, a.values, a.keys.rows, a.keys));
     return emit(s, &o, &a, g_place_result(s, &a, a.x.rows, a.x.cols, a.x.origin));

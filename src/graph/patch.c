@@ -136,3 +136,34 @@ g_value g_patched_product(g_scope s, const graph_patch *p, graph_weight w, g_arg
     return g_map(s, sum, .into = a.into, .act = a.act, .times = a.times, .gate = a.gate,
                  .residual = a.residual);
 }
+
+/* ---- Convolutions ---- */
+
+static graph_weight taps_of(const ckpt_tensor *t)
+{
+    return (graph_weight){t, 0, t->shape[0], t->shape[1], FORM_TAPS, t->type, 1, false};
+}
+
+/* `down` is a convolution with few channels, and `up` then acts on each pixel. Gains come only with an `up`,
+ * which takes the bias, so they can be the last term's gate. */
+g_value g_patched_conv(g_scope s, const graph_patch *p, graph_weight w, g_args a)
+{
+    if (p->bias)
+        a.bias = g_map(s, part_of(s, p->bias, 0, w.rows), .bias = a.bias, .f32 = true);
+    a.into = g_place_result(s, &a, g_conv_pixels(&a), w.rows, w.tensor);
+    if (p->up) {
+        g_args lower = a;
+        lower.into = lower.bias = lower.residual = (g_value){0};
+        lower.f32 = false;
+        g_value few = g_cols(s, g_convolve(s, taps_of(p->down), lower), p->down_first, p->up->shape[1]);
+        product(s, p->up, (g_args){.x = few, .into = a.into, .bias = a.bias, .residual = a.residual});
+        next_term(&a);
+    }
+    if (p->dense) {
+        g_convolve(s, taps_of(p->dense), a);
+        next_term(&a);
+    }
+    if (p->gains)
+        a.gate = part_of(s, p->gains, 0, w.rows);
+    return g_convolve(s, w, a);
+}

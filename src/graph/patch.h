@@ -15,7 +15,8 @@ typedef struct graph_kron {
 } graph_kron;
 
 /* A vector becomes `replacement`. A matrix W acts as gains * W + up x down + dense + krons, and its layer's
- * bias grows by `bias`. Each part may be NULL. */
+ * bias grows by `bias`. Each part may be NULL. A convolution is a matrix with the columns (channel, dy, dx),
+ * and has no krons. */
 typedef struct graph_patch {
     const ckpt_tensor *tensor;
     const ckpt_tensor *replacement;
@@ -40,6 +41,7 @@ typedef struct graph_use {
     const ckpt_tensor *tensor;
     int64_t cols;                      /* of a matrix; 0 for a vector */
     int64_t input_buffer, input_first; /* a matrix's input starts here */
+    bool is_conv, transposed;
 } graph_use;
 
 #endif

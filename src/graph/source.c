@@ -74,7 +74,7 @@ source_description source_describe(const ckpt_tensor *t)
 }
 
 /* Looks for a name that ends with the marker, and takes what comes before it as the prefix. */
-static bool find_prefix(source *src, const char *marker)
+static bool find_prefix(source *src, const network *net, const char *marker, int *skipped)
 {
     char spelled[SOURCE_NAME_BYTES];
     source_spell(src, marker, spelled);
@@ -83,9 +83,25 @@ static bool find_prefix(source *src, const char *marker)
         if (!util_ends_with(name, spelled))
             continue;
         size_t length = strlen(name) - strlen(spelled);
-        if (length < sizeof src->prefix && (length == 0 || name[length - 1] == '.')) {
-            memcpy(src->prefix, name, length);
+        if (length >= sizeof src->prefix || (length > 0 && name[length - 1] != '.'))
+            continue;
+        memcpy(src->prefix, name, length);
+        src->prefix[length] = 0;
+        if ((!net->is_it || net->is_it(src)) && (*skipped)-- == 0)
             return true;
+    }
+    return false;
+}
+
+bool source_detect_next(const ckpt *file, const network *net, int skipped, source *result)
+{
+    for (int other = 0; other < (net->spelling ? 2 : 1); other++) {
+        for (size_t i = 0; i < COUNT(net->markers) && net->markers[i]; i++) {
+            source found = {.file = file, .spelling = other ? net->spelling : NULL};
+            if (find_prefix(&found, net, net->markers[i], &skipped)) {
+                *result = found;
+                return true;
+            }
         }
     }
     return false;
@@ -93,14 +109,5 @@ static bool find_prefix(source *src, const char *marker)
 
 bool source_detect(const ckpt *file, const network *net, source *result)
 {
-    for (int other = 0; other < (net->spelling ? 2 : 1); other++) {
-        for (size_t i = 0; i < COUNT(net->markers); i++) {
-            source found = {.file = file, .spelling = other ? net->spelling : NULL};
-            if (find_prefix(&found, net->markers[i])) {
-                *result = found;
-                return true;
-            }
-        }
-    }
-    return false;
+    return source_detect_next(file, net, 0, result);
 }

@@ -13,19 +13,23 @@ typedef struct source_rule {
     const char *from, *to;
 } source_rule;
 
-typedef struct network {
-    const char *title;
-    const char *markers[2];      /* a file with either tensor holds this network */
-    const source_rule *spelling; /* another spelling in use, or NULL */
-} network;
-
 typedef struct source {
     const ckpt *file;
     char prefix[SOURCE_NAME_BYTES / 2];
     const source_rule *spelling; /* NULL for the model's own */
 } source;
 
+typedef struct network {
+    const char *title;
+    const char *markers[2];           /* a file with either tensor holds this network */
+    const source_rule *spelling;      /* another spelling in use, or NULL */
+    bool (*is_it)(const source *src); /* tells it from others that have the markers; may be NULL */
+} network;
+
 bool source_detect(const ckpt *file, const network *net, source *result);
+
+/* For a file that holds the network more than once: the first `skipped` finds are passed over. */
+bool source_detect_next(const ckpt *file, const network *net, int skipped, source *result);
 
 /* The file's name for a tensor, whether or not it is there. */
 void source_spell(const source *src, const char *name, char spelled[SOURCE_NAME_BYTES]);

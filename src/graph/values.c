@@ -148,14 +148,16 @@ g_value g_weight(g_scope s, graph_weight w)
     return add(s, (graph_buffer){.role = ROLE_WEIGHT, .rows = w.rows, .cols = w.cols, .weight = w}, w.type);
 }
 
-const graph_patch *g_use(g_scope s, const char *layer, const char *member, const ckpt_tensor *t, g_value x)
+const graph_patch *g_use(g_scope s, const char *layer, const char *member, graph_use use)
 {
     if (s.g->watcher.on_use && g_ok(s)) {
         full_name name = join(&s, layer, member);
-        s.g->watcher.on_use(s.g->watcher.user, &(graph_use){s.src, name.text, t, x.cols, x.buffer, x.first});
+        use.src = s.src;
+        use.name = name.text;
+        s.g->watcher.on_use(s.g->watcher.user, &use);
     }
     for (size_t i = 0; i < s.g->patches.count; i++)
-        if (s.g->patches.items[i].tensor == t)
+        if (s.g->patches.items[i].tensor == use.tensor)
             return &s.g->patches.items[i];
     return NULL;
 }
@@ -167,7 +169,7 @@ g_value g_vector_of(g_scope s, const char *layer, const char *member, graph_form
         return (g_value){0};
     if (like.rows > 0 && t->count != like.cols)
         g_misfit(s, t, like.origin);
-    const graph_patch *patch = g_use(s, layer, member, t, (g_value){0});
+    const graph_patch *patch = g_use(s, layer, member, (graph_use){.tensor = t});
     if (patch)
         t = patch->replacement;
     return g_weight(s, (graph_weight){t, 0, 1, width_of(s, t, t->count), form, DT_F32, 0, true});
@@ -203,6 +205,15 @@ g_value g_table(g_scope s, int64_t rows, int64_t cols, float **values)
     if (!*values)
         (void)err_no_memory(&s.g->error);
     return v;
+}
+
+g_value g_scalar(g_scope s, float value)
+{
+    float *values;
+    g_value table = g_table(s, 1, 1, &values);
+    if (values)
+        *values = value;
+    return table;
 }
 
 g_value g_sized_by(g_scope s, const char *layer, g_value v)

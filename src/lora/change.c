@@ -178,7 +178,10 @@ static gesso_status weight_row(const lora_layers *l, const lora_alias *alias, in
                                gesso_error *err)
 {
     const lora_target *t = &l->targets[alias->target];
-    return ckpt_read_values(t->tensor, (alias->first_row + row) * t->cols, t->cols, out, err);
+    for (int64_t i = 0; t->transposed && i < t->cols; i++)
+        TRY(ckpt_read_values(t->tensor, i * t->rows + alias->first_row + row, 1, out + i, err));
+    return t->transposed ? GESSO_OK
+                         : ckpt_read_values(t->tensor, (alias->first_row + row) * t->cols, t->cols, out, err);
 }
 
 gesso_status lora_add_row(const lora_layers *layers, const lora_change *c, const lora_alias *alias,
@@ -194,7 +197,7 @@ gesso_status lora_add_row(const lora_layers *layers, const lora_change *c, const
     }
     TRY(weight_row(layers, alias, row, weight, err));
     for (int64_t i = 0; i < m->cols; i++) {
-        float gain = c->gains[m->by_columns ? i : alias->own_first + row];
+        float gain = c->gains[m->by_columns ? i / m->taps : alias->own_first + row];
         sum[i] += c->strength * (gain * (weight[i] + scale * difference[i]) - weight[i]);
     }
     return GESSO_OK;
@@ -250,8 +253,8 @@ static gesso_status find_gains(const lora_layers *l, lora_change *c, pool *threa
         lora_rows_job job = {.visit = square_row, .context = &s, .rows = s.alias->rows, .cols = m->cols};
         TRY(lora_for_rows(&job, threads, arena, err));
         for (int64_t share = 0; m->by_columns && share < LORA_SHARES; share++)
-            for (int64_t i = 0; i < count; i++)
-                sums.values[i] += job.spares[(share * LORA_SPARE_ROWS + 2) * count + i];
+            for (int64_t i = 0; i < m->cols; i++)
+                sums.values[i / m->taps] += job.spares[(share * LORA_SPARE_ROWS + 2) * m->cols + i];
     }
     for (int64_t i = 0; i < count; i++)
         gains.values[i] /= sqrtf(sums.values[i]) + FLT_EPSILON;

@@ -132,7 +132,9 @@ static route choose_route(const composer *c, const lora_change *change)
         return ROUTE_NONE;
     if (c->target->is_vector || m->by_columns || m->kind == KIND_DIFF || change->up2.values)
         return ROUTE_DENSE;
-    return m->kind != KIND_LOKR ? ROUTE_LOW_RANK : choose_run(change) > 0 ? ROUTE_KRON : ROUTE_DENSE;
+    if (m->kind != KIND_LOKR)
+        return ROUTE_LOW_RANK;
+    return !c->target->is_conv && choose_run(change) > 0 ? ROUTE_KRON : ROUTE_DENSE;
 }
 
 static gesso_status make_kron(composer *c, member *m, gesso_error *err)

@@ -134,6 +134,32 @@ static void count_module(const lora_layers *l, lora_match match, const entry *en
             t->strays[t->stray_count] = entries[i].tensor->name;
 }
 
+static gesso_status add_module(lora_file *f, const lora_layers *l, lora_module m, gesso_error *err)
+{
+    TRY(lora_check_shapes(l, &m, err));
+    f->for_prompts |= l->targets[m.match.aliases->target].for_prompts;
+    f->modules[f->module_count++] = m;
+    return GESSO_OK;
+}
+
+/* A norm's bias is a target of its own, so its difference becomes a module of its own. */
+static gesso_status add_with_bias(lora_file *f, const lora_layers *l, lora_module m, size_t tensors,
+                                  gesso_error *err)
+{
+    if (m.parts[PART_DIFF_BIAS] && l->targets[m.match.aliases->target].is_vector) {
+        char name[CKPT_MAX_NAME_BYTES + 8];
+        snprintf(name, sizeof name, "%s.bias", m.name);
+        lora_module bias = {
+            .name = m.name, .parts[PART_DIFF] = m.parts[PART_DIFF_BIAS], .match = lora_find(l, name)};
+        if (bias.match.count > 0) {
+            TRY(add_module(f, l, bias, err));
+            m.parts[PART_DIFF_BIAS] = NULL;
+            tensors--;
+        }
+    }
+    return tensors > 0 ? add_module(f, l, m, err) : GESSO_OK;
+}
+
 static gesso_status match_modules(lora_file *f, const lora_layers *l, tally *t, gesso_error *err)
 {
     size_t count = ckpt_count(f->file);
@@ -153,9 +179,7 @@ static gesso_status match_modules(lora_file *f, const lora_layers *l, tally *t, 
         if (m.match.count == 0)
             continue;
         TRY(fill_module(&m, &entries[first], end - first, err));
-        TRY(lora_check_shapes(l, &m, err));
-        f->for_prompts |= l->targets[m.match.aliases->target].for_prompts;
-        f->modules[f->module_count++] = m;
+        TRY(add_with_bias(f, l, m, end - first, err));
     }
     return GESSO_OK;
 }
@@ -220,24 +244,16 @@ static void warn_of_strays(const lora_file *f, const tally *t, lora_warner warne
 
 /* ---- Identity ---- */
 
-/* FNV-1a */
-static uint64_t mix(uint64_t hash, const void *data, size_t bytes)
-{
-    for (size_t i = 0; i < bytes; i++)
-        hash = (hash ^ ((const uint8_t *)data)[i]) * 0x100000001B3U;
-    return hash;
-}
-
 /* A trainer saves again under the same name and at the same size, so the times are what tell. */
 static void stamp(lora_file *f)
 {
-    f->stamp = mix(0xCBF29CE484222325U, &f->strength, sizeof f->strength);
+    f->stamp = util_hash(UTIL_HASH_START, &f->strength, sizeof f->strength);
     for (const ckpt_file *part = f->file->files; part; part = part->next) {
         file_version version = file_version_of(part->reader);
-        f->stamp = mix(f->stamp, &version, sizeof version);
+        f->stamp = util_hash(f->stamp, &version, sizeof version);
     }
     for (size_t i = 0; i < f->module_count; i++)
-        f->stamp = mix(f->stamp, &f->modules[i].scale, sizeof f->modules[i].scale);
+        f->stamp = util_hash(f->stamp, &f->modules[i].scale, sizeof f->modules[i].scale);
 }
 
 uint64_t lora_identity(lora_file *const *files, size_t count, bool for_prompts)
@@ -245,7 +261,7 @@ uint64_t lora_identity(lora_file *const *files, size_t count, bool for_prompts)
     uint64_t hash = 0;
     for (size_t i = 0; i < count; i++)
         if (files[i]->strength != 0 && (files[i]->for_prompts || !for_prompts))
-            hash = mix(hash, &files[i]->stamp, sizeof files[i]->stamp) | 1U;
+            hash = util_hash(hash, &files[i]->stamp, sizeof files[i]->stamp) | 1U;
     return hash;
 }
 

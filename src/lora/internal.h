@@ -23,6 +23,8 @@ typedef struct lora_target {
     int64_t rows, cols; /* a vector is one row */
     model_role role;
     bool is_vector, for_prompts;
+    bool is_conv;     /* its columns are nine for each channel */
+    bool transposed;  /* the tensor is [cols, rows] */
     size_t group;     /* the first of the run of targets that read the same input */
     int stack, block; /* -1 outside of any */
 } lora_target;
@@ -97,7 +99,8 @@ typedef struct lora_module {
     lora_kind kind;
     int64_t rows, cols;
     int64_t rank;    /* that divides alpha; 0 if the module has none */
-    bool by_columns; /* the magnitudes are those of columns */
+    bool by_columns; /* the magnitudes are those of input channels */
+    int64_t taps;    /* the columns of each input channel */
     double scale;
 } lora_module;
 

@@ -1,5 +1,6 @@
 /* Learns a model's layers by watching it write its graphs. */
 #include "lora/internal.h"
+#include "models/family.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -18,7 +19,8 @@ typedef struct survey {
 static bool find_stack(lora_layers *l, lora_target *t)
 {
     const char *word = t->role == MODEL_ENCODER ? "layers." : "blocks.", *at = strstr(t->name, word);
-    if (!at || !isdigit((unsigned char)at[strlen(word)]))
+    if (!at || !isdigit((unsigned char)at[strlen(word)]) ||
+        (t->role == MODEL_DENOISER && l->model->family->has_unlike_blocks))
         return true;
     char name[SOURCE_NAME_BYTES];
     snprintf(name, sizeof name, "%s%.*s", lora_prefix(l, t), (int)(at + strlen(word) - 1 - t->name), t->name);
@@ -59,12 +61,14 @@ static void note(void *user, const graph_use *use)
                      .role = s->role,
                      .is_vector = use->cols == 0,
                      .for_prompts = s->for_prompts,
+                     .is_conv = use->is_conv,
+                     .transposed = use->transposed,
                      .group = l->target_count,
                      .stack = -1,
                      .block = -1};
     if (!t.is_vector) {
         const graph_use *last = &s->last_matrix;
-        if (last->cols == cols && last->input_buffer == use->input_buffer &&
+        if (last->cols == cols && !t.is_conv && !last->is_conv && last->input_buffer == use->input_buffer &&
             last->input_first == use->input_first)
             t.group = s->last_group;
         s->last_matrix = *use;
@@ -90,7 +94,8 @@ static gesso_status watch_graphs(survey *s, model_prompt *p, gesso_error *err)
 {
     const model *m = s->layers->model;
     model_canvas canvas = {.size = {m->size_multiple, m->size_multiple}};
-    TRY(model_tokenize(m, s->graph.heap, "", false, p, err));
+    TRY(model_tokenize(m, s->graph.heap, &(model_text){.text = "", .clip_skip = 1}, p,
+                       err)); /* every layer */
     model_encode_graph(m, watch(s, MODEL_ENCODER, true), p);
     TRY(graph_finish(&s->graph, err));
     model_prompt_graph(m, watch(s, MODEL_DENOISER, true), p);

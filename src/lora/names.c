@@ -19,6 +19,8 @@ static const struct fusion {
     {{".attn.to_qkv", ".attn.wqkv"}, {".attn.wq", ".attn.wk", ".attn.wv"}},
     {{".self_attn.to_qkv", ".self_attn.qkv_proj"},
      {".self_attn.q_proj", ".self_attn.k_proj", ".self_attn.v_proj"}},
+    {{".attention.qkv"}, {".attention.to_q", ".attention.to_k", ".attention.to_v"}},
+    {{".self_attn.in_proj"}, {".self_attn.q_proj", ".self_attn.k_proj", ".self_attn.v_proj"}},
 };
 
 /* Its two spellings hold its halves in opposite orders. */
@@ -31,8 +33,29 @@ static const char *const wrappers[] = {
     "language_model_", "text_encoder_",    "te_",          "model_",
 };
 
+/* What stands between those and the name of a text encoder's layer. Beside CLIP-L, another encoder has a
+ * number. */
+static const char *const bare[] = {"", NULL}, *const first_clip[] = {"", "text_model.", NULL};
+static const char *const second_encoder[] = {"te2.",
+                                             "te2.text_model.",
+                                             "te3.",
+                                             "text_encoder_2.",
+                                             "text_encoder_2.text_model.",
+                                             "text_encoders.clip_g.transformer.",
+                                             "text_encoders.clip_g.transformer.text_model.",
+                                             "text_encoders.t5xxl.transformer.",
+                                             NULL};
+
+static bool is_second_encoder(const lora_layers *layers, const lora_target *t)
+{
+    const source *first = &layers->model->parts[MODEL_CLIP_L];
+    return t->role == MODEL_ENCODER && first->file && t->src != first;
+}
+
 const char *lora_prefix(const lora_layers *layers, const lora_target *t)
 {
+    if (is_second_encoder(layers, t))
+        return second_encoder[0];
     return t->src == &layers->model->adapter && layers->model->family->adapter ? "llm_adapter." : "";
 }
 
@@ -71,15 +94,21 @@ static void add_key(lister *list, const char *prefix, const char *name, lora_ali
 /* In both of the network's spellings. */
 static void add_name(lister *list, const char *name, lora_alias alias)
 {
-    const family *f = list->layers->model->family;
+    const model *m = list->layers->model;
+    const family *f = m->family;
     const lora_target *t = &list->layers->targets[alias.target];
-    if (*lora_prefix(list->layers, t)) {
+    if (t->role == MODEL_DENOISER && *lora_prefix(list->layers, t)) {
         add_key(list, lora_prefix(list->layers, t), name, alias);
         add_key(list, f->adapter_folder, name, alias);
         return;
     }
-    const source_rule *spellings[] = {NULL,
-                                      (t->role == MODEL_ENCODER ? &qwen3_network : &f->denoiser)->spelling};
+    const network *net = t->role == MODEL_DENOISER            ? &f->denoiser
+                         : t->src == &m->parts[MODEL_ENCODER] ? f->reader->encoder
+                                                              : &clip_network;
+    const char *const *prefixes = is_second_encoder(list->layers, t) ? second_encoder
+                                  : net == &clip_network             ? first_clip
+                                                                     : bare;
+    const source_rule *spellings[] = {NULL, net->spelling};
     for (size_t i = 0; i < COUNT(spellings); i++) {
         char spelled[SOURCE_NAME_BYTES];
         source_spell(&(source){.spelling = spellings[i]}, name, spelled);
@@ -88,7 +117,8 @@ static void add_name(lister *list, const char *name, lora_alias alias)
             add_key(list, "", spelled, (lora_alias){NULL, alias.target, t->rows, 0, half, half});
             add_key(list, "", spelled, (lora_alias){NULL, alias.target, t->rows, half, 0, half});
         } else {
-            add_key(list, "", spelled, alias);
+            for (const char *const *prefix = prefixes; *prefix; prefix++)
+                add_key(list, *prefix, spelled, alias);
         }
     }
 }

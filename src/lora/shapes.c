@@ -118,6 +118,7 @@ gesso_status lora_check_shapes(const lora_layers *l, lora_module *m, gesso_error
     const lora_target *target = &l->targets[m->match.aliases->target];
     m->rows = m->match.aliases->own_rows;
     m->cols = target->cols;
+    m->taps = target->is_conv ? 9 : 1;
 
     const ckpt_tensor *witness;
     extent e = {m->rows, m->cols, NULL, NULL};
@@ -137,7 +138,7 @@ gesso_status lora_check_shapes(const lora_layers *l, lora_module *m, gesso_error
     }
     const ckpt_tensor *magnitude = m->parts[PART_MAGNITUDE];
     m->by_columns = magnitude && magnitude->rank >= 2 && magnitude->shape[0] == 1 && magnitude->count > 1;
-    if (magnitude && magnitude->count != (m->by_columns ? m->cols : m->rows))
+    if (magnitude && magnitude->count != (m->by_columns ? m->cols / m->taps : m->rows))
         return foreign(l, m, magnitude, err);
     return GESSO_OK;
 }

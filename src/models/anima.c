@@ -28,8 +28,9 @@ static const source_rule diffusers[] = {
     {0},
 };
 
-static const network adapter = {
-    "Anima's text adapter", {"blocks.0.norm_cross_attn.weight", "blocks.0.norm_self_attn.weight"}, NULL};
+static const network adapter = {"Anima's text adapter",
+                                {"blocks.0.norm_cross_attn.weight", "blocks.0.norm_self_attn.weight"},
+                                .spelling = NULL};
 
 static const g_norm_kind layer_norm = {.eps = 1e-6F, .centred = true}, rms = {.eps = 1e-6F};
 
@@ -132,10 +133,13 @@ static void anima_step(g_scope s, const step_inputs *in)
 
 const family anima_family = {
     .name = "anima",
-    .denoiser = {"Anima", {"blocks.0.adaln_modulation_mlp.1.weight", "t_embedding_norm.weight"}, diffusers},
+    .denoiser = {"Anima",
+                 {"blocks.0.adaln_modulation_mlp.1.weight", "t_embedding_norm.weight"},
+                 .spelling = diffusers},
     .adapter = &adapter,
     .adapter_folder = "text_conditioner",
     .autoencoder = &qwen_image_autoencoder,
+    .reader = &qwen_reader,
     .encoder = {.theta = 1e6},
     .encoder_advice = "Anima takes Qwen3-0.6B-Base.",
     .features_layer = "blocks.0.cross_attn.k_proj",
@@ -149,7 +153,7 @@ const family anima_family = {
     .patch = 2,
     .zero_channels = 1,
     .velocity_by_position = true,
-    .variants = {{"base", 1024, 30, 4, "er_sde", "simple", false}},
+    .variants = {{"base", 1024, 30, 4, "er_sde", .scheduler = "simple"}},
     .peer_scheduler = "discrete",
     .flow_shift = 3,
     .prompt = anima_prompt,

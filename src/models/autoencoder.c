@@ -1,4 +1,4 @@
-/* The encoder and decoder that both autoencoders share, in diffusers' names. Every layer has a bias. */
+/* The encoder and decoder that all autoencoders share, in diffusers' names. Every layer has a bias. */
 #include "models/family.h"
 
 typedef struct picture {
@@ -80,7 +80,9 @@ static void middle(g_scope s, const autoencoder *kind, picture *p)
 
 void autoencoder_decode(g_scope s, const autoencoder *kind, g_value latent, int height, int width)
 {
-    picture p = {g_linear(s, "post_quant_conv", latent, .biased = true), height, width};
+    picture p = {latent, height, width};
+    if (!kind->lacks_quant_convs)
+        p.x = g_linear(s, "post_quant_conv", latent, .biased = true);
     s = g_in(s, "decoder");
     p.x = conv(s, "conv_in", &p, (g_args){.x = p.x, .f32 = has_f32_stream(s)});
     middle(s, kind, &p);
@@ -109,10 +111,13 @@ void autoencoder_encode(g_scope s, const autoencoder *kind, int height, int widt
     middle(e, kind, &p);
 
     /* The mean comes first, then as many channels of variance. */
-    g_value h = conv(e, "conv_out", &p,
-                     (g_args){.x = kind->norm(e, kind->last_norm, (g_args){.x = p.x, .act = ACT_SILU})});
+    g_value h = kind->norm(e, kind->last_norm, (g_args){.x = p.x, .act = ACT_SILU});
+    h = conv(e, "conv_out", &p, (g_args){.x = h, .f32 = kind->lacks_quant_convs});
     if (h.cols != 2 * channels)
         g_misfit(s, h.origin, NULL);
-    g_linear(s, "quant_conv", h, .biased = true, .outs = channels,
-             .into = g_output(s, "latent", h.rows, channels));
+    g_value latent = g_output(s, "latent", h.rows, channels);
+    if (kind->lacks_quant_convs)
+        g_map(s, g_cols(s, h, 0, channels), .into = latent);
+    else
+        g_linear(s, "quant_conv", h, .biased = true, .outs = channels, .into = latent);
 }

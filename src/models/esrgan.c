@@ -133,7 +133,7 @@ void esrgan_graph(const esrgan *e, graph *g, int width, int height)
 /* Training saves the moving average of the weights, which is the better, beside the latest ones. */
 static bool detect(const ckpt *file, const char *marker, source *src)
 {
-    if (!source_detect(file, &(network){"ESRGAN", {marker, marker}, NULL}, src))
+    if (!source_detect(file, &(network){"ESRGAN", .markers = {marker}}, src))
         return false;
     source average = {.file = file, .prefix = "params_ema."};
     if (source_find(&average, marker))

@@ -5,7 +5,7 @@
 #include "graph/builder.h"
 #include "models/model.h"
 
-/* ---- Autoencoders: both reduce each side by 8 ---- */
+/* ---- Autoencoders: all reduce each side by 8 ---- */
 
 /* It takes the sampler's latent as it is, and gives colours from 0 to 1. */
 typedef struct tiny_decoder {
@@ -13,7 +13,7 @@ typedef struct tiny_decoder {
     void (*decode)(g_scope s, g_value latent, int height, int width); /* writes "image" */
 } tiny_decoder;
 
-extern const tiny_decoder taef2_decoder, taew2_1_decoder;
+extern const tiny_decoder taesd_decoder, taesdxl_decoder, taef1_decoder, taef2_decoder, taew2_1_decoder;
 
 typedef struct autoencoder {
     network network;
@@ -25,13 +25,15 @@ typedef struct autoencoder {
     g_value (*norm)(g_scope s, const char *layer, g_args a);
     g_value (*attention)(g_scope s, g_value x); /* adds to x */
     const char *resampler, *last_norm;
+    bool lacks_quant_convs;
     bool lists_encoder; /* the layers of its four levels are numbered as one list */
 
     const tiny_decoder *tiny;
     model_colours colours;
 } autoencoder;
 
-extern const autoencoder flux2_autoencoder, qwen_image_autoencoder;
+extern const autoencoder sd_autoencoder, sdxl_autoencoder, flux1_autoencoder, flux2_autoencoder,
+    qwen_image_autoencoder;
 
 /* latent: [height * width, channels]. Writes the output "image". */
 void autoencoder_decode(g_scope s, const autoencoder *kind, g_value latent, int height, int width);
@@ -39,7 +41,70 @@ void autoencoder_decode(g_scope s, const autoencoder *kind, g_value latent, int 
 /* From the input "image" of this many pixels to the output "latent". */
 void autoencoder_encode(g_scope s, const autoencoder *kind, int height, int width, int channels);
 
-/* ---- The text encoder ---- */
+/* ---- Readers: from a prompt to the port "encoded" ---- */
+
+typedef struct reader {
+    const network *encoder; /* of the part MODEL_ENCODER, or NULL */
+    int clips;              /* 1 for CLIP-L, 2 for CLIP-G too */
+
+    /* Fails the graph unless the encoders suit the denoiser. Sets summary_cols. */
+    void (*check)(model *m, graph *g);
+    gesso_status (*tokenize)(const model *m, const model_text *text, const text_prompt *parsed,
+                             model_prompt *p, gesso_error *err);
+    void (*encode)(const model *m, graph *g, const model_prompt *p);
+    void (*pass)(const model *m, const model_prompt *p, const float *output, float *input);
+} reader;
+
+extern const reader qwen_reader, clip_reader, twin_clip_reader, t5_reader;
+
+typedef gesso_status prompt_encoder(const char *text, size_t bytes, float weight, text_tokens *tokens,
+                                    gesso_error *err);
+
+gesso_status prompt_check_count(const text_tokens *tokens, gesso_error *err);
+gesso_status prompt_encode_runs(prompt_encoder *encode, const text_prompt *parsed, bool weighted,
+                                text_tokens *tokens, gesso_error *err);
+
+/* Scales each row by its token's weight, and restores the mean of them all. */
+void prompt_weigh(const struct text_token *tokens, float *values, int64_t rows, int64_t cols);
+
+/* Fails the graph unless the denoiser's features_layer takes this many. */
+void prompt_check_features(const model *m, graph *g, int part, int64_t features);
+
+/* ---- CLIP ---- */
+
+enum { CLIP_CHUNK = 77, CLIP_PAD = TEXT_CLIP_END + 1 /* stands for the encoder's own */ };
+
+extern const network clip_network;
+
+int64_t clip_width(const source *src); /* 0 if its table is not a matrix */
+
+typedef struct clip_use {
+    bool is_g;
+    int64_t vector_first, vector_cols; /* its part of the rows of the prompt's `vectors` */
+    g_value states;                    /* unless absent, gets those `clip_skip` - 1 layers before the end */
+    bool norms_states;
+} clip_use;
+
+/* If `pools`, returns the first chunk's last state at its end token, normalised. */
+g_value clip_encode(g_scope s, const model_prompt *p, clip_use use, bool pools);
+
+/* Turns the prompt's CLIP tokens into at most `most` chunks, and counts those kept in real_tokens. */
+gesso_status clip_make_chunks(model_prompt *p, size_t most, gesso_error *err);
+
+/* The files of a folder of textual inversions. Start with {.arena.heap = heap}, and clear the arena. */
+typedef struct inversions {
+    mem_arena arena;
+    const char **paths;
+    size_t count;
+} inversions;
+
+gesso_status inversions_list(const model_text *text, inversions *list, gesso_error *err);
+
+/* Appends text to the prompt's CLIP tokens, with each inversion that it names in place of that word. */
+gesso_status inversions_encode(const model *m, const model_text *text, inversions *list, const char *words,
+                               size_t bytes, float weight, model_prompt *p, gesso_error *err);
+
+/* ---- Qwen3 ---- */
 
 enum { QWEN3_MAX_TAPS = 12 };
 
@@ -78,10 +143,15 @@ g_value table_of_angles(g_scope s, rope_axes axes, int64_t text_rows, int height
 /* A picture's grid of patches, and its place on the first axis. */
 typedef struct rope_grid {
     int height, width, number;
+    int top, left; /* the place of its first patch */
+    int more;      /* grids like it that follow, with the next numbers */
 } rope_grid;
 
 /* The same for several pictures in turn. */
 g_value table_of_grids(g_scope s, rope_axes axes, int64_t text_rows, const rope_grid *grids, int count);
+
+/* Zeros, written to a view. */
+void table_clear(g_scope s, g_value into);
 
 /* ---- Families ---- */
 
@@ -94,6 +164,30 @@ typedef struct step_inputs {
     int reference_count;
 } step_inputs;
 
+/* ---- The blocks of FLUX.1 and FLUX.2. x: [tokens, width], the text's rows first ---- */
+
+typedef struct flux_kind {
+    bool biased;
+    bool gated;                        /* the MLPs are SwiGLU, not GELU */
+    bool splits_double, splits_single; /* the file has q, k and v apart in these blocks */
+} flux_kind;
+
+/* A modulation is pieces as wide as the model: shift, scale and gate for each sub-layer. */
+enum {
+    FLUX_DOUBLE_PIECES = 12 /* the picture's, then the text's */,
+    FLUX_SINGLE_PIECES = 3,
+    FLUX_FINAL_PIECES = 2
+};
+
+void flux_double_block(g_scope s, flux_kind kind, g_value x, int64_t text_rows, g_value modulation,
+                       g_value angles);
+void flux_single_block(g_scope s, flux_kind kind, g_value x, g_value modulation, g_value angles);
+
+/* The file that splits its double blocks, diffusers', has the scale before the shift here. */
+void flux_final_layer(g_scope s, flux_kind kind, g_value image, g_value modulation, g_value velocity);
+
+enum { FAMILY_MAX_CONDITIONS = 6 };
+
 typedef struct family {
     const char *name;
     network denoiser;
@@ -101,9 +195,12 @@ typedef struct family {
     const char *adapter_folder;
     const autoencoder *autoencoder;
 
+    int size_multiple; /* unless 0, in place of the latent's cell */
+
+    const reader *reader;
     qwen3_use encoder;
     const char *encoder_advice;
-    const char *features_layer; /* of the prompt graph: it takes the states of `features_taps` layers */
+    const char *features_layer; /* it takes the states of `features_taps` layers */
     int features_taps;
 
     const char *before_prompt, *after_prompt;
@@ -111,27 +208,41 @@ typedef struct family {
     int padded_tokens;       /* Qwen's tokens are padded to this many */
     bool context_follows_t5; /* the context has a row for each T5 token, and the weights go with those */
     int min_context_rows;
+    int context_multiple; /* unless 0, the prompt graph pads its rows to this */
 
-    const char *time_layer; /* takes the embedding of time_scale * sigma */
-    double time_scale;
+    const char *time_layer; /* takes the embedding of time_start + time_scale * sigma, or of the timestep */
+    double time_start, time_scale;
+    bool is_diffusion;
+    const float *aligned_steps;
 
-    /* A patch is `patch` x `patch` positions, each channel's together. A velocity is the same, or has each
-     * position's channels together. */
+    /* The time graph's further inputs: a summary, then the embeddings of the numbers that `conditions` gives.
+     */
+    const char *condition_layers[2];
+    int (*conditions)(model_moment at, double numbers[FAMILY_MAX_CONDITIONS]);
+
+    /* A patch or a velocity is `patch` x `patch` positions, with each channel's together or each position's.
+     */
     int patch, zero_channels;
-    bool velocity_by_position;
+    bool patches_by_position, velocity_by_position;
 
     int reference_pixels; /* the largest area of a reference; 0 if it takes none */
 
-    model_settings variants[2];
-    const char *peer_scheduler;
+    model_settings variants[3];
+    const char
+        *variant_marker; /* unless NULL, a model is the last variant if and only if it lacks this tensor */
+    const char *peer_sampler, *peer_scheduler; /* the first is NULL for Euler's */
     float flow_shift;
     bool shift_is_log;
 
+    bool has_unlike_blocks; /* so the blocks that an adapter reaches say nothing of its model's depth */
+
+    void (*check)(g_scope s); /* refuses relatives that have the markers; may be NULL */
     void (*prompt)(g_scope s, const model_prompt *p, g_value encoded); /* writes "context" */
     void (*time)(g_scope s, g_value embedding);                        /* writes "modulation" */
     void (*step)(g_scope s, const step_inputs *in);
 } family;
 
-extern const family klein_family, anima_family, krea2_family;
+extern const family klein_family, anima_family, krea2_family, sdxl_family, sd1_family, z_image_family,
+    flux1_family;
 
 #endif

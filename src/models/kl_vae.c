@@ -1,4 +1,5 @@
-/* The FLUX.2 autoencoder: GroupNorm, and a latent that is packed 2 x 2 and normalised as the file says. */
+/* The autoencoders with GroupNorm: those of Stable Diffusion, FLUX.1 and FLUX.2. They differ in their
+ * latents. */
 #include "models/family.h"
 
 #include <math.h>
@@ -25,7 +26,62 @@ static const source_rule original[] = {
     {0},
 };
 
-static void read_statistics(g_scope s, model *m)
+/* ---- Telling them apart. SD 1.5's and SDXL's have the same shapes ---- */
+
+/* 0 if the latent is FLUX.2's, which is normalised as the file says. */
+static int64_t plain_channels(const source *src)
+{
+    const ckpt_tensor *first = source_find(src, "decoder.conv_in.weight");
+    bool is_normalised = source_find(src, "bn.running_mean") || source_find(src, "bn.running_var");
+    return first && first->rank == 4 && !is_normalised ? first->shape[1] : 0;
+}
+
+static bool is_sd(const source *src)
+{
+    return plain_channels(src) == 4;
+}
+
+static bool is_flux1(const source *src)
+{
+    return plain_channels(src) == 16;
+}
+
+static bool is_flux2(const source *src)
+{
+    return !is_sd(src) && !is_flux1(src);
+}
+
+/* ---- Their latents ---- */
+
+/* The sampler's latent is (the encoder's - shift) * scale. No weight file holds these. */
+static void set_statistics(model *m, int channels, float shift, float scale)
+{
+    m->channels = channels;
+    for (int c = 0; c < channels; c++) {
+        m->mean[c] = shift;
+        m->deviation[c] = 1 / scale;
+    }
+}
+
+static void sd_statistics(g_scope s, model *m)
+{
+    (void)s;
+    set_statistics(m, 4, 0, 0.18215F);
+}
+
+static void sdxl_statistics(g_scope s, model *m)
+{
+    (void)s;
+    set_statistics(m, 4, 0, 0.13025F);
+}
+
+static void flux1_statistics(g_scope s, model *m)
+{
+    (void)s;
+    set_statistics(m, 16, 0.1159F, 0.3611F);
+}
+
+static void flux2_statistics(g_scope s, model *m)
 {
     if (!g_has(s, "bn.running_mean") && !g_has(s, "bn.running_var"))
         g_fail(s,
@@ -45,6 +101,8 @@ static void read_statistics(g_scope s, model *m)
         m->deviation[c] = sqrtf(m->deviation[c] + 1e-4F);
 }
 
+/* ---- Their layers ---- */
+
 static g_value group_norm(g_scope s, const char *layer, g_args a)
 {
     a.norm.eps = 1e-6F;
@@ -53,17 +111,37 @@ static g_value group_norm(g_scope s, const char *layer, g_args a)
 
 static g_value attention(g_scope s, g_value x)
 {
+    bool old = g_has(s, "query.weight"); /* as diffusers saved SD 1.5's */
     g_value h = group_norm(s, "group_norm", (g_args){.x = x});
-    g_value q = g_linear(s, "to_q", h, .biased = true);
-    g_value k = g_linear(s, "to_k", h, .biased = true);
-    g_value v = g_linear(s, "to_v", h, .biased = true);
+    g_value q = g_linear(s, old ? "query" : "to_q", h, .biased = true);
+    g_value k = g_linear(s, old ? "key" : "to_k", h, .biased = true);
+    g_value v = g_linear(s, old ? "value" : "to_v", h, .biased = true);
     h = g_attention(s, q, .keys = k, .values = v, .head_dim = (int)x.cols);
-    return g_linear(s, "to_out.0", h, .biased = true, .residual = x);
+    return g_linear(s, old ? "proj_attn" : "to_out.0", h, .biased = true, .residual = x);
 }
 
-/* The fit that stable-diffusion.cpp publishes, times the latent's usual deviation of 1.78: on the sampler's
+/* The fits that stable-diffusion.cpp publishes, rounded. */
+static const float sd_colours[][3] = {{-0.017F, -0.056F, -0.106F},
+                                      {0.337F, 0.216F, 0.257F},
+                                      {0.166F, 0.387F, 0.047F},
+                                      {-0.268F, 0.237F, 0.224F},
+                                      {-0.178F, -0.201F, -0.679F}};
+static const float sdxl_colours[][3] = {{0.144F, -0.033F, 0.007F},
+                                        {0.258F, 0.278F, 0.330F},
+                                        {-0.300F, 0.105F, 0.014F},
+                                        {0.051F, 0.186F, -0.143F},
+                                        {-0.212F, -0.150F, -0.080F}};
+static const float flux1_colours[][3] = {
+    {0.025F, -0.007F, -0.008F},  {-0.041F, 0.020F, 0.097F},  {0.028F, 0.027F, 0.130F},
+    {0.066F, -0.068F, -0.015F},  {-0.013F, -0.015F, 0.081F}, {0.079F, 0.059F, -0.025F},
+    {-0.016F, -0.004F, 0.005F},  {0.034F, 0.139F, 0.069F},   {-0.024F, -0.064F, -0.030F},
+    {-0.040F, -0.017F, 0.127F},  {0.113F, 0.089F, -0.042F},  {-0.023F, 0.094F, 0.026F},
+    {0.083F, 0.048F, 0.007F},    {0.076F, 0.074F, 0.082F},   {-0.144F, 0.018F, -0.136F},
+    {-0.026F, -0.082F, -0.040F}, {-0.112F, -0.056F, -0.032F}};
+
+/* The same, times the latent's usual deviation of 1.78: on the sampler's
  * normalised latent it is too pale without. */
-static const float colours[][3] = {
+static const float flux2_colours[][3] = {
     {-0.029F, -0.098F, -0.108F}, {0.001F, -0.015F, -0.035F}, {-0.002F, -0.029F, 0.037F},
     {-0.011F, 0.004F, 0.065F},   {0.070F, 0.132F, 0.213F},   {0.013F, -0.010F, -0.008F},
     {-0.007F, 0.009F, -0.001F},  {-0.058F, 0.090F, -0.050F}, {-0.006F, -0.001F, 0.001F},
@@ -76,16 +154,17 @@ static const float colours[][3] = {
     {0.019F, -0.010F, 0.018F},   {0.014F, 0.005F, -0.003F},  {-0.006F, -0.006F, 0.007F},
     {-0.062F, -0.016F, 0.023F},  {0.000F, 0.002F, -0.022F},  {0.032F, 0.002F, -0.021F}};
 
-const autoencoder flux2_autoencoder = {
-    .network = {"FLUX.2",
-                {"decoder.conv_norm_out.weight", "decoder.mid_block.attentions.0.to_q.weight"},
-                original},
-    .pack = 2,
-    .read_statistics = read_statistics,
-    .norm = group_norm,
-    .attention = attention,
-    .resampler = "conv",
-    .last_norm = "conv_norm_out",
-    .tiny = &taef2_decoder,
-    .colours = {colours, COUNT(colours) - 1},
-};
+#define KL_AUTOENCODER(title, is_it, name, decoder)                                                        \
+    .network = {title,                                                                                     \
+                {"decoder.conv_norm_out.weight", "decoder.mid_block.attentions.0.to_q.weight"},            \
+                original,                                                                                  \
+                is_it},                                                                                    \
+    .read_statistics = name##_statistics, .norm = group_norm, .attention = attention, .resampler = "conv", \
+    .last_norm = "conv_norm_out", .tiny = &(decoder), .colours = {name##_colours, COUNT(name##_colours) - 1}
+
+const autoencoder sd_autoencoder = {KL_AUTOENCODER("Stable Diffusion", is_sd, sd, taesd_decoder), .pack = 1};
+const autoencoder sdxl_autoencoder = {KL_AUTOENCODER("Stable Diffusion", is_sd, sdxl, taesdxl_decoder),
+                                      .pack = 1};
+const autoencoder flux1_autoencoder = {KL_AUTOENCODER("FLUX.1", is_flux1, flux1, taef1_decoder), .pack = 1,
+                                       .lacks_quant_convs = true};
+const autoencoder flux2_autoencoder = {KL_AUTOENCODER("FLUX.2", is_flux2, flux2, taef2_decoder), .pack = 2};

@@ -128,8 +128,9 @@ static void krea2_step(g_scope s, const step_inputs *in)
 
 const family krea2_family = {
     .name = "krea2",
-    .denoiser = {"Krea2", {"txtfusion.projector.weight", "tproj.1.weight"}, diffusers},
+    .denoiser = {"Krea2", {"txtfusion.projector.weight", "tproj.1.weight"}, .spelling = diffusers},
     .autoencoder = &qwen_image_autoencoder,
+    .reader = &qwen_reader,
     .encoder = {.theta = 5e6,
                 .from_vl = true,
                 .taps = {2, 5, 8, 11, 14, 17, 20, 23, 26, 29, 32, 35},
@@ -145,8 +146,8 @@ const family krea2_family = {
     .time_layer = "tmlp.0",
     .time_scale = 1000,
     .patch = 2,
-    .variants = {{"turbo", 1024, 8, 1, "euler", "simple", false},
-                 {"raw", 1024, 52, 4.5F, "euler", "simple", true}},
+    .variants = {{"turbo", 1024, 8, 1, "euler", .scheduler = "simple"},
+                 {"raw", 1024, 52, 4.5F, "euler", "simple", .shift_follows_size = true}},
     .peer_scheduler = "discrete",
     .flow_shift = 1.15F,
     .shift_is_log = true,

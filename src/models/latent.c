@@ -11,7 +11,7 @@ typedef struct grid {
 
 static grid grid_of(const model *m, model_size size)
 {
-    int height = size.height / m->size_multiple, width = size.width / m->size_multiple;
+    int height = size.height / m->cell, width = size.width / m->cell;
     int patch = m->family->patch;
     return (grid){height, width, patch, CEIL_DIV(height, patch), CEIL_DIV(width, patch)};
 }
@@ -35,12 +35,16 @@ void model_to_patches(const model *m, model_size size, const float *latent, floa
 {
     grid at = grid_of(m, size);
     int odd = at.patch - 1;
+    bool by_position = m->family->patches_by_position;
+    int64_t channel_step = by_position ? 1 : at.patch * at.patch,
+            position_step = by_position ? m->channels : 1;
     for (int64_t y = 0; y < at.height; y++) {
         for (int64_t c = 0; c < m->channels; c++) {
             const float *from = latent + (c * at.height + y) * at.width;
-            float *to = patches + (y >> odd) * at.cols * cols + (c * at.patch + (y & odd)) * at.patch;
+            float *to = patches + (y >> odd) * at.cols * cols + c * channel_step +
+                        (y & odd) * at.patch * position_step;
             for (int64_t x = 0; x < at.width; x++)
-                to[(x >> odd) * cols + (x & odd)] = from[x];
+                to[(x >> odd) * cols + (x & odd) * position_step] = from[x];
         }
     }
 }

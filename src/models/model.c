@@ -6,7 +6,17 @@
 const model_settings *model_variant(const model *m, int index)
 {
     const family *f = m->family;
-    return index < (int)COUNT(f->variants) && f->variants[index].variant ? &f->variants[index] : NULL;
+    int count = COUNT(f->variants);
+    if (f->variant_marker && !source_find(&m->parts[MODEL_DENOISER], f->variant_marker))
+        index += count - 1;
+    else if (f->variant_marker)
+        count--;
+    return index < count && f->variants[index].variant ? &f->variants[index] : NULL;
+}
+
+const char *model_peer_sampler(const model *m)
+{
+    return m->family->peer_sampler ? m->family->peer_sampler : "euler";
 }
 
 const char *model_peer_scheduler(const model *m)
@@ -16,12 +26,16 @@ const char *model_peer_scheduler(const model *m)
 
 float model_peer_flow_shift(const model *m)
 {
-    return m->family->flow_shift;
+    const family *f = m->family;
+    bool is_marked = !f->variant_marker || source_find(&m->parts[MODEL_DENOISER], f->variant_marker);
+    return is_marked ? f->flow_shift : 1;
 }
 
 double model_shift(const model *m, const model_settings *settings, float flow_shift, int64_t image_tokens)
 {
     double value = flow_shift;
+    if (isnan(flow_shift) && settings->shift != 0)
+        return settings->shift;
     if (isnan(flow_shift) && settings->shift_follows_size) /* Krea's line, from 256 to 6400 tokens and on */
         value = fmin(0.5 + 0.65 * (double)(image_tokens - 256) / 6144, 6.9);
     else if (isnan(flow_shift))
@@ -36,7 +50,7 @@ static g_scope scope(graph *g, const source *src)
 
 void model_encode_graph(const model *m, graph *g, const model_prompt *p)
 {
-    qwen3_encode(scope(g, &m->parts[MODEL_ENCODER]), &m->family->encoder, p);
+    m->family->reader->encode(m, g, p);
 }
 
 void model_prompt_graph(const model *m, graph *g, const model_prompt *p)
@@ -45,11 +59,20 @@ void model_prompt_graph(const model *m, graph *g, const model_prompt *p)
     m->family->prompt(s, p, g_input(s, "encoded", p->encoded_rows, m->encoded_cols));
 }
 
-void model_time_graph(const model *m, graph *g, int sigmas)
+void model_time_graph(const model *m, graph *g, int rows)
 {
+    const family *f = m->family;
     g_scope s = scope(g, &m->parts[MODEL_DENOISER]);
-    const char *layer = m->family->time_layer;
-    m->family->time(s, g_sized_by(s, layer, g_input(s, "embedding", sigmas, g_ins(s, layer))));
+    int64_t cols = g_ins(s, f->time_layer);
+    for (size_t i = 0; i < COUNT(f->condition_layers) && f->condition_layers[i]; i++)
+        if (i == 0 || g_has(g_in(s, "%s", f->condition_layers[i]), "weight"))
+            cols += g_ins(s, f->condition_layers[i]);
+    int64_t rest = cols - m->time_cols - m->summary_cols;
+    double numbers[FAMILY_MAX_CONDITIONS];
+    if (m->summary_cols > 0 &&
+        (rest < 0 || rest % (2 * (int64_t)f->conditions((model_moment){0}, numbers)) != 0))
+        g_misfit(s, g_sized_by(s, f->condition_layers[0], (g_value){0}).origin, NULL);
+    f->time(s, g_sized_by(s, f->time_layer, g_input(s, "embedding", rows, cols)));
 }
 
 void model_step_graph(const model *m, graph *g, model_canvas canvas, const model_prompt *prompts, int count)
@@ -59,13 +82,14 @@ void model_step_graph(const model *m, graph *g, model_canvas canvas, const model
     int64_t rows = model_patch_count(m, canvas.size), all_rows = rows, area = f->patch * f->patch;
     for (int i = 0; i < canvas.reference_count; i++)
         all_rows += model_patch_count(m, canvas.references[i]);
-    step_inputs in = {.height = CEIL_DIV(canvas.size.height, m->size_multiple * f->patch),
-                      .width = CEIL_DIV(canvas.size.width, m->size_multiple * f->patch),
+    step_inputs in = {.height = CEIL_DIV(canvas.size.height, m->cell * f->patch),
+                      .width = CEIL_DIV(canvas.size.width, m->cell * f->patch),
                       .references = canvas.references,
                       .reference_count = canvas.reference_count};
     in.patches = g_input(s, "patches", all_rows, (m->channels + f->zero_channels) * area);
-    in.modulation = g_input(s, "modulation", 1, m->modulation_cols);
     for (int i = 0; i < count; i++) {
+        if (i == 0 || m->summary_cols > 0)
+            in.modulation = g_input(s, "modulation", 1, m->modulation_cols);
         in.context =
             g_input(s, "context", MAX(prompts[i].context_rows, f->min_context_rows), m->context_cols);
         in.velocity = g_output(s, "velocity", rows, m->channels * area);
@@ -101,14 +125,4 @@ void model_decode_graph(const model *m, graph *g, model_size size, bool tiny)
         kind->tiny->decode(s, latent, height, width);
     else
         autoencoder_decode(s, kind, latent, height, width);
-}
-
-void model_embed_sigma(const model *m, float sigma, float *embedding, int64_t cols)
-{
-    int64_t half = cols / 2;
-    for (int64_t k = 0; k < half; k++) {
-        double angle = m->family->time_scale * sigma * pow(10000, -(double)k / (double)half);
-        embedding[k] = (float)cos(angle);
-        embedding[half + k] = (float)sin(angle);
-    }
 }

@@ -9,6 +9,10 @@
  *     step     patches, modulation [1, width], a context for each prompt -> a velocity for each prompt
  *     decode   latent [pixels / 64, channels] -> image [pixels, 3], from -1 to 1
  *
+ * If a model has `summary_cols`, the last row of `encoded` and of `context` starts with a summary of the
+ * whole prompt. That goes into the embedding, so there is then a row of embedding and modulation for each
+ * prompt too.
+ *
  * A sixth, `picture`, is the reverse of `decode`.
  */
 #ifndef GESSO_MODELS_MODEL_H
@@ -18,9 +22,17 @@
 #include "graph/source.h"
 #include "text/text.h"
 
-enum { MODEL_MAX_TOKENS = 4096, MODEL_MAX_CHANNELS = 1024, MODEL_MAX_REFERENCES = 16 };
+enum {
+    MODEL_MAX_TOKENS = 4096,
+    MODEL_MAX_CHANNELS = 1024,
+    MODEL_MAX_REFERENCES = 16,
+    MODEL_TIMESTEPS = 1000
+};
 
 typedef enum model_role { MODEL_DENOISER, MODEL_ENCODER, MODEL_AUTOENCODER, MODEL_ROLES } model_role;
+
+/* A model's files: one for each role, and two more text encoders. No model has all five. */
+enum { MODEL_CLIP_L = MODEL_ROLES, MODEL_CLIP_G, MODEL_PARTS };
 
 /* What the makers recommend for one variant of a family. */
 typedef struct model_settings {
@@ -29,6 +41,8 @@ typedef struct model_settings {
     float cfg_scale;
     const char *sampler, *scheduler;
     bool shift_follows_size;
+    float shift;    /* unless 0, in place of the family's, and never a logarithm */
+    float guidance; /* for a model that takes it as an input */
 } model_settings;
 
 /* A colour from -1 to 1 is the first row, plus a row for each of the decoder's channels times its value. */
@@ -39,32 +53,58 @@ typedef struct model_colours {
 
 typedef struct model {
     const struct family *family;
-    source parts[MODEL_ROLES];
-    source adapter; /* what the prompt graph reads: part of the denoiser, or a file of its own */
-    source tiny;    /* the tiny autoencoder; it may have no file */
+    source parts[MODEL_PARTS]; /* those that it lacks have no file */
+    source projection;         /* what holds CLIP-G's last matrix */
+    source adapter;            /* what the prompt graph reads: part of the denoiser, or a file of its own */
+    source tiny;               /* the tiny autoencoder; it may have no file */
 
     const char *name, *title;
     int size_multiple;
+    int cell;             /* the side, in pixels, of a position of the sampler's latent */
     int reference_pixels; /* the largest area of a reference picture; 0 if the model takes none */
     int channels;         /* of the sampler's latent */
     model_colours colours;
     float mean[MODEL_MAX_CHANNELS], deviation[MODEL_MAX_CHANNELS];
-    int64_t encoded_cols, context_cols, modulation_cols;
+    int64_t encoded_cols, context_cols, modulation_cols, summary_cols;
+    int64_t time_cols; /* of the embedding, which the summary and other conditions follow */
+
+    /* A diffusion model, unlike a flow, has a ratio of noise to signal for each timestep. */
+    bool is_diffusion, predicts_v;
+    float levels[MODEL_TIMESTEPS];
+    const float *aligned_steps; /* its own table for the `ays` scheduler, or NULL */
 } model;
 
 /* ---- Recognising files ---- */
 
-const char *model_role_name(model_role role);
+/* These take a role or another part. */
+const char *model_role_name(int part);
 
-/* The title of the network that the file holds in this role, or NULL. */
-const char *model_recognise(const ckpt *file, model_role role);
+/* The title of the network that the file holds as this part, or NULL. */
+const char *model_recognise(const ckpt *file, int part);
+
+/* Whether this denoiser needs the part, and whether the file could be it. Without a denoiser that is known,
+ * the three roles are needed, and any network of the role will do. */
+bool model_needs(const ckpt *denoiser, int part);
+bool model_could_use(const ckpt *denoiser, const ckpt *file, int part);
 
 /* The name of a folder, beside the denoiser's own, that holds the rest of it; or NULL. */
 const char *model_adapter_folder(const ckpt *denoiser);
 
-/* Checks every tensor that the model needs. The files must outlive it; `adapter` may be NULL. */
-gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_ROLES], const ckpt *adapter, model *m,
+/* Refuses, by name, a relative of a family that would pass for it. Call it before model_open. */
+gesso_status model_check_denoiser(const ckpt *file, gesso_error *err);
+
+/* Checks every tensor that the model needs. Each part that it needs must have a file, and the files must
+ * outlive it. `adapter` may be NULL. For a diffusion model, model_set_prediction must follow. */
+gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_PARTS], const ckpt *adapter, model *m,
                         gesso_error *err);
+
+/* For messages: the file of a role; of several text encoders, the first. */
+const ckpt *model_file(const model *m, model_role role);
+
+/* What a diffusion model's tensors may leave unsaid: that it predicts v, and that its last timestep has no
+ * signal. */
+void model_set_prediction(model *m, bool v, bool zero_terminal_snr);
+bool model_marks(const model *m, const char *word); /* "v_pred" or "ztsnr" */
 
 /* Adds a tiny autoencoder, and checks its decoder's tensors. */
 gesso_status model_add_tiny(mem_heap *heap, const ckpt *file, model *m, gesso_error *err);
@@ -75,6 +115,7 @@ gesso_status model_add_tiny(mem_heap *heap, const ckpt *file, model *m, gesso_er
 const model_settings *model_variant(const model *m, int index);
 
 /* stable-diffusion.cpp's choices for this model. */
+const char *model_peer_sampler(const model *m);
 const char *model_peer_scheduler(const model *m);
 float model_peer_flow_shift(const model *m);
 
@@ -83,14 +124,32 @@ double model_shift(const model *m, const model_settings *settings, float flow_sh
 
 /* ---- Prompts ---- */
 
+typedef struct model_text {
+    const char *text;
+    bool weights, is_negative;
+    int clip_skip;                                 /* as in gesso_request */
+    const char *inversions;                        /* their folder, or NULL */
+    void (*warn)(const char *message, void *user); /* may be NULL */
+    void *user;
+} model_text;
+
 typedef struct model_prompt {
     text_tokens qwen, t5;
-    int64_t real_tokens; /* Qwen's, before any padding */
+    text_tokens clip; /* whole chunks. The id -1 - n stands for row n of `vectors` */
+    float *vectors;   /* of textual inversions: in each row CLIP-L's, then CLIP-G's */
+    size_t vector_count, vector_capacity;
+    int clip_skip;
+    bool is_blank; /* the context is to be zeros */
+    uint64_t key;  /* differs where one text gives another context; 0 if it cannot */
+
+    int64_t real_tokens; /* the main encoder's, before any padding */
     int64_t encoded_rows, context_rows;
 } model_prompt;
 
+bool model_reads_qwen(const model *m);
+
 /* Clear the result, after a failure too. */
-gesso_status model_tokenize(const model *m, mem_heap *heap, const char *text, bool weights, model_prompt *p,
+gesso_status model_tokenize(const model *m, mem_heap *heap, const model_text *text, model_prompt *p,
                             gesso_error *err);
 void model_prompt_clear(model_prompt *p);
 
@@ -109,7 +168,7 @@ typedef struct model_size {
 
 void model_encode_graph(const model *m, graph *g, const model_prompt *p);
 void model_prompt_graph(const model *m, graph *g, const model_prompt *p);
-void model_time_graph(const model *m, graph *g, int sigmas);
+void model_time_graph(const model *m, graph *g, int rows);
 void model_picture_graph(const model *m, graph *g, model_size size);
 
 /* The tiny decoder's image is from 0 to 1. */
@@ -130,7 +189,20 @@ void model_step_graph(const model *m, graph *g, model_canvas canvas, const model
 
 int64_t model_latent_count(const model *m, model_size size);
 int64_t model_patch_count(const model *m, model_size size);
-void model_embed_sigma(const model *m, float sigma, float *embedding, int64_t cols);
+
+/* What a row of the time graph's input says. */
+typedef struct model_moment {
+    float sigma, guidance;
+    model_size size;
+    const float *summary; /* the last row of a context */
+} model_moment;
+
+void model_embed(const model *m, model_moment at, float *embedding, int64_t cols);
+
+/* Between the sampler's terms at a sigma and the network's, in place: the patches that go in, and the result
+ * of model_from_patches, which becomes a velocity. */
+void model_scale_patches(const model *m, float sigma, float *patches, int64_t count);
+void model_to_velocity(const model *m, float sigma, const float *latent, float *result, int64_t count);
 
 /* Writes only the latent's values: the padding must be zeros already. */
 void model_to_patches(const model *m, model_size size, const float *latent, float *patches, int64_t cols);

@@ -1,58 +1,119 @@
-/* Recognises networks by their tensors, and checks that three of them make a model. */
+/* Recognises networks by their tensors, and checks that they make a model. */
 #include "models/family.h"
 
-static const family *const families[] = {&klein_family, &anima_family, &krea2_family};
+#include <stdio.h>
 
-const char *model_role_name(model_role role)
+static const family *const families[] = {&klein_family, &anima_family,   &krea2_family, &sdxl_family,
+                                         &sd1_family,   &z_image_family, &flux1_family};
+
+enum { SDXL_CONTEXT_WIDTH = 2048, MOST_CLIPS = 4 };
+
+const char *model_role_name(int part)
 {
-    return role == MODEL_DENOISER  ? "diffusion model"
-           : role == MODEL_ENCODER ? "text encoder"
-                                   : "autoencoder";
+    static const char *const names[MODEL_PARTS] = {"diffusion model", "text encoder", "autoencoder",
+                                                   "CLIP-L text encoder", "CLIP-G text encoder"};
+    return names[part];
 }
 
-static const network *network_of(const family *f, model_role role)
+/* NULL if the family has no such part. */
+static const network *network_of(const family *f, int part)
 {
-    return role == MODEL_DENOISER  ? &f->denoiser
-           : role == MODEL_ENCODER ? &qwen3_network
-                                   : &f->autoencoder->network;
+    switch (part) {
+    case MODEL_DENOISER: return &f->denoiser;
+    case MODEL_ENCODER: return f->reader->encoder;
+    case MODEL_AUTOENCODER: return &f->autoencoder->network;
+    default: return part - MODEL_CLIP_L < f->reader->clips ? &clip_network : NULL;
+    }
 }
 
-/* The first family that could use the file in this role. */
-static const family *find_family(const ckpt *file, model_role role)
+/* The two CLIPs have the same tensors. Side by side they make SDXL's context, of which CLIP-G's is the larger
+ * share. `denoiser` may be NULL. */
+static bool find_clip(const family *f, const source *denoiser, const ckpt *file, int part, source *found)
 {
-    source unused;
-    for (size_t i = 0; i < COUNT(families); i++)
-        if (source_detect(file, network_of(families[i], role), &unused))
+    char name[SOURCE_NAME_BYTES];
+    snprintf(name, sizeof name, "%s.weight", f->features_layer);
+    const ckpt_tensor *taker = denoiser && f->reader->clips == 2 ? source_find(denoiser, name) : NULL;
+    int64_t both = taker && taker->rank == 2 ? taker->shape[1] : SDXL_CONTEXT_WIDTH;
+    for (int i = 0; i < MOST_CLIPS && source_detect_next(file, &clip_network, i, found); i++)
+        if ((clip_width(found) > both / 2) == (part == MODEL_CLIP_G))
+            return true;
+    return false;
+}
+
+static bool find_part(const family *f, const source *denoiser, const ckpt *file, int part, source *found)
+{
+    const network *net = network_of(f, part);
+    return net == &clip_network ? find_clip(f, denoiser, file, part, found)
+                                : net && source_detect(file, net, found);
+}
+
+/* The first family that could use the file as this part. */
+static const family *find_family(const ckpt *file, int part, source *found)
+{
+    for (size_t i = 0; file && i < COUNT(families); i++)
+        if (find_part(families[i], NULL, file, part, found))
             return families[i];
     return NULL;
 }
 
-const char *model_recognise(const ckpt *file, model_role role)
+const char *model_recognise(const ckpt *file, int part)
 {
-    const family *f = find_family(file, role);
-    return f ? network_of(f, role)->title : NULL;
+    const family *f = find_family(file, part, &(source){0});
+    return f ? network_of(f, part)->title : NULL;
+}
+
+bool model_needs(const ckpt *denoiser, int part)
+{
+    const family *f = find_family(denoiser, MODEL_DENOISER, &(source){0});
+    return f ? network_of(f, part) != NULL : part < MODEL_ROLES;
+}
+
+bool model_could_use(const ckpt *denoiser, const ckpt *file, int part)
+{
+    source own;
+    const family *f = find_family(denoiser, MODEL_DENOISER, &own);
+    return f ? find_part(f, &own, file, part, &(source){0})
+             : part < MODEL_ROLES && model_recognise(file, part);
+}
+
+const ckpt *model_file(const model *m, model_role role)
+{
+    return m->parts[m->parts[role].file ? (int)role : MODEL_CLIP_L].file;
 }
 
 const char *model_adapter_folder(const ckpt *denoiser)
 {
-    const family *f = find_family(denoiser, MODEL_DENOISER);
     source unused;
+    const family *f = find_family(denoiser, MODEL_DENOISER, &unused);
     return f && f->adapter && !source_detect(denoiser, f->adapter, &unused) ? f->adapter_folder : NULL;
 }
 
+typedef struct part_title {
+    char text[96];
+} part_title;
+
+static part_title title_of(const char *network_title, int part)
+{
+    part_title t;
+    bool in_name = part >= MODEL_ROLES;
+    snprintf(t.text, sizeof t.text, "%s%s%s", in_name ? "" : network_title, in_name ? "" : " ",
+             model_role_name(part));
+    return t;
+}
+
 /* Says what the file is instead. `f` is NULL if it was to be the denoiser. */
-static gesso_status refuse_file(const ckpt *file, model_role role, const family *f, gesso_error *err)
+static gesso_status refuse_file(const ckpt *file, int part, const family *f, gesso_error *err)
 {
     if (f)
-        err_set(err, GESSO_BAD_FILE, "%s: this is not the %s %s that %s needs", ckpt_path(file),
-                network_of(f, role)->title, model_role_name(role), f->denoiser.title);
+        err_set(err, GESSO_BAD_FILE, "%s: this is not the %s that %s needs", ckpt_path(file),
+                title_of(network_of(f, part)->title, part).text, f->denoiser.title);
     else
         err_set(err, GESSO_BAD_FILE, "%s: this is not a diffusion model that Gesso runs", ckpt_path(file));
-    for (model_role other = 0; other < MODEL_ROLES; other++) {
+    for (int other = 0; other < MODEL_PARTS; other++) {
         const char *title = model_recognise(file, other);
         if (title) {
-            err_advise(err, "It holds the %s %s%s.", title, model_role_name(other),
-                       other == role ? "" : "; check which file goes with which option");
+            err_advise(err, "It holds the %s%s.", title_of(title, other).text,
+                       other == part ? "" : "; check which file goes with which option");
             return GESSO_BAD_FILE;
         }
     }
@@ -62,26 +123,12 @@ static gesso_status refuse_file(const ckpt *file, model_role role, const family 
     return GESSO_BAD_FILE;
 }
 
-static gesso_status check_encoder(const model *m, graph *g, gesso_error *err)
+static gesso_status check_parts(model *m, graph *g, gesso_error *err)
 {
     const family *f = m->family;
-    g_scope encoder = {.g = g, .src = &m->parts[MODEL_ENCODER]}, adapter = {.g = g, .src = &m->adapter};
-    int64_t width = qwen3_width(encoder), features = g_ins(adapter, f->features_layer);
-    const ckpt_tensor *taker = g_sized_by(adapter, f->features_layer, (g_value){0}).origin;
-    TRY(graph_finish(g, err));
-    if (width * f->features_taps != features)
-        g_fail(encoder,
-               "the wrong text encoder: it gives %lld features, but tensor '%s' of %s takes %lld. %s",
-               (long long)width * f->features_taps, taker->name, taker->path, (long long)features,
-               f->encoder_advice);
-    else if (!f->encoder.from_vl && qwen3_has_vision(encoder.src->file))
-        g_fail(encoder, "the wrong text encoder: this is Qwen3-VL. %s", f->encoder_advice);
-    return graph_finish(g, err);
-}
-
-static gesso_status check_autoencoder(model *m, graph *g, gesso_error *err)
-{
-    m->family->autoencoder->read_statistics((g_scope){.g = g, .src = &m->parts[MODEL_AUTOENCODER]}, m);
+    f->reader->check(m, g);
+    f->autoencoder->read_statistics((g_scope){.g = g, .src = &m->parts[MODEL_AUTOENCODER]}, m);
+    m->time_cols = g_ins((g_scope){.g = g, .src = &m->parts[MODEL_DENOISER]}, f->time_layer);
     return graph_finish(g, err);
 }
 
@@ -99,9 +146,8 @@ static gesso_status finish(graph *g, const char *output, int64_t *cols, gesso_er
 static gesso_status check_graphs(model *m, graph *g, model_prompt *p, gesso_error *err)
 {
     model_size size = {m->size_multiple, m->size_multiple};
-    TRY(check_encoder(m, g, err));
-    TRY(check_autoencoder(m, g, err));
-    TRY(model_tokenize(m, g->heap, "", false, p, err));
+    TRY(check_parts(m, g, err));
+    TRY(model_tokenize(m, g->heap, &(model_text){.text = ""}, p, err));
     model_encode_graph(m, g, p);
     TRY(finish(g, "encoded", &m->encoded_cols, err));
     model_prompt_graph(m, g, p);
@@ -114,19 +160,45 @@ static gesso_status check_graphs(model *m, graph *g, model_prompt *p, gesso_erro
     return finish(g, NULL, NULL, err);
 }
 
-gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_ROLES], const ckpt *adapter, model *m,
+static gesso_status find_parts(const ckpt *const files[MODEL_PARTS], model *m, gesso_error *err)
+{
+    const family *f = m->family;
+    for (int part = MODEL_ENCODER; part < MODEL_PARTS; part++) {
+        if (files[part] && !network_of(f, part))
+            return err_fail(err, GESSO_BAD_ARGUMENT, "%s: %s takes no %s. %s", ckpt_path(files[part]),
+                            m->title, part == MODEL_ENCODER ? "such text encoder" : model_role_name(part),
+                            f->encoder_advice);
+        if (files[part] && !find_part(f, &m->parts[MODEL_DENOISER], files[part], part, &m->parts[part]))
+            return refuse_file(files[part], part, f, err);
+    }
+    return GESSO_OK;
+}
+
+gesso_status model_check_denoiser(const ckpt *file, gesso_error *err)
+{
+    source found;
+    const family *f = find_family(file, MODEL_DENOISER, &found);
+    graph g = {0}; /* only for its error */
+    if (f && f->check)
+        f->check((g_scope){.g = &g, .src = &found});
+    return graph_finish(&g, err);
+}
+
+gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_PARTS], const ckpt *adapter, model *m,
                         gesso_error *err)
 {
-    const family *f = find_family(files[MODEL_DENOISER], MODEL_DENOISER);
+    source denoiser;
+    const family *f = find_family(files[MODEL_DENOISER], MODEL_DENOISER, &denoiser);
     if (!f)
         return refuse_file(files[MODEL_DENOISER], MODEL_DENOISER, NULL, err);
-    *m = (model){.family = f, .name = f->name, .title = f->denoiser.title};
-    m->size_multiple = 8 * f->autoencoder->pack;
+    *m = (model){.family = f, .parts[MODEL_DENOISER] = denoiser, .name = f->name, .title = f->denoiser.title};
+    m->cell = 8 * f->autoencoder->pack;
+    m->size_multiple = MAX(f->size_multiple, m->cell);
     m->reference_pixels = f->reference_pixels;
     m->colours = f->autoencoder->colours;
-    for (model_role role = 0; role < MODEL_ROLES; role++)
-        if (!source_detect(files[role], network_of(f, role), &m->parts[role]))
-            return refuse_file(files[role], role, f, err);
+    m->is_diffusion = f->is_diffusion;
+    m->aligned_steps = f->aligned_steps;
+    TRY(find_parts(files, m, err));
 
     m->adapter = m->parts[MODEL_DENOISER];
     adapter = adapter ? adapter : files[MODEL_DENOISER];

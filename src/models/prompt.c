@@ -1,12 +1,9 @@
-/* A prompt's tokens in a family's template, and its weights. */
+/* A prompt's tokens and weights, and the reader that puts them in a family's template for Qwen3. */
 #include "models/family.h"
 
 #include <stdio.h>
 
-typedef gesso_status encode_text(const char *text, size_t bytes, float weight, text_tokens *tokens,
-                                 gesso_error *err);
-
-static gesso_status check_count(const text_tokens *tokens, gesso_error *err)
+gesso_status prompt_check_count(const text_tokens *tokens, gesso_error *err)
 {
     if (tokens->count > MODEL_MAX_TOKENS)
         return err_fail(err, GESSO_BAD_ARGUMENT,
@@ -15,12 +12,12 @@ static gesso_status check_count(const text_tokens *tokens, gesso_error *err)
     return GESSO_OK;
 }
 
-static gesso_status encode_runs(encode_text *encode, const text_prompt *parsed, bool weighted,
+gesso_status prompt_encode_runs(prompt_encoder *encode, const text_prompt *parsed, bool weighted,
                                 text_tokens *tokens, gesso_error *err)
 {
     for (size_t i = 0; i < parsed->run_count; i++) {
         const struct text_run *run = &parsed->runs[i];
-        TRY(check_count(tokens, err));
+        TRY(prompt_check_count(tokens, err));
         TRY(encode(parsed->text + run->start, run->bytes, weighted ? run->weight : 1, tokens, err));
     }
     return GESSO_OK;
@@ -40,8 +37,8 @@ static gesso_status encode_qwen(const family *f, const text_prompt *parsed, text
                                 gesso_error *err)
 {
     size_t before = strlen(f->before_prompt), bytes = before + strlen(parsed->text) + strlen(f->after_prompt);
-    text_prompt whole = {mem_alloc(tokens->heap, bytes + 1, 1),
-                         mem_alloc(tokens->heap, parsed->run_count + 2, sizeof *whole.runs), 0};
+    text_prompt whole = {.text = mem_alloc(tokens->heap, bytes + 1, 1),
+                         .runs = mem_alloc(tokens->heap, parsed->run_count + 2, sizeof *whole.runs)};
     gesso_status status = whole.text && whole.runs ? GESSO_OK : err_no_memory(err);
     if (status == GESSO_OK) {
         snprintf(whole.text, bytes + 1, "%s%s%s", f->before_prompt, parsed->text, f->after_prompt);
@@ -49,40 +46,49 @@ static gesso_status encode_qwen(const family *f, const text_prompt *parsed, text
         for (size_t i = 0; i < parsed->run_count; i++)
             add_run(&whole, parsed->runs[i].bytes, parsed->runs[i].weight);
         add_run(&whole, strlen(f->after_prompt), 1);
-        status = encode_runs(text_qwen_encode, &whole, !f->context_follows_t5, tokens, err);
+        status = prompt_encode_runs(text_qwen_encode, &whole, !f->context_follows_t5, tokens, err);
     }
     mem_free(whole.text);
     mem_free(whole.runs);
     return status;
 }
 
-static gesso_status tokenize(const family *f, const text_prompt *parsed, model_prompt *p, gesso_error *err)
+static gesso_status qwen_tokenize(const model *m, const model_text *text, const text_prompt *parsed,
+                                  model_prompt *p, gesso_error *err)
 {
+    const family *f = m->family;
+    (void)text;
     TRY(encode_qwen(f, parsed, &p->qwen, err));
     if (p->qwen.count == 0) /* as in ComfyUI */
         TRY(text_tokens_add(&p->qwen, TEXT_QWEN_PAD, 1, err));
     if (f->context_follows_t5) {
-        TRY(encode_runs(text_t5_encode, parsed, true, &p->t5, err));
+        TRY(prompt_encode_runs(text_t5_encode, parsed, true, &p->t5, err));
         TRY(text_tokens_add(&p->t5, TEXT_T5_END, 1, err));
     }
-    TRY(check_count(&p->qwen, err));
-    TRY(check_count(&p->t5, err));
+    TRY(prompt_check_count(&p->qwen, err));
+    TRY(prompt_check_count(&p->t5, err));
     p->real_tokens = (int64_t)p->qwen.count;
     while (p->qwen.count < (size_t)f->padded_tokens)
         TRY(text_tokens_add(&p->qwen, TEXT_QWEN_PAD, 1, err));
     p->encoded_rows = (int64_t)p->qwen.count - f->dropped_tokens;
-    p->context_rows = f->context_follows_t5 ? (int64_t)p->t5.count : p->encoded_rows;
+    p->context_rows =
+        f->context_follows_t5 ? (int64_t)p->t5.count : ROUND_UP(p->encoded_rows, MAX(f->context_multiple, 1));
     return GESSO_OK;
 }
 
-gesso_status model_tokenize(const model *m, mem_heap *heap, const char *text, bool weights, model_prompt *p,
+bool model_reads_qwen(const model *m)
+{
+    return m->family->reader == &qwen_reader;
+}
+
+gesso_status model_tokenize(const model *m, mem_heap *heap, const model_text *text, model_prompt *p,
                             gesso_error *err)
 {
-    *p = (model_prompt){.qwen.heap = heap, .t5.heap = heap};
+    *p = (model_prompt){.qwen.heap = heap, .t5.heap = heap, .clip.heap = heap};
     text_prompt parsed = {0};
-    gesso_status status = text_prompt_parse(heap, text, weights, &parsed, err);
+    gesso_status status = text_prompt_parse(heap, text->text, text->weights, &parsed, err);
     if (status == GESSO_OK)
-        status = tokenize(m->family, &parsed, p, err);
+        status = m->family->reader->tokenize(m, text, &parsed, p, err);
     text_prompt_clear(&parsed);
     return status;
 }
@@ -91,6 +97,9 @@ void model_prompt_clear(model_prompt *p)
 {
     text_tokens_clear(&p->qwen);
     text_tokens_clear(&p->t5);
+    text_tokens_clear(&p->clip);
+    mem_free(p->vectors);
+    p->vectors = NULL;
 }
 
 static void scale_rows(const struct text_token *tokens, double factor, float *values, int64_t rows,
@@ -104,27 +113,38 @@ static void scale_rows(const struct text_token *tokens, double factor, float *va
 }
 
 /* What restores the mean of all values once the rows are scaled, as in stable-diffusion.cpp. */
-static double mean_factor(const text_tokens *tokens, const float *values, int64_t cols)
+static double mean_factor(const struct text_token *tokens, const float *values, int64_t rows, int64_t cols)
 {
     bool weighted = false;
-    for (size_t row = 0; row < tokens->count; row++)
-        weighted |= tokens->items[row].weight != 1;
+    for (int64_t row = 0; row < rows; row++)
+        weighted |= tokens[row].weight != 1;
     double before = 0, after = 0;
-    for (size_t row = 0; weighted && row < tokens->count; row++, values += cols) {
+    for (int64_t row = 0; weighted && row < rows; row++, values += cols) {
         double sum = 0;
         for (int64_t i = 0; i < cols; i++)
             sum += values[i];
         before += sum;
-        after += sum * tokens->items[row].weight;
+        after += sum * tokens[row].weight;
     }
     return after != 0 ? before / after : 1;
 }
 
+void prompt_weigh(const struct text_token *tokens, float *values, int64_t rows, int64_t cols)
+{
+    scale_rows(tokens, mean_factor(tokens, values, rows, cols), values, rows, cols);
+}
+
 void model_pass_encoded(const model *m, const model_prompt *p, const float *output, float *input)
+{
+    m->family->reader->pass(m, p, output, input);
+}
+
+static void qwen_pass(const model *m, const model_prompt *p, const float *output, float *input)
 {
     int64_t cols = m->encoded_cols, dropped = m->family->dropped_tokens;
     memcpy(input, output + dropped * cols, (size_t)(p->encoded_rows * cols) * sizeof *input);
-    scale_rows(p->qwen.items + dropped, mean_factor(&p->qwen, output, cols), input, p->encoded_rows, cols);
+    scale_rows(p->qwen.items + dropped, mean_factor(p->qwen.items, output, (int64_t)p->qwen.count, cols),
+               input, p->encoded_rows, cols);
 }
 
 void model_weigh_context(const model *m, const model_prompt *p, float *context)
@@ -132,3 +152,31 @@ void model_weigh_context(const model *m, const model_prompt *p, float *context)
     if (m->family->context_follows_t5)
         scale_rows(p->t5.items, 1, context, p->context_rows, m->context_cols);
 }
+
+void prompt_check_features(const model *m, graph *g, int part, int64_t features)
+{
+    const family *f = m->family;
+    g_scope adapter = {.g = g, .src = &m->adapter};
+    int64_t taken = g_ins(adapter, f->features_layer);
+    const ckpt_tensor *taker = g_sized_by(adapter, f->features_layer, (g_value){0}).origin;
+    if (taker && features != taken)
+        g_fail((g_scope){.g = g, .src = &m->parts[part]},
+               "the wrong text encoder: it gives %lld features, but tensor '%s' of %s takes %lld. %s",
+               (long long)features, taker->name, taker->path, (long long)taken, f->encoder_advice);
+}
+
+static void qwen_check(model *m, graph *g)
+{
+    const family *f = m->family;
+    g_scope encoder = {.g = g, .src = &m->parts[MODEL_ENCODER]};
+    prompt_check_features(m, g, MODEL_ENCODER, qwen3_width(encoder) * f->features_taps);
+    if (!f->encoder.from_vl && qwen3_has_vision(encoder.src->file))
+        g_fail(encoder, "the wrong text encoder: this is Qwen3-VL. %s", f->encoder_advice);
+}
+
+static void qwen_encode(const model *m, graph *g, const model_prompt *p)
+{
+    qwen3_encode((g_scope){.g = g, .src = &m->parts[MODEL_ENCODER]}, &m->family->encoder, p);
+}
+
+const reader qwen_reader = {&qwen3_network, 0, qwen_check, qwen_tokenize, qwen_encode, qwen_pass};

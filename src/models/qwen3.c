@@ -17,7 +17,7 @@ static const source_rule llama_cpp[] = {
 };
 
 const network qwen3_network = {
-    "Qwen3", {"layers.0.self_attn.q_norm.weight", "layers.0.self_attn.k_norm.weight"}, llama_cpp};
+    "Qwen3", {"layers.0.self_attn.q_norm.weight", "layers.0.self_attn.k_norm.weight"}, .spelling = llama_cpp};
 
 static const g_norm_kind rms = {.eps = 1e-6F};
 

@@ -60,7 +60,7 @@ static const float colours[][3] = {
 const autoencoder qwen_image_autoencoder = {
     .network = {"Qwen-Image",
                 {"decoder.norm_out.gamma", "decoder.mid_block.attentions.0.to_qkv.weight"},
-                original},
+                .spelling = original},
     .pack = 1,
     .read_statistics = read_statistics,
     .norm = pixel_norm,

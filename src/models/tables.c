@@ -41,12 +41,12 @@ static float *turn_grid(float *cosines, rope_axes axes, int64_t dims, rope_grid 
         for (int x = 0; x < grid.width; x++, cosines += dims) {
             if (x == 0) {
                 turn(cosines, pairs, axes.picture, axes.theta, grid.number);
-                turn(cosines + row_at, pairs, axes.row, axes.theta, y);
+                turn(cosines + row_at, pairs, axes.row, axes.theta, grid.top + y);
             } else {
                 copy_axis(cosines, cosines - dims, pairs, axes.picture + axes.row);
             }
             if (y == 0)
-                turn(cosines + column_at, pairs, axes.column, axes.theta, x);
+                turn(cosines + column_at, pairs, axes.column, axes.theta, grid.left + x);
             else
                 copy_axis(cosines + column_at, cosines + column_at - grid.width * dims, pairs, axes.column);
         }
@@ -58,7 +58,7 @@ g_value table_of_grids(g_scope s, rope_axes axes, int64_t text_rows, const rope_
 {
     int64_t dims = axes.picture + axes.row + axes.column + axes.text, pairs = dims / 2, rows = text_rows;
     for (int i = 0; i < count; i++)
-        rows += (int64_t)grids[i].height * grids[i].width;
+        rows += (int64_t)grids[i].height * grids[i].width * (1 + grids[i].more);
     float *values;
     g_value table = g_table(s, rows, dims, &values);
     if (!values)
@@ -69,11 +69,18 @@ g_value table_of_grids(g_scope s, rope_axes axes, int64_t text_rows, const rope_
     for (int64_t i = 0; i < text_rows; i++, values += dims)
         turn(values + pairs - axes.text / 2, pairs, axes.text, axes.theta, i);
     for (int i = 0; i < count; i++)
-        values = turn_grid(values, axes, dims, grids[i]);
+        for (rope_grid grid = grids[i]; grid.more >= 0; grid.more--, grid.number++)
+            values = turn_grid(values, axes, dims, grid);
     return table;
 }
 
 g_value table_of_angles(g_scope s, rope_axes axes, int64_t text_rows, int height, int width)
 {
-    return table_of_grids(s, axes, text_rows, &(rope_grid){height, width, 0}, 1);
+    return table_of_grids(s, axes, text_rows, &(rope_grid){height, width, .number = 0}, 1);
+}
+
+void table_clear(g_scope s, g_value into)
+{
+    float *zeros;
+    g_map(s, g_table(s, into.rows, into.cols, &zeros), .into = into);
 }

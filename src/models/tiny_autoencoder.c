@@ -1,5 +1,5 @@
-/* The decoders of Ollin Boer Bohan's tiny autoencoders: taef2 (TAESD) and taew2_1 (TAEHV). Their layers are
- * numbered in one list, which counts those without weights too. */
+/* The decoders of Ollin Boer Bohan's tiny autoencoders: TAESD in its four kinds, and taew2_1 (TAEHV). Their
+ * layers are numbered in one list, which counts those without weights too. */
 #include "models/family.h"
 
 #include <stdio.h>
@@ -55,7 +55,7 @@ static void last_layer(const stack *k, g_value x)
     numbered_conv(k, (g_args){.x = x, .into = g_output(k->s, "image", x.rows, 3)});
 }
 
-/* ---- taef2 ---- */
+/* ---- TAESD. Only taef2 has pooled blocks ---- */
 
 static void pooled_block(stack *k, g_value x)
 {
@@ -69,7 +69,7 @@ static void pooled_block(stack *k, g_value x)
     k->next++;
 }
 
-static void taef2_decode(g_scope s, g_value latent, int height, int width)
+static void taesd_decode(g_scope s, g_value latent, int height, int width)
 {
     stack k = {s, g_has(s, "19.weight"), height, width}; /* diffusers does not count the clamp */
     g_value x = first_layers(&k, latent);
@@ -84,7 +84,10 @@ static void taef2_decode(g_scope s, g_value latent, int height, int width)
     last_layer(&k, x);
 }
 
-const tiny_decoder taef2_decoder = {{"taef2", {"19.weight", "18.weight"}, NULL}, taef2_decode};
+const tiny_decoder taesd_decoder = {{"taesd", .markers = {"19.weight", "18.weight"}}, taesd_decode};
+const tiny_decoder taesdxl_decoder = {{"taesdxl", .markers = {"19.weight", "18.weight"}}, taesd_decode};
+const tiny_decoder taef1_decoder = {{"taef1", .markers = {"19.weight", "18.weight"}}, taesd_decode};
+const tiny_decoder taef2_decoder = {{"taef2", .markers = {"19.weight", "18.weight"}}, taesd_decode};
 
 /* ---- taew2_1. It makes four frames from one latent, and the picture is the last. That one depends on both
  * frames of the third level ---- */
@@ -92,14 +95,13 @@ const tiny_decoder taef2_decoder = {{"taef2", {"19.weight", "18.weight"}, NULL},
 /* A block sees its frame beside the one before, or beside zeros. */
 static void remembering_block(const stack *k, g_value x, g_value before)
 {
-    float *zero;
     g_value both = g_buffer(k->s, x.type, x.rows, 2 * x.cols);
     both.origin = x.origin;
     g_map(k->s, x, .into = g_piece(k->s, both, 0, 2));
     if (before.rows > 0)
         g_map(k->s, before, .into = g_piece(k->s, both, 1, 2));
     else
-        g_map(k->s, x, .gate = g_table(k->s, 1, 1, &zero), .into = g_piece(k->s, both, 1, 2));
+        g_map(k->s, x, .gate = g_scalar(k->s, 0), .into = g_piece(k->s, both, 1, 2));
     block(k, x, both);
 }
 
@@ -135,4 +137,5 @@ static void taew2_1_decode(g_scope s, g_value latent, int height, int width)
     last_layer(&k, x);
 }
 
-const tiny_decoder taew2_1_decoder = {{"taew2_1", {"22.weight", "19.conv.weight"}, NULL}, taew2_1_decode};
+const tiny_decoder taew2_1_decoder = {{"taew2_1", .markers = {"22.weight", "19.conv.weight"}},
+                                      taew2_1_decode};

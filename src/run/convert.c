@@ -57,6 +57,22 @@ static gesso_status convert_taps(const graph_weight *w, int64_t row, uint8_t *ou
     return GESSO_OK;
 }
 
+/* Each of the file's rows gives one column of these rows. */
+static gesso_status convert_transposed(const graph_weight *w, int64_t first, int64_t rows, uint8_t *out,
+                                       gesso_error *err)
+{
+    float values[RUN_VALUES];
+    for (int64_t done = 0; done < rows; done += RUN_VALUES) {
+        int64_t count = MIN(RUN_VALUES, rows - done);
+        for (int64_t col = 0; col < w->cols; col++) {
+            TRY(ckpt_read_values(w->tensor, col * w->tensor->shape[1] + first + done, count, values, err));
+            for (int64_t i = 0; i < count; i++)
+                dt_encode(w->type, &values[i], out + dt_bytes(w->type, (done + i) * w->cols + col), 1);
+        }
+    }
+    return GESSO_OK;
+}
+
 static void convert_rotation(const graph_weight *w, int64_t row, uint8_t *out)
 {
     float values[RUN_VALUES] = {0};
@@ -75,9 +91,10 @@ static gesso_status convert_rows(const graph_weight *w, int64_t first, int64_t r
     case FORM_VALUES:
     case FORM_PLUS_ONE: return convert_values(w, (w->first_row + first) * w->cols, rows * w->cols, out, err);
     case FORM_SCALES: return convert_scales(w, (void *)out, err);
+    case FORM_TRANSPOSED: return convert_transposed(w, w->first_row + first, rows, out, err);
     case FORM_TAPS:
         for (int64_t i = 0; i < rows; i++)
-            TRY(convert_taps(w, first + i, out + i * row_bytes, err));
+            TRY(convert_taps(w, w->first_row + first + i, out + i * row_bytes, err));
         break;
     case FORM_ROTATION:
         for (int64_t i = 0; i < rows; i++)

@@ -21,8 +21,8 @@ struct reuse {
     reuse_options options;
     reuse_settings settings;
 
-    /* Of the passes that ran, the latest first: velocity - latent, or for Spectrum the estimates of the
-     * image. Each holds every branch. */
+    /* Of the passes that ran, the latest first: velocity - its share of the latent, or for Spectrum the
+     * estimates of the image. Each holds every branch. */
     float *kept[MAX_KEPT];
     int kept_at[MAX_KEPT], kept_count, most_kept;
     float *last_latent;
@@ -125,6 +125,12 @@ void reuse_start(reuse *r)
     r->window = r->settings.window;
 }
 
+/* A diffusion model's velocity is the noise, which does not grow with its latent. */
+static float share(const reuse *r, float latent)
+{
+    return r->options.diffusion ? 0 : latent;
+}
+
 /* ---- Whether to guess ---- */
 
 /* The mean of |a - b|; `b` may be NULL for zeros. */
@@ -223,7 +229,7 @@ bool reuse_guess(reuse *r, reuse_point at, float *const *velocities)
             for (int k = 0; k < r->kept_count; k++)
                 sum += weights[k] * r->kept[k][b * count + i];
             velocities[b][i] =
-                (float)(r->mode == SPECTRUM ? (at.latent[i] - sum) / at.sigma : at.latent[i] + sum);
+                (float)(r->mode == SPECTRUM ? (at.latent[i] - sum) / at.sigma : share(r, at.latent[i]) + sum);
         }
     }
     r->passes++;
@@ -238,7 +244,7 @@ static void measure(reuse *r, reuse_point at, const float *velocity)
     int64_t count = r->options.count;
     double changed = 0, moved = r->kept_count > 0 ? distance(at.latent, r->last_latent, count) : 0;
     for (int64_t i = 0; moved > 0 && i < count; i++)
-        changed += fabsf(velocity[i] - (r->last_latent[i] + r->kept[0][i]));
+        changed += fabsf(velocity[i] - (share(r, r->last_latent[i]) + r->kept[0][i]));
     if (moved > 0)
         r->gain = changed / (double)count / moved;
     r->last_size = distance(velocity, NULL, count);
@@ -263,7 +269,7 @@ void reuse_learn(reuse *r, reuse_point at, float *const *velocities)
     for (int b = 0; b < r->options.branches; b++)
         for (int64_t i = 0; i < count; i++)
             *keep++ = r->mode == SPECTRUM ? at.latent[i] - at.sigma * velocities[b][i]
-                                          : velocities[b][i] - at.latent[i];
+                                          : velocities[b][i] - share(r, at.latent[i]);
     memcpy(r->last_latent, at.latent, (size_t)count * sizeof *at.latent);
     r->guessed_in_a_row = 0;
     if (at.step >= r->settings.warmup)

@@ -19,7 +19,8 @@ typedef struct reuse_options {
     const char *mode; /* NULL for none */
     const char *args; /* "key=value,...", or NULL; must outlive the result */
     int steps, branches;
-    int64_t count; /* values in the latent */
+    int64_t count;  /* values in the latent */
+    bool diffusion; /* as in smp_options */
 } reuse_options;
 
 /* What a pass of the model is asked. */

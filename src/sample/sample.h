@@ -1,5 +1,8 @@
 /* Schedules, samplers and noise for flow models: x = (1 - sigma) image + sigma noise, with sigma falling
- * from at most 1 to 0. The model returns the velocity, noise - image. */
+ * from at most 1 to 0. The model returns the velocity, noise - image.
+ *
+ * For a diffusion model x = image + sigma noise, with sigma falling from far above 1, and the velocity is the
+ * noise. */
 #ifndef GESSO_SAMPLE_SAMPLE_H
 #define GESSO_SAMPLE_SAMPLE_H
 
@@ -18,9 +21,13 @@ typedef struct smp_schedule {
     double shift;             /* the model's s in sigma = s t / (1 + (s - 1) t); from 1e-3 to 1e3 */
     int64_t image_tokens;     /* (width / 16) (height / 16), for schedules that depend on the size */
     const smp_tuning *tuning; /* or NULL */
+
+    /* A diffusion model's sigma at each of 1000 timesteps, rising; it has no shift. NULL for a flow. */
+    const float *levels;
+    const float *aligned_steps; /* its own table of 11 for `ays`, or NULL */
 } smp_schedule;
 
-/* Writes steps + 1 finite sigmas that never rise, the first at most 1, the last and only the last 0. */
+/* Writes steps + 1 finite sigmas that never rise, for a flow from at most 1, the last and only the last 0. */
 gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error *err);
 
 /* How many of a schedule's last steps run at a strength from 0 to 1: floor(steps * strength) + 1, or all. */
@@ -34,7 +41,7 @@ int smp_steps_below(const float *sigmas, int steps, float level);
 int smp_steps_for(int steps, float strength);
 
 /* Checks steps + 1 sigmas. */
-gesso_status smp_check_sigmas(const float *sigmas, int steps, gesso_error *err);
+gesso_status smp_check_sigmas(const float *sigmas, int steps, bool diffusion, gesso_error *err);
 
 typedef struct smp_options {
     const char *sampler;
@@ -46,6 +53,7 @@ typedef struct smp_options {
     uint64_t seed;
     const char *rng, *sampler_rng; /* the second may be NULL */
     const smp_tuning *tuning;      /* or NULL */
+    bool diffusion;
 } smp_options;
 
 /* The caller drives a sampler. Only smp_create allocates.

@@ -12,12 +12,15 @@
 /* The latent of an 8192 x 8192 picture has at most 2^25 values. */
 #define MAX_VALUES ((int64_t)1 << 28)
 
+#define MAX_DIFFUSION_SIGMA 1e4F
+
 enum { BLOCK = 512 }; /* values that go through all of a move's terms while they are in the nearest cache */
 
 struct smp {
     const solver *method;
     int64_t count;
     float cfg_scale, eta;
+    bool diffusion;
     uint64_t seed;
     noise_kind first_kind, later_kind;
 
@@ -37,16 +40,17 @@ struct smp {
     brownian path;
 };
 
-gesso_status smp_check_sigmas(const float *sigmas, int steps, gesso_error *err)
+gesso_status smp_check_sigmas(const float *sigmas, int steps, bool diffusion, gesso_error *err)
 {
+    float most = diffusion ? MAX_DIFFUSION_SIGMA : 1;
     TRY(solver_check_steps(steps, err));
     if (!sigmas)
         return err_fail(err, GESSO_BAD_ARGUMENT, "no sigmas were given");
     for (int i = 0; i < steps; i++) {
-        if (!(sigmas[i] > 0 && sigmas[i] <= 1))
+        if (!(sigmas[i] > 0 && sigmas[i] <= most))
             return err_fail(err, GESSO_BAD_ARGUMENT,
-                            "sigma %d is %.8g, but a flow model's sigmas are above 0 and at most 1", i + 1,
-                            sigmas[i]);
+                            "sigma %d is %.8g, but a %s model's sigmas are above 0 and at most %g", i + 1,
+                            sigmas[i], diffusion ? "diffusion" : "flow", most);
         if (i > 0 && sigmas[i] > sigmas[i - 1])
             return err_fail(err, GESSO_BAD_ARGUMENT, "sigmas must not rise, but %.8g follows %.8g", sigmas[i],
                             sigmas[i - 1]);
@@ -63,7 +67,7 @@ static gesso_status take_options(smp *s, const smp_options *options, gesso_error
     TRY(smp_find_name("rng", smp_rng_name, options->rng, &first, err));
     TRY(smp_find_name("sampler rng", smp_rng_name, options->sampler_rng ? options->sampler_rng : options->rng,
                       &later, err));
-    TRY(smp_check_sigmas(options->sigmas, options->steps, err));
+    TRY(smp_check_sigmas(options->sigmas, options->steps, options->diffusion, err));
     if (options->count < 1 || options->count > MAX_VALUES || options->count % NOISE_GROUP != 0)
         return err_fail(err, GESSO_BAD_ARGUMENT, "a latent has a multiple of %d values up to %lld, not %lld",
                         NOISE_GROUP, (long long)MAX_VALUES, (long long)options->count);
@@ -77,6 +81,7 @@ static gesso_status take_options(smp *s, const smp_options *options, gesso_error
     s->count = options->count;
     s->cfg_scale = options->cfg_scale;
     s->eta = isnan(options->eta) ? s->method->default_eta : fminf(options->eta, s->method->max_eta);
+    s->diffusion = options->diffusion;
     s->seed = options->seed;
     s->first_kind = (noise_kind)first;
     s->later_kind = (noise_kind)later;
@@ -92,7 +97,8 @@ static gesso_status plan(smp *s, mem_heap *heap, const smp_options *options, ges
     if (!s->moves || !s->sigmas)
         return err_no_memory(err);
     const smp_tuning *tuning = options->tuning ? options->tuning : &smp_usual_tuning;
-    s->evaluations = solver_plan(s->method, options->sigmas, options->steps, s->eta, tuning, s->moves);
+    s->evaluations =
+        solver_plan(s->method, options->sigmas, options->steps, s->eta, s->diffusion, tuning, s->moves);
 
     bool noisy = false;
     for (int i = 0; i < s->evaluations; i++) {
@@ -179,13 +185,19 @@ void smp_start_from(smp *s, const float *image, const float *mask)
     s->prepared = false;
     noise_seed(&s->source, s->first_kind, s->seed);
     noise_draw(&s->source, s->latent, s->count);
-    float sigma = s->sigmas[0];
+    float sigma = s->sigmas[0], signal = s->diffusion ? 1 : 1 - sigma;
     for (int64_t i = 0; i < s->count; i++)
-        s->latent[i] = sigma * s->latent[i] + (image ? (1 - sigma) * image[i] : 0);
+        s->latent[i] = sigma * s->latent[i] + (image ? signal * image[i] : 0);
     if (s->later_kind != s->first_kind)
         noise_seed(&s->source, s->later_kind, s->seed);
     if (s->path_buffers)
         brownian_start(&s->path, s->seed, s->path_buffers, s->count);
+}
+
+/* The Brownian path runs from 0 to 1. */
+static double on_path(const smp *s, double sigma)
+{
+    return s->diffusion ? sigma / (1 + sigma) : sigma;
 }
 
 void smp_prepare(smp *s)
@@ -197,7 +209,7 @@ void smp_prepare(smp *s)
     if (move->noise == 0)
         return;
     if (s->path_buffers) /* a step that adds noise is never the last */
-        brownian_step(&s->path, &s->source, move[0].sigma, move[1].sigma, s->noise);
+        brownian_step(&s->path, &s->source, on_path(s, move[0].sigma), on_path(s, move[1].sigma), s->noise);
     else
         noise_draw(&s->source, s->noise, s->count);
 }

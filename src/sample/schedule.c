@@ -18,12 +18,21 @@ static double shifted(double t, double shift)
 
 static double at_timestep(const smp_schedule *s, double timestep)
 {
+    if (s->levels) {
+        int low = MIN((int)timestep, LAST_TIMESTEP - 1);
+        return s->levels[low] * pow((double)s->levels[low + 1] / s->levels[low], timestep - low);
+    }
     return shifted((timestep + 1) / (LAST_TIMESTEP + 1), s->shift);
 }
 
 static double least_sigma(const smp_schedule *s)
 {
     return at_timestep(s, 0);
+}
+
+static double most_sigma(const smp_schedule *s)
+{
+    return s->levels ? s->levels[LAST_TIMESTEP] : 1;
 }
 
 /* From 1 at the first step to 0 after the last. */
@@ -110,20 +119,20 @@ static double beta(const smp_schedule *s, int i)
 }
 
 /* A table for Stable Diffusion, stretched to the steps in log sigma. Its sigmas are ratios of noise to
- * signal, so r becomes r / (1 + r); the first stands for pure noise. */
+ * signal, so for a flow r becomes r / (1 + r); the first stands for pure noise. */
 static double from_table(const smp_schedule *s, int i, const float *table, int table_steps)
 {
     if (i == 0)
-        return 1;
+        return most_sigma(s);
     int at = i * table_steps / s->steps;
     double part = (double)(i * table_steps % s->steps) / s->steps;
     double ratio = table[at] * pow((double)table[at + 1] / table[at], part);
-    return shifted(ratio / (1 + ratio), s->shift);
+    return s->levels ? ratio : shifted(ratio / (1 + ratio), s->shift);
 }
 
 static double ays(const smp_schedule *s, int i)
 {
-    return from_table(s, i, tuned_ays, TUNED_AYS_STEPS);
+    return from_table(s, i, s->aligned_steps ? s->aligned_steps : tuned_ays, TUNED_AYS_STEPS);
 }
 
 static double gits(const smp_schedule *s, int i)
@@ -132,39 +141,39 @@ static double gits(const smp_schedule *s, int i)
     return from_table(s, i, tuned_gits[steps - TUNED_GITS_FEWEST], steps);
 }
 
-/* ---- Curves from 1 to the model's least sigma ---- */
+/* ---- Curves from the model's greatest sigma to its least ---- */
 
 /* Karras et al. 2022, equation 5, with rho = 7. */
 static double karras(const smp_schedule *s, int i)
 {
-    return pow(between(1, pow(least_sigma(s), 1.0 / 7), progress(s, i)), 7);
+    return pow(between(pow(most_sigma(s), 1.0 / 7), pow(least_sigma(s), 1.0 / 7), progress(s, i)), 7);
 }
 
 static double exponential(const smp_schedule *s, int i)
 {
-    return pow(least_sigma(s), progress(s, i));
+    return most_sigma(s) * pow(least_sigma(s) / most_sigma(s), progress(s, i));
 }
 
 /* Sabour et al. 2024, "Align Your Steps", theorem 3.1. */
 static double kl_optimal(const smp_schedule *s, int i)
 {
-    return tan(between(atan(1), atan(least_sigma(s)), progress(s, i)));
+    return tan(between(atan(most_sigma(s)), atan(least_sigma(s)), progress(s, i)));
 }
 
 /* RES4LYF's schedule: two arcs of an arctangent that meet halfway down, about 60% of the way along. */
 static double bong_tangent(const smp_schedule *s, int i)
 {
     if (i == 0)
-        return 1;
+        return most_sigma(s);
     int points = s->steps + 2, pivot = 3 * points / 5, joint = pivot - 1;
-    double slope = 8.0 / points, middle = (1 + least_sigma(s)) / 2;
+    double slope = 8.0 / points, middle = (most_sigma(s) + least_sigma(s)) / 2;
     if (i >= joint)
         return between(middle, least_sigma(s), atan(slope * (i - joint)) / atan(slope * (s->steps - joint)));
     double top = atan(slope * pivot);
-    return between(1, middle, (top - atan(slope * (pivot - i))) / (top - atan(slope)));
+    return between(most_sigma(s), middle, (top - atan(slope * (pivot - i))) / (top - atan(slope)));
 }
 
-/* ---- Shifted by the picture's size, not by the model's shift ---- */
+/* ---- For flows alone: shifted by the picture's size, not by the model's shift ---- */
 
 static double flux(const smp_schedule *s, int i)
 {
@@ -198,23 +207,24 @@ static double logit_normal(const smp_schedule *s, int i)
 static const struct {
     const char *name;
     double (*sigma)(const smp_schedule *s, int i);
+    bool needs_flow;
 } schedulers[] = {
-    {"discrete", discrete},
-    {"karras", karras},
-    {"exponential", exponential},
-    {"ays", ays},
-    {"gits", gits},
-    {"sgm_uniform", sgm_uniform},
-    {"simple", simple},
-    {"smoothstep", smoothstep},
-    {"kl_optimal", kl_optimal},
-    {"lcm", lcm},
-    {"bong_tangent", bong_tangent},
-    {"logit_normal", logit_normal},
-    {"flux2", flux2},
-    {"flux", flux},
-    {"beta", beta},
-    {"normal", discrete},
+    {"discrete", discrete, false},
+    {"karras", karras, false},
+    {"exponential", exponential, false},
+    {"ays", ays, false},
+    {"gits", gits, false},
+    {"sgm_uniform", sgm_uniform, false},
+    {"simple", simple, false},
+    {"smoothstep", smoothstep, false},
+    {"kl_optimal", kl_optimal, false},
+    {"lcm", lcm, false},
+    {"bong_tangent", bong_tangent, false},
+    {"logit_normal", logit_normal, true},
+    {"flux2", flux2, true},
+    {"flux", flux, true},
+    {"beta", beta, false},
+    {"normal", discrete, false},
 };
 
 const char *smp_scheduler_name(int index)
@@ -230,8 +240,12 @@ gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error
     int index;
     TRY(smp_find_name("scheduler", smp_scheduler_name, schedule->name, &index, err));
     TRY(solver_check_steps(schedule->steps, err));
+    if (schedule->levels && schedulers[index].needs_flow)
+        return err_fail(err, GESSO_UNSUPPORTED,
+                        "the %s scheduler is for flow models. Use discrete, karras or sgm_uniform.",
+                        schedule->name);
     /* With room for a limit that has been through a float, or through exp and log. */
-    if (!(schedule->shift >= 0.999999e-3 && schedule->shift <= 1.000001e3))
+    if (!schedule->levels && !(schedule->shift >= 0.999999e-3 && schedule->shift <= 1.000001e3))
         return err_fail(err, GESSO_BAD_ARGUMENT,
                         "the flow shift must be from 0.001 to 1000, not %.8g. Where a model takes its "
                         "logarithm, that must be from -6.9 to 6.9, not %.6g.",
@@ -245,7 +259,8 @@ gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error
 
     /* The bounds only undo rounding. */
     for (int i = 0; i < schedule->steps; i++) {
-        float sigma = (float)schedulers[index].sigma(&tuned, i), most = i > 0 ? sigmas[i - 1] : 1;
+        float sigma = (float)schedulers[index].sigma(&tuned, i),
+              most = i > 0 ? sigmas[i - 1] : (float)most_sigma(schedule);
         sigmas[i] = MAX(MIN(sigma, most), FLT_MIN);
     }
     sigmas[schedule->steps] = 0;

@@ -1,5 +1,6 @@
 /* The samplers' formulas. x is the latent, v the velocity and D = x - sigma v the denoised estimate; the flow
- * is dx/dsigma = v = (x - D) / sigma. The signal's weight at a sigma is alpha = 1 - sigma. */
+ * is dx/dsigma = v = (x - D) / sigma. The signal's weight at a sigma is alpha = 1 - sigma, or 1 for a
+ * diffusion model. */
 #include "sample/solver.h"
 
 #include <float.h>
@@ -13,6 +14,7 @@
 
 struct solver_step {
     const smp_tuning *tuning;
+    bool diffusion;
     double sigma, next, eta;
     double progress;                /* from 0 at the first step to 1 at the last */
     double before[SOLVER_MAX_PAST]; /* where earlier steps began, the latest first, without repeats */
@@ -21,6 +23,11 @@ struct solver_step {
 };
 
 /* ---- Parts ---- */
+
+static double alpha_at(const solver_step *s, double sigma)
+{
+    return s->diffusion ? 1 : 1 - sigma;
+}
 
 /* x_weight x + d_weight D */
 static solver_mix with_denoised(const solver_step *s, double x_weight, double d_weight)
@@ -54,8 +61,11 @@ static void extrapolate(solver_step *s, double weight)
 }
 
 /* An ancestral step from `sigma` to `next` first goes down to here. */
-static double ancestral_down(double sigma, double next, double eta)
+static double ancestral_down(const solver_step *s, double sigma, double next)
 {
+    double eta = s->eta, ratio = next / sigma;
+    if (s->diffusion) /* Song et al. 2020, "Denoising Diffusion Implicit Models", equation 16 */
+        return next * sqrt(1 - eta * eta + eta * eta * ratio * ratio);
     return next * (1 - eta + eta * next / sigma);
 }
 
@@ -66,7 +76,7 @@ static void renoise(solver_step *s, double down)
     if (down >= s->next)
         return;
     solver_move *m = s->move;
-    double scale = (1 - s->next) / (1 - down), kept = scale * down / s->next;
+    double scale = alpha_at(s, s->next) / alpha_at(s, down), kept = scale * down / s->next;
     m->now = (solver_mix){scale * m->now.latent, scale * m->now.velocity};
     for (int i = 0; i < SOLVER_MAX_PAST; i++)
         m->past[i] *= scale;
@@ -74,10 +84,10 @@ static void renoise(solver_step *s, double down)
 }
 
 /* sigma / alpha: the sigma of a variance-exploding model with the same ratio of noise to signal. It is
- * infinite at 1, and the formulas that use it are arranged to give their limit there. */
-static double noise_ratio(double sigma)
+ * infinite at a flow's 1, and the formulas that use it are arranged to give their limit there. */
+static double noise_ratio(const solver_step *s, double sigma)
 {
-    return sigma < 1 ? sigma / (1 - sigma) : INFINITY;
+    return s->diffusion ? sigma : sigma < 1 ? sigma / (1 - sigma) : INFINITY;
 }
 
 /* h phi_2(-h) of exponential integrators: the integral of e^(t - h) t / h over [0, h]. */
@@ -90,7 +100,7 @@ static double ramp_integral(double h)
 
 static void euler(solver_step *s)
 {
-    double down = ancestral_down(s->sigma, s->next, s->eta);
+    double down = ancestral_down(s, s->sigma, s->next);
     euler_to(s, down);
     renoise(s, down);
 }
@@ -112,13 +122,14 @@ static void lcm(solver_step *s)
         (1 - s->progress) * s->tuning->noise_scale_start + s->progress * s->tuning->noise_scale_end;
 }
 
-/* Chung et al. 2024, "CFG++": the guided D, with the noise x + alpha v that the negative prompt implies. */
+/* Chung et al. 2024, "CFG++": the guided D, with the noise that the negative prompt implies: a flow's is
+ * x + alpha v. */
 static void cfg_pp(solver_step *s)
 {
-    double ratio = noise_ratio(s->next) / noise_ratio(s->sigma);
+    double ratio = noise_ratio(s, s->next) / noise_ratio(s, s->sigma);
     double fresh = fmin(s->eta * sqrt(1 - ratio * ratio), 1), old = s->next * sqrt(1 - fresh * fresh);
-    s->move->now = with_denoised(s, old, 1 - s->next);
-    s->move->unconditional = old * (1 - s->sigma);
+    s->move->now = with_denoised(s, s->diffusion ? 0 : old, alpha_at(s, s->next));
+    s->move->unconditional = old * alpha_at(s, s->sigma);
     s->move->noise = s->next * fresh;
 }
 
@@ -149,12 +160,13 @@ static void dpm2(solver_step *s)
 /* Lu et al. 2022, "DPM-Solver++", algorithm 1. The midpoint in log SNR of a step from 1 is 1 itself. */
 static void dpmpp_2s(solver_step *s)
 {
-    if (s->next == 0 || s->sigma == 1) {
+    if (s->next == 0 || alpha_at(s, s->sigma) == 0) {
         euler(s);
         return;
     }
-    double down = ancestral_down(s->sigma, s->next, s->eta), ratio = down / s->sigma;
-    double middle = 1 / (1 + 1 / sqrt(noise_ratio(s->sigma) * noise_ratio(down)));
+    double down = ancestral_down(s, s->sigma, s->next), ratio = down / s->sigma;
+    double middle = sqrt(noise_ratio(s, s->sigma) * noise_ratio(s, down));
+    middle = s->diffusion ? middle : 1 / (1 + 1 / middle);
     euler_to(s, middle);
     second_pass(s, middle, (solver_mix){ratio, 0});
     s->move->now = with_denoised(s, 0, 1 - ratio);
@@ -164,7 +176,7 @@ static void dpmpp_2s(solver_step *s)
 /* Zhang et al. 2023, "Improved Order Analysis and Design of Exponential Integrator", with c2 = 1/2. */
 static void res_2s(solver_step *s)
 {
-    double down = ancestral_down(s->sigma, s->next, s->eta), middle = sqrt(s->sigma * down);
+    double down = ancestral_down(s, s->sigma, s->next), middle = sqrt(s->sigma * down);
     euler_to(s, middle);
     if (s->next == 0)
         return;
@@ -179,8 +191,7 @@ static void res_2s(solver_step *s)
 /* Permenter and Yuan 2024, "Interpreting and Improving Diffusion Models from an Optimization Perspective". */
 static void gradient_estimation(solver_step *s)
 {
-    double down = ancestral_down(s->sigma, s->next, s->eta),
-           more = (s->tuning->gamma - 1) * (down - s->sigma);
+    double down = ancestral_down(s, s->sigma, s->next), more = (s->tuning->gamma - 1) * (down - s->sigma);
     euler_to(s, down);
     s->move->keep.velocity = 1;
     if (s->known > 0 && s->next > 0) {
@@ -280,10 +291,10 @@ static void dpmpp_2m_v2(solver_step *s)
 /* Zhang et al. 2023, the multistep form. The earlier step is measured to where it went down to. */
 static void res_multistep(solver_step *s)
 {
-    double down = ancestral_down(s->sigma, s->next, s->eta);
+    double down = ancestral_down(s, s->sigma, s->next);
     if (first_order(s, down)) {
         double h = log(s->sigma / down);
-        double h_before = log(s->before[0] / ancestral_down(s->before[0], s->sigma, s->eta));
+        double h_before = log(s->before[0] / ancestral_down(s, s->before[0], s->sigma));
         extrapolate(s, ramp_integral(h) * h / h_before);
     }
     renoise(s, down);
@@ -293,7 +304,7 @@ static void res_multistep(solver_step *s)
 static void keep_noise(solver_step *s, double kept)
 {
     double x_weight = kept * s->next / s->sigma;
-    s->move->now = with_denoised(s, x_weight, 1 - s->next - x_weight * (1 - s->sigma));
+    s->move->now = with_denoised(s, x_weight, alpha_at(s, s->next) - x_weight * alpha_at(s, s->sigma));
     s->move->noise = s->next * sqrt(1 - kept * kept);
 }
 
@@ -303,11 +314,11 @@ static void dpmpp_2m_sde(solver_step *s)
     bool has_past = first_order(s, s->next);
     if (s->next == 0)
         return;
-    double ratio = noise_ratio(s->next) / noise_ratio(s->sigma), kept = pow(ratio, s->eta);
+    double ratio = noise_ratio(s, s->next) / noise_ratio(s, s->sigma), kept = pow(ratio, s->eta);
     keep_noise(s, kept);
     if (has_past) {
-        double h = -log(ratio), h_before = log(noise_ratio(s->before[0]) / noise_ratio(s->sigma));
-        extrapolate(s, (1 - s->next) * (1 - ratio * kept) * h / (2 * h_before));
+        double h = -log(ratio), h_before = log(noise_ratio(s, s->before[0]) / noise_ratio(s, s->sigma));
+        extrapolate(s, alpha_at(s, s->next) * (1 - ratio * kept) * h / (2 * h_before));
     }
 }
 
@@ -326,7 +337,7 @@ static void er_sde(solver_step *s)
     bool has_past = first_order(s, s->next);
     if (s->next == 0)
         return;
-    double from = noise_ratio(s->sigma), to = noise_ratio(s->next);
+    double from = noise_ratio(s, s->sigma), to = noise_ratio(s, s->next);
     keep_noise(s, er_kept(from, to, s->eta));
     if (!has_past)
         return;
@@ -338,10 +349,10 @@ static void er_sde(solver_step *s)
         slope += part;
         curve += part * (at - from);
     }
-    double alpha = 1 - s->next, ratio_1 = noise_ratio(s->before[0]);
+    double alpha = alpha_at(s, s->next), ratio_1 = noise_ratio(s, s->before[0]);
     double recent = alpha * slope / (from - ratio_1);
     if (s->known > 1) {
-        double ratio_2 = noise_ratio(s->before[1]), bend = 2 * alpha * curve / (from - ratio_2);
+        double ratio_2 = noise_ratio(s, s->before[1]), bend = 2 * alpha * curve / (from - ratio_2);
         double more = bend / (from - ratio_1), earlier = bend / (ratio_1 - ratio_2);
         if (fmax(fabs(recent + more), fabs(earlier)) <= MAX_GAIN) {
             recent += more;
@@ -396,10 +407,10 @@ gesso_status solver_check_steps(int steps, gesso_error *err)
     return GESSO_OK;
 }
 
-int solver_plan(const solver *method, const float *sigmas, int steps, double eta, const smp_tuning *tuning,
-                solver_move *moves)
+int solver_plan(const solver *method, const float *sigmas, int steps, double eta, bool diffusion,
+                const smp_tuning *tuning, solver_move *moves)
 {
-    solver_step s = {.tuning = tuning, .eta = eta, .move = moves};
+    solver_step s = {.tuning = tuning, .diffusion = diffusion, .eta = eta, .move = moves};
     for (int i = 0; i < steps; i++) {
         s.sigma = s.move->sigma = sigmas[i];
         s.next = sigmas[i + 1];

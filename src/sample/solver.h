@@ -44,7 +44,7 @@ const solver *solver_at(int index);
 gesso_status solver_check_steps(int steps, gesso_error *err);
 
 /* Writes at most SOLVER_MAX_PASSES * steps moves into zeroed memory, and returns how many. */
-int solver_plan(const solver *method, const float *sigmas, int steps, double eta, const smp_tuning *tuning,
-                solver_move *moves);
+int solver_plan(const solver *method, const float *sigmas, int steps, double eta, bool diffusion,
+                const smp_tuning *tuning, solver_move *moves);
 
 #endif

@@ -44,7 +44,7 @@ LACKING = [
     *(
         (flag, "x")
         for flag in shlex.split("""
-            --rpc-servers --clip_l --clip_g --clip_vision --t5xxl
+            --rpc-servers --clip_vision
             --control-net --ip-adapter --photo-maker --pulid-weights --motion-module
             --high-noise-diffusion-model --uncond-diffusion-model --embeddings-connectors --audio-vae
             --audio-encoder --control-image --ip-adapter-image --end-img --control-video --pm-id-images-dir
@@ -69,7 +69,7 @@ BAD_VALUES = {
     "--scheduler": ["ltx2"],
     "--type": ["q9"],
     "--precision": ["f64"],
-    "--prediction": ["eps", "flux2_flow"],
+    "--prediction": ["edm_v", "flux2_flow"],
     "--vae-format": ["flux2"],
     "--flash-attn": ["--mmap", "on,vae=maybe"],
     "--backend": ["", "brain=cpu", "te=", "diffusion=cuda0&cuda1", "c" * 100],

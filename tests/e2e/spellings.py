@@ -163,11 +163,10 @@ def diffusers_dit(family):
     return {"klein": diffusers_klein, "anima": diffusers_anima, "krea2": diffusers_krea2}[family]()
 
 
-def diffusers_flux2_vae():
-    tensors = weights("klein", "vae")
-    tensors |= {n: v[:, :, 0, 0] for n, v in tensors.items() if ".attn_1." in n and v.ndim == 4}
+def diffusers_kl_vae(tensors):
+    tensors = tensors | {n: v[:, :, 0, 0] for n, v in tensors.items() if ".attn_1." in n and v.ndim == 4}
     rules = [
-        (r"^\w+\.(\w*quant_conv)", r"\1"),
+        (r"^\w+coder\.(\w*quant_conv)", r"\1"),
         (r"\.down\.", ".down_blocks."),
         (r"\.up\.(\d)", lambda m: f".up_blocks.{3 - int(m[1])}"),
         (r"\.block\.", ".resnets."),
@@ -206,4 +205,4 @@ def diffusers_qwen_vae():
 
 
 def diffusers_vae(family):
-    return diffusers_flux2_vae() if family == "klein" else diffusers_qwen_vae()
+    return diffusers_kl_vae(weights(family, "vae")) if family == "klein" else diffusers_qwen_vae()

@@ -29,7 +29,7 @@ class Scope:
         self.tensors, self.prefix = tensors, prefix
 
     def __truediv__(self, name):
-        return Scope(self.tensors, f"{self.prefix}{name}.")
+        return type(self)(self.tensors, f"{self.prefix}{name}.")
 
     def random(self, name, shape, mean, deviation):
         """Uniform values. RandomState, unlike Generator, gives the same ones in every numpy version."""

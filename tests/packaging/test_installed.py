@@ -57,9 +57,14 @@ def test_each_name_of_the_program_has_its_own_face(prefix):
         assert f"Usage: {name} " in output((prefix / "bin" / name).resolve(), "--help")
 
 
-def test_the_notice_has_both_licences(prefix):
+def test_the_notice_has_every_licence(prefix):
     notice = (prefix / "share/doc/gesso/copyright").read_text()
-    for source in ("LICENSE", "assets/tokenizers/LICENSE", "assets/tokenizers/README.md"):
+    for source in (
+        "LICENSE",
+        "assets/tokenizers/LICENSE",
+        "assets/tokenizers/LICENSE-CLIP",
+        "assets/tokenizers/README.md",
+    ):
         assert (ROOT / source).read_text() in notice
 
 

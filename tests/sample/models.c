@@ -39,7 +39,7 @@ void drive(smp *s, int64_t count, model *velocity, int steps)
     for (int i = 0, done = 0; done < steps; i++) {
         assert_true(i < smp_evaluations(s));
         float sigma = smp_evaluation_sigmas(s)[i];
-        assert_true(sigma > 0 && sigma <= 1);
+        assert_true(sigma > 0 && sigma <= fmaxf(smp_evaluation_sigmas(s)[0], 1));
         velocity(smp_latent(s), count, sigma, 0.3, conditional);
         smp_prepare(s);
         if (unconditional)

@@ -1,5 +1,6 @@
 /* Against other programs' answers, which tools/make_sample_fixtures.py recorded. */
 #include <jansson.h>
+#include <math.h>
 
 #include "sample/models.h"
 #include "sample/noise.h"
@@ -113,12 +114,68 @@ static void samplers_match(void **state)
     check_group(json_object_get(*state, "samplers"), smp_sampler_name, compute_sampler, 1e-5);
 }
 
+/* ---- Diffusion models: tools/make_diffusion_fixtures.py ---- */
+
+enum { TIMESTEPS = 1000 };
+
+static void wavy_diffusion(const float *latent, int64_t count, double sigma, double prompt, float *velocity)
+{
+    float scaled[MOST_VALUES] = {0};
+    for (int64_t i = 0; i < count; i++)
+        scaled[i] = (float)(latent[i] / hypot(1, sigma));
+    wavy_model(scaled, count, sigma / (1 + sigma), prompt, velocity);
+}
+
+static void compute_diffusion(const json_t *item, const float *levels, float *values)
+{
+    gesso_error err;
+    if (json_object_get(item, "steps")) {
+        smp_schedule schedule = {text(item, "name"), (int)number(item, "steps"), .levels = levels};
+        assert_ok(smp_sigmas(&schedule, values, &err), err);
+        return;
+    }
+    float sigmas[MOST_VALUES];
+    smp_options options = usual_options(text(item, "name"), sigmas, numbers(item, "sigmas", sigmas) - 1);
+    options.eta = (float)number(item, "eta");
+    options.diffusion = true;
+    sample(&options, wavy_diffusion, options.steps, values);
+}
+
+/* The flows' tolerances, times the greatest sigma. */
+static void diffusion_matches(void **state)
+{
+    (void)state;
+    json_t *all = json_load_file("tests/sample/diffusion.json", 0, NULL);
+    float levels[TIMESTEPS], got[MOST_VALUES], expected[MOST_VALUES];
+    for (size_t t = 0; t < TIMESTEPS; t++)
+        levels[t] = (float)json_number_value(json_array_get(json_object_get(all, "levels"), t));
+    int failures = 0;
+    for (int group = 0; group < 2; group++) {
+        const json_t *cases = json_object_get(all, group ? "samplers" : "schedules");
+        assert_true(json_array_size(cases) > 20);
+        for (size_t i = 0; i < json_array_size(cases); i++) {
+            const json_t *item = json_array_get(cases, i);
+            compute_diffusion(item, levels, got);
+            double difference = largest_difference(got, expected, numbers(item, "values", expected));
+            if (difference > (group ? 1e-5 : 2e-6) * levels[TIMESTEPS - 1]) {
+                print_error("case %zu: %s is %g from sd.cpp\n", i, text(item, "name"), difference);
+                failures++;
+            }
+        }
+    }
+    gesso_error err;
+    assert_int_equal(smp_sigmas(&(smp_schedule){"flux", 4, .levels = levels}, got, &err), GESSO_UNSUPPORTED);
+    json_decref(all);
+    assert_int_equal(failures, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(noise_matches),
         cmocka_unit_test(schedules_match),
         cmocka_unit_test(samplers_match),
+        cmocka_unit_test(diffusion_matches),
     };
     return cmocka_run_group_tests(tests, load, unload);
 }

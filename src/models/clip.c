@@ -1,0 +1,283 @@
+/* CLIP's text encoders, L and G, and the readers of Stable Diffusion that use them. */
+#include "models/family.h"
+
+enum { CLIP_VOCABULARY = TEXT_CLIP_END + 1, HEAD_DIM = 64, CHUNK_WORDS = CLIP_CHUNK - 2 };
+
+#define TOKENS "embeddings.token_embedding"
+#define PLACES "embeddings.position_embedding.weight"
+
+static const source_rule open_clip[] = {
+    {"^" TOKENS, "token_embedding"},
+    {"^" PLACES, "positional_embedding"},
+    {"^final_layer_norm", "ln_final"},
+    {"^encoder.layers.", "transformer.resblocks."},
+    {"layer_norm", "ln_"},
+    {"self_attn.in_proj.", "attn.in_proj_"},
+    {"self_attn.", "attn."},
+    {"mlp.fc1", "mlp.c_fc"},
+    {"mlp.fc2", "mlp.c_proj"},
+    {0},
+};
+
+/* One spelling's marker is the end of the other's. */
+static bool has_layers(const source *src)
+{
+    return source_find(src, "encoder.layers.0.layer_norm1.weight") ||
+           source_find(src, "final_layer_norm.weight");
+}
+
+const network clip_network = {"CLIP", {TOKENS ".weight"}, open_clip, has_layers};
+
+int64_t clip_width(const source *src)
+{
+    const ckpt_tensor *t = source_find(src, TOKENS ".weight");
+    return t && t->rank == 2 ? t->shape[1] : 0;
+}
+
+/* ---- The network ---- */
+
+static g_value layer_norm(g_scope s, const char *layer, g_value x, g_value into)
+{
+    s = g_in(s, "%s", layer);
+    return g_norm(s, "weight", x, .norm = {.eps = 1e-5F, .centred = true}, .shift = g_vector(s, "bias", x),
+                  .into = into);
+}
+
+/* Each token's row, plus that of its place in the chunk. */
+static g_value embed(g_scope s, const model_prompt *p, clip_use use)
+{
+    int64_t width = g_ins(s, TOKENS);
+    float *values, *places;
+    g_value table = g_sized_by(s, TOKENS, g_table(s, (int64_t)p->clip.count, width, &values));
+    g_value added = g_table(s, table.rows, width, &places);
+    const ckpt_tensor *tokens = table.origin, *positions = g_tensor(s, PLACES);
+    if (!tokens || !positions)
+        return (g_value){0};
+    if (tokens->rank != 2 || tokens->shape[0] < CLIP_VOCABULARY)
+        g_fail(s, "tensor '%s' has %lld rows, but the tokenizer has %d tokens", tokens->name,
+               (long long)tokens->shape[0], CLIP_VOCABULARY);
+    if (positions->count % width != 0 || positions->count < CLIP_CHUNK * width)
+        g_misfit(s, positions, tokens);
+    for (int64_t i = 0; i < table.rows && g_ok(s); i++) {
+        int64_t id = p->clip.items[i].id;
+        id = id != CLIP_PAD ? id : use.is_g ? 0 : TEXT_CLIP_END;
+        if (id < 0)
+            memcpy(values + i * width, p->vectors + (-1 - id) * use.vector_cols + use.vector_first,
+                   (size_t)width * sizeof *values);
+        else
+            ckpt_read_values(tokens, id * width, width, values + i * width, &s.g->error);
+        if (g_ok(s))
+            ckpt_read_values(positions, i % CLIP_CHUNK * width, width, places + i * width, &s.g->error);
+    }
+    return g_map(s, table, .residual = added, .f32 = true);
+}
+
+/* x sigmoid(1.702 x), which is SiLU with its axes shrunk. */
+static g_value quick_gelu(g_scope s, g_value x)
+{
+    g_map(s, x, .gate = g_scalar(s, 1.702F), .into = x);
+    return g_map(s, x, .act = ACT_SILU, .gate = g_scalar(s, 1 / 1.702F));
+}
+
+static void layer(g_scope s, g_value x, bool is_g)
+{
+    static const char *const projections[] = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
+    g_value none = {0}, h = layer_norm(s, "layer_norm1", x, none);
+    g_value qkv = g_buffer(s, g_compute(s), x.rows, 3 * x.cols);
+    qkv.origin = x.origin;
+    if (g_has(s, "self_attn.in_proj.weight") || g_has(s, "self_attn.in_proj.bias"))
+        g_linear(s, "self_attn.in_proj", h, .biased = true, .into = qkv);
+    else
+        for (int i = 0; i < 3; i++)
+            g_linear(s, projections[i], h, .biased = true, .into = g_piece(s, qkv, i, 3));
+    h = g_attention(s, g_piece(s, qkv, 0, 3), .keys = g_piece(s, qkv, 1, 3), .values = g_piece(s, qkv, 2, 3),
+                    .head_dim = HEAD_DIM, .batches = (int)(x.rows / CLIP_CHUNK), .causal = true);
+    g_linear(s, "self_attn.out_proj", h, .biased = true, .residual = x);
+
+    h = layer_norm(s, "layer_norm2", x, none);
+    h = is_g ? g_linear(s, "mlp.fc1", h, .biased = true, .act = ACT_GELU_ERF)
+             : quick_gelu(s, g_linear(s, "mlp.fc1", h, .biased = true, .f32 = true));
+    g_linear(s, "mlp.fc2", h, .biased = true, .residual = x);
+}
+
+g_value clip_encode(g_scope s, const model_prompt *p, clip_use use, bool pools)
+{
+    int layers = g_blocks(s, "encoder.layers"), tap = use.states.rows > 0 ? layers + 1 - p->clip_skip : 0;
+    g_value x = embed(s, p, use), none = {0};
+    for (int done = 0; done < (pools ? layers : tap) && g_ok(s);) {
+        layer(g_in(s, "encoder.layers.%d", done++), x, use.is_g);
+        if (done == tap && use.norms_states)
+            layer_norm(s, "final_layer_norm", x, use.states);
+        else if (done == tap)
+            g_map(s, x, .into = use.states);
+    }
+    if (!pools)
+        return none;
+    int64_t end = 0;
+    while (p->clip.items[end].id != TEXT_CLIP_END)
+        end++;
+    x = g_rows(s, x, end, 1);
+    return layer_norm(s, "final_layer_norm", x, g_sized_by(s, TOKENS, g_buffer(s, DT_F32, 1, x.cols)));
+}
+
+/* ---- Chunks. As in stable-diffusion.cpp, each has 75 of the prompt's tokens, wherever that cuts ---- */
+
+static gesso_status pad_chunk(text_tokens *tokens, gesso_error *err)
+{
+    while (tokens->count % CHUNK_WORDS != 0)
+        TRY(text_tokens_add(tokens, CLIP_PAD, 1, err));
+    return GESSO_OK;
+}
+
+static gesso_status encode_words(const model *m, const model_text *text, const text_prompt *parsed,
+                                 inversions *list, model_prompt *p, gesso_error *err)
+{
+    size_t next = 0; /* of the breaks */
+    for (const struct text_run *run = parsed->runs; run < parsed->runs + parsed->run_count; run++) {
+        for (size_t at = run->start, end; at < run->start + run->bytes; at = end) {
+            for (; next < parsed->break_count && parsed->breaks[next] <= at; next++)
+                TRY(pad_chunk(&p->clip, err));
+            end = MIN(run->start + run->bytes, next < parsed->break_count ? parsed->breaks[next] : SIZE_MAX);
+            TRY(inversions_encode(m, text, list, parsed->text + at, end - at, run->weight, p, err));
+        }
+    }
+    return GESSO_OK;
+}
+
+static gesso_status add_chunk(const text_tokens *words, size_t first, model_prompt *p, gesso_error *err)
+{
+    TRY(text_tokens_add(&p->clip, TEXT_CLIP_START, 1, err));
+    for (size_t i = first; i < MIN(first + CHUNK_WORDS, words->count) && words->items[i].id != CLIP_PAD;
+         i++, p->real_tokens++)
+        TRY(text_tokens_add(&p->clip, words->items[i].id, words->items[i].weight, err));
+    TRY(text_tokens_add(&p->clip, TEXT_CLIP_END, 1, err));
+    while (p->clip.count % CLIP_CHUNK != 0)
+        TRY(text_tokens_add(&p->clip, CLIP_PAD, 1, err));
+    return GESSO_OK;
+}
+
+gesso_status clip_make_chunks(model_prompt *p, size_t most, gesso_error *err)
+{
+    text_tokens words = p->clip;
+    p->clip = (text_tokens){.heap = words.heap};
+    gesso_status status = GESSO_OK;
+    for (size_t i = 0; status == GESSO_OK && i < MIN(MAX(CEIL_DIV(words.count, CHUNK_WORDS), 1), most); i++)
+        status = add_chunk(&words, i * CHUNK_WORDS, p, err);
+    text_tokens_clear(&words);
+    return status;
+}
+
+/* ---- The readers ---- */
+
+static bool has_twins(const model *m)
+{
+    return m->parts[MODEL_CLIP_G].file != NULL;
+}
+
+static g_scope scope(graph *g, const source *src)
+{
+    return (g_scope){.g = g, .src = src};
+}
+
+static bool has_projection(const source *src)
+{
+    return source_find(src, "text_projection") || source_find(src, "text_projection.weight");
+}
+
+/* transformers keeps the projection beside the text model, and OpenCLIP within it, transposed. */
+static void find_projection(model *m, graph *g)
+{
+    source *at = &m->projection;
+    *at = m->parts[MODEL_CLIP_G];
+    if (!has_projection(at) && util_ends_with(at->prefix, "text_model."))
+        at->prefix[strlen(at->prefix) - strlen("text_model.")] = 0;
+    const ckpt_tensor *transposed = source_find(at, "text_projection");
+    m->summary_cols = !transposed             ? g_outs(scope(g, at), "text_projection")
+                      : transposed->rank == 2 ? transposed->shape[1]
+                                              : 1;
+}
+
+static void clip_check(model *m, graph *g)
+{
+    int64_t features = g_ins(scope(g, &m->parts[MODEL_CLIP_L]), TOKENS);
+    if (has_twins(m)) {
+        features += g_ins(scope(g, &m->parts[MODEL_CLIP_G]), TOKENS);
+        find_projection(m, g);
+    }
+    prompt_check_features(m, g, MODEL_CLIP_L, features);
+}
+
+static gesso_status choose_skip(const model *m, const model_text *text, model_prompt *p, gesso_error *err)
+{
+    int64_t layers = source_count(&m->parts[MODEL_CLIP_L], "encoder.layers");
+    if (has_twins(m))
+        layers = MIN(layers, source_count(&m->parts[MODEL_CLIP_G], "encoder.layers"));
+    p->clip_skip = text->clip_skip > 0 ? text->clip_skip : 1 + has_twins(m);
+    if (p->clip_skip > layers)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the CLIP skip is %d, but the text encoder has %lld layers",
+                        p->clip_skip, (long long)layers);
+    return GESSO_OK;
+}
+
+static uint64_t key_of(const model_prompt *p, size_t vector_cols)
+{
+    uint64_t key = util_hash(UTIL_HASH_START, &p->clip_skip, sizeof p->clip_skip);
+    key = util_hash(key, &p->is_blank, sizeof p->is_blank);
+    key = util_hash(key, p->clip.items, p->clip.count * sizeof *p->clip.items);
+    return util_hash(key, p->vectors, p->vector_count * vector_cols * sizeof *p->vectors);
+}
+
+/* SDXL was trained with zeros for the absence of a prompt. */
+static gesso_status clip_tokenize(const model *m, const model_text *text, const text_prompt *parsed,
+                                  model_prompt *p, gesso_error *err)
+{
+    TRY(choose_skip(m, text, p, err));
+    inversions list = {.arena.heap = p->clip.heap};
+    gesso_status status = parsed->run_count > 0 ? inversions_list(text, &list, err) : GESSO_OK;
+    if (status == GESSO_OK)
+        status = encode_words(m, text, parsed, &list, p, err);
+    mem_arena_clear(&list.arena);
+    TRY(status);
+    TRY(clip_make_chunks(p, SIZE_MAX, err));
+    p->is_blank = has_twins(m) && text->is_negative && parsed->run_count == 0;
+    p->encoded_rows = p->context_rows = (int64_t)p->clip.count + has_twins(m);
+    p->key = key_of(p, (size_t)m->encoded_cols);
+    return GESSO_OK;
+}
+
+static void encode_one(const model *m, graph *g, const model_prompt *p)
+{
+    g_scope s = scope(g, &m->parts[MODEL_CLIP_L]);
+    g_value out = g_output(s, "encoded", p->encoded_rows, g_ins(s, TOKENS));
+    clip_encode(s, p, (clip_use){.vector_cols = out.cols, .states = out, .norms_states = true}, false);
+}
+
+static void encode_twins(const model *m, graph *g, const model_prompt *p)
+{
+    g_scope l = scope(g, &m->parts[MODEL_CLIP_L]), big = scope(g, &m->parts[MODEL_CLIP_G]),
+            head = scope(g, &m->projection);
+    int64_t narrow = g_ins(l, TOKENS), wide = g_ins(big, TOKENS);
+    g_value out = g_output(l, "encoded", p->encoded_rows, narrow + wide);
+    g_value states = g_rows(l, out, 0, out.rows - 1), last = g_rows(l, out, out.rows - 1, 1);
+    clip_encode(l, p, (clip_use){false, 0, out.cols, .states = g_cols(l, states, 0, narrow)}, false);
+    g_value pooled = clip_encode(
+        big, p, (clip_use){true, narrow, out.cols, .states = g_cols(big, states, narrow, wide)}, true);
+    table_clear(big, last);
+    g_linear(head, "text_projection", pooled, .transposed = g_has(head, "text_projection"),
+             .into = g_cols(head, last, 0, m->summary_cols));
+}
+
+static void clip_pass(const model *m, const model_prompt *p, const float *output, float *input)
+{
+    int64_t cols = m->encoded_cols;
+    size_t bytes = (size_t)(p->encoded_rows * cols) * sizeof *input;
+    if (p->is_blank)
+        memset(input, 0, bytes);
+    else
+        memcpy(input, output, bytes);
+    for (int64_t row = 0; row < (int64_t)p->clip.count; row += CLIP_CHUNK)
+        prompt_weigh(p->clip.items + row, input + row * cols, CLIP_CHUNK, cols);
+}
+
+const reader clip_reader = {NULL, 1, clip_check, clip_tokenize, encode_one, clip_pass};
+const reader twin_clip_reader = {NULL, 2, clip_check, clip_tokenize, encode_twins, clip_pass};

@@ -1,0 +1,282 @@
+/* Stable Diffusion 1.5 and XL: a U-Net of residual blocks and transformers, in the names of the original
+ * code. */
+#include "models/family.h"
+
+#define DOWN(block, level, place)                                                      \
+    {"^input_blocks." #block ".0.", "down_blocks." #level ".resnets." #place "."},     \
+    {                                                                                  \
+        "^input_blocks." #block ".1.", "down_blocks." #level ".attentions." #place "." \
+    }
+#define UP(block, level, place)                                                       \
+    {"^output_blocks." #block ".0.", "up_blocks." #level ".resnets." #place "."},     \
+    {                                                                                 \
+        "^output_blocks." #block ".1.", "up_blocks." #level ".attentions." #place "." \
+    }
+#define RESAMPLE(down, up, level)                                                      \
+    {"^input_blocks." #down ".0.op.", "down_blocks." #level ".downsamplers.0.conv."},  \
+        {"^output_blocks." #up ".1.conv.", "up_blocks." #level ".upsamplers.0.conv."}, \
+    {                                                                                  \
+        "^output_blocks." #up ".2.conv.", "up_blocks." #level ".upsamplers.0.conv."    \
+    }
+
+/* clang-format off */
+static const source_rule diffusers[] = {
+    {"^time_embed.0", "time_embedding.linear_1"},
+    {"^time_embed.2", "time_embedding.linear_2"},
+    {"^label_emb.0.0", "add_embedding.linear_1"},
+    {"^label_emb.0.2", "add_embedding.linear_2"},
+    {"^input_blocks.0.0", "conv_in"},
+    {"^out.0", "conv_norm_out"},
+    {"^out.2", "conv_out"},
+    {"^middle_block.0", "mid_block.resnets.0"},
+    {"^middle_block.1", "mid_block.attentions.0"},
+    {"^middle_block.2", "mid_block.resnets.1"},
+    RESAMPLE(3, 2, 0), RESAMPLE(6, 5, 1), RESAMPLE(9, 8, 2),
+    DOWN(1, 0, 0), DOWN(2, 0, 1), DOWN(4, 1, 0), DOWN(5, 1, 1),
+    DOWN(7, 2, 0), DOWN(8, 2, 1), DOWN(10, 3, 0), DOWN(11, 3, 1),
+    UP(0, 0, 0), UP(1, 0, 1), UP(2, 0, 2), UP(3, 1, 0), UP(4, 1, 1), UP(5, 1, 2),
+    UP(6, 2, 0), UP(7, 2, 1), UP(8, 2, 2), UP(9, 3, 0), UP(10, 3, 1), UP(11, 3, 2),
+    {"in_layers.0", "norm1"},
+    {"in_layers.2", "conv1"},
+    {"emb_layers.1", "time_emb_proj"},
+    {"out_layers.0", "norm2"},
+    {"out_layers.3", "conv2"},
+    {"skip_connection", "conv_shortcut"},
+    {0},
+};
+/* clang-format on */
+
+#define CONTEXT_LAYER "input_blocks.4.1.transformer_blocks.0.attn2.to_k"
+
+enum { LEVEL_BLOCKS = 3, MOST_LEVELS = 4, GROUPS = 32, SDXL_HEAD_DIM = 64, SD1_HEADS = 8 };
+
+typedef struct unet {
+    bool is_xl;
+    g_value time, context;
+    g_value x; /* f32 [height * width, channels] */
+    int height, width;
+} unet;
+
+static g_value conv(g_scope s, const char *layer, const unet *u, g_args a)
+{
+    a.height = u->height;
+    a.width = u->width;
+    return g_add_conv(s, layer, a);
+}
+
+static g_value activated(g_scope s, const char *layer, g_value x, g_value into)
+{
+    return g_group_norm(s, layer, GROUPS, x, .norm.eps = 1e-5F, .act = ACT_SILU, .into = into);
+}
+
+/* The result is new, as the way up may still need x. */
+static void residual_block(g_scope s, unet *u)
+{
+    g_value none = {0}, time = g_linear(s, "emb_layers.1", u->time, .biased = true, .f32 = true);
+    g_value h =
+        conv(s, "in_layers.2", u, (g_args){.x = activated(s, "in_layers.0", u->x, none), .bias = time});
+    h = activated(s, "out_layers.0", h, h);
+    bool widens = h.cols != u->x.cols;
+    g_value skip = widens ? g_linear(s, "skip_connection", u->x, .biased = true, .f32 = true) : u->x;
+    g_value out = widens ? skip : g_buffer(s, DT_F32, h.rows, h.cols);
+    u->x = conv(s, "out_layers.3", u, (g_args){.x = h, .residual = skip, .into = out});
+}
+
+static g_value layer_norm(g_scope s, const char *layer, g_value x)
+{
+    s = g_in(s, "%s", layer);
+    return g_norm(s, "weight", x, .norm = {.eps = 1e-5F, .centred = true}, .shift = g_vector(s, "bias", x));
+}
+
+/* The files do not record the heads. */
+static void attend(g_scope s, const unet *u, g_value x, g_value h, g_value seen)
+{
+    g_value q = g_linear(s, "to_q", h);
+    g_value k = g_linear(s, "to_k", seen);
+    g_value v = g_linear(s, "to_v", seen);
+    if (k.cols != q.cols)
+        g_misfit(s, q.origin, k.origin);
+    h = g_attention(s, q, .keys = k, .values = v,
+                    .head_dim = u->is_xl ? SDXL_HEAD_DIM : (int)CEIL_DIV(q.cols, SD1_HEADS));
+    g_linear(s, "to_out.0", h, .biased = true, .residual = x);
+}
+
+static void transformer_block(g_scope s, const unet *u, g_value x)
+{
+    g_value h = layer_norm(s, "norm1", x);
+    attend(g_in(s, "attn1"), u, x, h, h);
+    attend(g_in(s, "attn2"), u, x, layer_norm(s, "norm2", x), u->context);
+
+    int64_t inner = g_ins(s, "ff.net.2");
+    h = layer_norm(s, "norm3", x);
+    g_value up = g_linear(s, "ff.net.0.proj", h, .biased = true, .outs = inner);
+    if (g_outs(s, "ff.net.0.proj") != 2 * inner)
+        g_misfit(s, up.origin, g_sized_by(s, "ff.net.2", h).origin);
+    h = g_linear(s, "ff.net.0.proj", h, .biased = true, .first_out = inner, .outs = inner,
+                 .act = ACT_GELU_ERF, .times = up);
+    g_linear(s, "ff.net.2", h, .biased = true, .residual = x);
+}
+
+/* Adds to x, and returns false if this block has no transformer. */
+static bool transformer(g_scope s, const unet *u)
+{
+    if (!g_has(s, "proj_in.weight") && !g_has(s, "proj_out.weight"))
+        return false;
+    g_value h = g_group_norm(s, "norm", GROUPS, u->x, .norm.eps = 1e-6F);
+    h = g_linear(s, "proj_in", h, .biased = true, .f32 = true);
+    for (int i = 0, count = g_blocks(s, "transformer_blocks"); i < count; i++)
+        transformer_block(g_in(s, "transformer_blocks.%d", i), u, h);
+    g_linear(s, "proj_out", h, .biased = true, .residual = u->x);
+    return true;
+}
+
+static void down_block(g_scope s, unet *u, bool halves)
+{
+    if (halves) {
+        u->x = conv(s, "0.op", u, (g_args){.x = u->x, .downsample = true, .pads_first = true, .f32 = true});
+        u->height /= 2;
+        u->width /= 2;
+    } else {
+        residual_block(g_in(s, "0"), u);
+        transformer(g_in(s, "1"), u);
+    }
+}
+
+static void up_block(g_scope s, unet *u, g_value skip, bool doubles)
+{
+    g_value both = g_buffer(s, DT_F32, skip.rows, u->x.cols + skip.cols);
+    both.origin = u->x.origin;
+    g_map(s, u->x, .into = g_cols(s, both, 0, u->x.cols));
+    g_map(s, skip, .into = g_cols(s, both, u->x.cols, skip.cols));
+    u->x = both;
+    residual_block(g_in(s, "0"), u);
+    bool attends = transformer(g_in(s, "1"), u);
+    if (doubles) {
+        u->x = conv(s, attends ? "2.conv" : "1.conv", u, (g_args){.x = u->x, .upsample = true, .f32 = true});
+        u->height *= 2;
+        u->width *= 2;
+    }
+}
+
+/* SSD-1B, a pruned SDXL, has only the first of the three. */
+static void middle(g_scope s, unet *u)
+{
+    residual_block(g_in(s, "0"), u);
+    if (transformer(g_in(s, "1"), u) || g_has(s, "2.in_layers.2.weight"))
+        residual_block(g_in(s, "2"), u);
+}
+
+static void step(g_scope s, const step_inputs *in, bool is_xl)
+{
+    g_value context = g_sized_by(s, CONTEXT_LAYER, g_rows(s, in->context, 0, in->context.rows - is_xl));
+    unet u = {is_xl, g_map(s, in->modulation), g_map(s, context), in->patches, in->height, in->width};
+    int blocks = LEVEL_BLOCKS * (MOST_LEVELS - is_xl);
+    g_value skips[LEVEL_BLOCKS * MOST_LEVELS], none = {0};
+
+    skips[0] = u.x = conv(s, "input_blocks.0.0", &u, (g_args){.x = u.x, .f32 = true});
+    for (int i = 1; i < blocks; i++) {
+        down_block(g_in(s, "input_blocks.%d", i), &u, i % LEVEL_BLOCKS == 0);
+        skips[i] = u.x;
+    }
+    middle(g_in(s, "middle_block"), &u);
+    for (int i = 0; i < blocks; i++)
+        up_block(g_in(s, "output_blocks.%d", i), &u, skips[blocks - 1 - i],
+                 (i + 1) % LEVEL_BLOCKS == 0 && i + 1 < blocks);
+    conv(s, "out.2", &u, (g_args){.x = activated(s, "out.0", u.x, none), .into = in->velocity});
+}
+
+static void sd1_step(g_scope s, const step_inputs *in)
+{
+    step(s, in, false);
+}
+
+static void sdxl_step(g_scope s, const step_inputs *in)
+{
+    step(s, in, true);
+}
+
+/* Keys and values of the context would be thirty times its size, so each step makes them. */
+static void unet_prompt(g_scope s, const model_prompt *p, g_value encoded)
+{
+    g_map(s, encoded, .into = g_output(s, "context", p->context_rows, encoded.cols));
+}
+
+static void unet_time(g_scope s, g_value embedding)
+{
+    int64_t cols = g_ins(s, "time_embed.0");
+    g_value h = g_linear(s, "time_embed.0", g_cols(s, embedding, 0, cols), .biased = true, .act = ACT_SILU);
+    g_value sum = g_linear(s, "time_embed.2", h, .biased = true, .f32 = true);
+    if (embedding.cols > cols) {
+        h = g_linear(s, "label_emb.0.0", g_cols(s, embedding, cols, embedding.cols - cols), .biased = true,
+                     .act = ACT_SILU);
+        g_linear(s, "label_emb.0.2", h, .biased = true, .residual = sum);
+    }
+    g_map(s, sum, .act = ACT_SILU, .into = g_output(s, "modulation", sum.rows, sum.cols));
+}
+
+/* The picture is said to be uncropped, and to have had its present size from the start. */
+static int sdxl_conditions(model_moment at, double numbers[FAMILY_MAX_CONDITIONS])
+{
+    const double sizes[] = {at.size.height, at.size.width, 0, 0, at.size.height, at.size.width};
+    memcpy(numbers, sizes, sizeof sizes);
+    return COUNT(sizes);
+}
+
+static void unet_check(g_scope s)
+{
+    enum { SD2_CONTEXT_WIDTH = 1024, LATENT_CHANNELS = 4 };
+    if (g_ins(s, "input_blocks.0.0") > LATENT_CHANNELS)
+        g_fail(s, "this model takes a picture beside its latent, as those made for inpainting or "
+                  "instructions do, and Gesso "
+                  "does not run it. Any ordinary checkpoint can repaint, with --mask.");
+    if (g_ins(s, CONTEXT_LAYER) == SD2_CONTEXT_WIDTH)
+        g_fail(s, "this is Stable Diffusion 2, which Gesso does not run; it runs 1.x and SDXL");
+    if (g_has(s, "label_emb.0.0.weight") && g_has(s, "input_blocks.9.0.op.weight"))
+        g_fail(s,
+               "this is SDXL's refiner, which Gesso does not run; it runs the base model and its fine-tunes");
+    if (ckpt_find(s.src->file, "edm_vpred.sigma_max") || ckpt_find(s.src->file, "edm_mean"))
+        g_fail(
+            s,
+            "this model has EDM's noise levels, as CosXL and Playground 2.5 do, and Gesso does not run it");
+    if (g_has(s, "time_embedding.cond_proj.weight") || g_has(s, "time_embed.cond_proj.weight"))
+        g_fail(s, "this model takes the guidance scale as an input, as LCM checkpoints do, and Gesso does "
+                  "not run it. "
+                  "An LCM LoRA on an ordinary checkpoint does the same.");
+}
+
+/* Sabour, Fidler and Kreis 2024, "Align Your Steps". */
+static const float sdxl_aligned_steps[] = {14.6146F,  6.31845F,  3.76818F,  2.18115F,  1.34052F,  0.862072F,
+                                           0.555069F, 0.379854F, 0.233236F, 0.111419F, 0.0291672F};
+
+#define UNET_FAMILY                                                                            \
+    .size_multiple = 64, .features_layer = CONTEXT_LAYER, .time_layer = "time_embed.0",        \
+    .is_diffusion = true, .patch = 1, .peer_sampler = "euler_a", .peer_scheduler = "discrete", \
+    .flow_shift = 1, .has_unlike_blocks = true, .check = unet_check, .prompt = unet_prompt,    \
+    .time = unet_time
+
+const family sdxl_family = {
+    UNET_FAMILY,
+    .name = "sdxl",
+    .denoiser = {"SDXL", {"label_emb.0.0.weight", "label_emb.0.2.weight"}, .spelling = diffusers},
+    .autoencoder = &sdxl_autoencoder,
+    .reader = &twin_clip_reader,
+    .encoder_advice = "SDXL takes CLIP-L and CLIP-G.",
+    .aligned_steps = sdxl_aligned_steps,
+    .condition_layers = {"label_emb.0.0"},
+    .conditions = sdxl_conditions,
+    .variants = {{"base", 1024, 40, 5, "euler", .scheduler = "discrete"}},
+    .step = sdxl_step,
+};
+
+const family sd1_family = {
+    UNET_FAMILY,
+    .name = "sd1",
+    .denoiser = {"Stable Diffusion 1.x",
+                 {"input_blocks.1.1.proj_in.weight", "input_blocks.1.1.proj_out.weight"},
+                 .spelling = diffusers},
+    .autoencoder = &sd_autoencoder,
+    .reader = &clip_reader,
+    .encoder_advice = "Stable Diffusion 1.x takes CLIP-L.",
+    .variants = {{"base", 512, 50, 7.5F, "euler", .scheduler = "discrete"}},
+    .step = sd1_step,
+};

@@ -1,0 +1,157 @@
+"""Jobs for the tiny models. Each has a picture, expected/NAME.png, from tools/make_family_expected.py."""
+
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from containers import round_to_bf16, store, write_safetensors
+from edits import box_mask, scene
+from family_models import weights
+from family_spellings import diffusers_dit, transformers_clip_g
+from lora_files import DOWN, UP, random_module, spell
+
+EXPECTED = Path(__file__).parent / "expected"
+BREAK = ("BREAK", None)
+FOXES = "a red fox asleep in 3 feet of snow, by Hokusai, "  # 15 of CLIP's tokens
+
+
+@dataclass(frozen=True)
+class Case:
+    family: str
+    pieces: tuple = (("A lovely cat's portrait, 35mm", 1),)  # each text has its weight
+    negative: str = "blurry"
+    cfg_scale: float = 3
+    size: tuple = (64, 64)
+    steps: int = 2
+    sampler: str = "euler"
+    clip_skip: int = -1
+    guidance: float = 3.5
+    variant: str = ""  # "v", "ztsnr" or "schnell": the weights are marked so
+    strength: float | None = None  # with an init picture
+    mask: tuple | None = None  # a white box
+    reference: tuple | None = None  # its size
+    inversion: bool = False
+    lora: bool = False
+
+    @property
+    def scheduler(self):
+        return {"z-image": "simple", "flux1": "flux"}.get(self.family, "discrete")
+
+    def flags(self, folder):
+        """Writes the job's other files."""
+        prompt = "".join(
+            text if weight in (1, None) else f"({text}:{weight})" for text, weight in self.pieces
+        )
+        flags = [
+            *("-n", self.negative, "--cfg-scale", self.cfg_scale, "-W", self.size[0], "-H", self.size[1]),
+            *("--steps", self.steps, "--sampling-method", self.sampler, "--scheduler", self.scheduler),
+            *("--clip-skip", self.clip_skip, "--guidance", self.guidance, "--rng", "cpu", "-s", 7),
+        ]
+        pictures = {}
+        if self.strength:
+            pictures["-i"] = scene(*self.size)
+            flags += ["--strength", self.strength]
+        if self.mask:
+            pictures["--mask"] = box_mask(*self.size, self.mask)
+        if self.reference:
+            pictures["-r"] = scene(*self.reference, 1)
+        for flag, picture in pictures.items():
+            picture.save(folder / f"input{flag}.png")
+            flags += [flag, folder / f"input{flag}.png"]
+        if self.inversion:
+            write_safetensors(folder / "inversions/Ink-Wash.safetensors", inversion(self.family))
+            flags += ["--embd-dir", folder / "inversions"]
+        if self.lora:
+            write_safetensors(folder / "style.safetensors", lora(self.family))
+            prompt += "<lora:style:1>"
+            flags += ["--lora-model-dir", folder]
+        return [*flags, "-p", prompt]
+
+
+def inversion(family):
+    """Three vectors, as kohya's trainer saves them."""
+    widths = {"clip_l": 64, "clip_g": 128} if family == "sdxl" else {"emb_params": 64}
+    return {name: round_to_bf16(np.random.RandomState(n).normal(0, 2, (3, n))) for name, n in widths.items()}
+
+
+def random_adapter(kind, tensors, pattern):
+    """As that of lora_files, but for convolutions too, which it takes as matrices."""
+    return {
+        name: random_module(kind, values.reshape(len(values), -1), zlib.crc32(f"{kind} {name}".encode()))
+        for name, values in tensors.items()
+        if values.ndim >= 2 and name.endswith(".weight") and re.search(pattern, name)
+    }
+
+
+def with_kernels(adapter, tensors):
+    """The shapes that trainers save for convolutions."""
+    result = {name: dict(module) for name, module in adapter.items()}
+    for name, module in result.items():
+        kernel = tensors[name].shape[2:]
+        for part in {DOWN, "lokr_w2", "diff"} & set(module) if kernel else ():
+            module[part] = module[part].reshape(len(module[part]), -1, *kernel)
+        for part in {UP, "dora_scale"} & set(module) if kernel else ():
+            module[part] = module[part][:, :, None, None]
+    return result
+
+
+def lora(family):
+    """As the family's usual trainer saves it: kohya's for Stable Diffusion, else ai-toolkit or diffusers."""
+
+    def module_set(tensors, pattern, prefix, peft=None):
+        adapter = with_kernels(random_adapter("lora", tensors, pattern), tensors)
+        for module in adapter.values():  # half the usual change, at PEFT's scale of 1
+            module[UP] = round_to_bf16(module[UP] * module.pop("alpha") / 8)
+            if peft is None:
+                module |= {UP: module[UP] * 2, "alpha": np.array(2, np.float32)}
+        return {name: store(values, "F32") for name, values in spell(adapter, prefix, peft).items()}
+
+    dit, text = weights(family, "dit"), r"encoder\.layers"
+    if family == "z-image":
+        return module_set(diffusers_dit(family, dit), r"^layers", "diffusion_model.", "")
+    if family == "flux1":
+        own = module_set(diffusers_dit(family, dit), "", "transformer.", "")
+        return own | module_set(weights(family, "clip_l"), text, "text_encoder.", "")
+    if family == "sd1":
+        own = module_set(diffusers_dit(family, dit), r"^(down|mid|up)_block", "lora_unet_")
+        return own | module_set(weights(family, "clip_l"), text, "lora_te_")
+    return (
+        module_set(dit, r"^(input_blocks\.[1-9]|middle_block|output_blocks)", "lora_unet_")
+        | module_set(weights(family, "clip_l"), text, "lora_te1_")
+        | module_set(transformers_clip_g(weights(family, "clip_g")), text, "lora_te2_")
+    )
+
+
+LONG = ((FOXES * 6, 1), ("at dusk", 1.5), (" ", 1), BREAK, (" ink ", 1), ("wash", 0.5))
+INKED = (("a cat in ink-wash, on paper", 1),)
+BOX = (8, 16, 40, 56)
+FLOW = {"size": (48, 32)}
+UNGUIDED = {**FLOW, "cfg_scale": 1}
+
+CASES = {
+    "sdxl": Case("sdxl", size=(128, 64), steps=4, negative=""),
+    "sdxl-ancestral": Case("sdxl", steps=4, sampler="euler_a", clip_skip=3),
+    "sdxl-v": Case("sdxl", variant="v"),
+    "sdxl-ztsnr": Case("sdxl", variant="ztsnr", steps=4, cfg_scale=1),
+    "sdxl-long": Case("sdxl", pieces=LONG),
+    "sdxl-inversion": Case("sdxl", pieces=INKED, inversion=True),
+    "sdxl-lora": Case("sdxl", lora=True),
+    "sdxl-mask": Case("sdxl", steps=4, strength=0.6, mask=BOX),
+    "sd1": Case("sd1", size=(64, 128), steps=4, negative=""),
+    "sd1-long": Case("sd1", pieces=LONG, clip_skip=2),
+    "sd1-inversion": Case("sd1", pieces=INKED, inversion=True),
+    "sd1-lora": Case("sd1", lora=True),
+    "sd1-init": Case("sd1", steps=4, strength=0.6),
+    "z-image": Case("z-image", **FLOW),
+    "z-image-long": Case("z-image", pieces=((FOXES * 2, 1), ("at dusk", 1.5)), size=(128, 64), cfg_scale=1),
+    "z-image-lora": Case("z-image", lora=True, **UNGUIDED),
+    "z-image-mask": Case("z-image", steps=4, strength=0.6, mask=BOX, cfg_scale=1),
+    "flux1": Case("flux1", guidance=2, **FLOW),
+    "flux1-schnell": Case("flux1", variant="schnell", **UNGUIDED),
+    "flux1-long": Case("flux1", pieces=((FOXES * 18, 1), ("at dusk", 1.5)), steps=1, **UNGUIDED),
+    "flux1-reference": Case("flux1", reference=(32, 64), **UNGUIDED),
+    "flux1-lora": Case("flux1", lora=True, **UNGUIDED),
+    "flux1-mask": Case("flux1", steps=4, strength=0.6, mask=BOX, cfg_scale=1),
+}
