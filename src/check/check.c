@@ -130,6 +130,13 @@ static op_tensor weight(trial *c, dtype type, int64_t rows, int64_t cols, bool o
     return t;
 }
 
+/* Leaves each block's scale four significant bits, so that its weights are exact in f16 too. */
+static void shorten_scales(trial *c, const op_tensor *t)
+{
+    for (int64_t i = 0; i < t->rows * t->cols; i += dt_block_values(DT_Q8_0))
+        *element(c->block, t, 0, i) &= 0x80;
+}
+
 static void add_epilogue(trial *c, op *o)
 {
     const check_case *k = c->k;
@@ -181,6 +188,8 @@ static op build(trial *c)
     switch (k->kind) {
     case OP_LINEAR:
         o.weight = weight(c, k->weight, k->cols, k->in, k->flags & ODD_WEIGHT && c->device->info.host_memory);
+        if (k->flags & EXACT_IN_8_BITS)
+            shorten_scales(c, &o.weight);
         o.weight_scale = vector(c, WITH_WEIGHT_SCALE, k->cols, 1, 0.5F);
         add_epilogue(c, &o);
         break;

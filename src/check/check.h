@@ -31,7 +31,8 @@ enum check_flag {
     CENTRED = 1 << 19,
     HALVES = 1 << 20,
     CAUSAL = 1 << 21,
-    EXACT_IN_8_BITS = 1 << 22, /* rounding each 32 values of x as Q8_0 does changes none */
+    EXACT_IN_8_BITS =
+        1 << 22, /* x is exact in Q8_0, and a Q8_0 weight in f16: rounding either changes nothing */
 };
 
 typedef struct check_case {
