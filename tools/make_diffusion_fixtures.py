@@ -21,6 +21,7 @@ import torch
 from make_sample_fixtures import CFG, COUNT, SD_CPP_SAMPLERS, SD_CPP_SCHEDULERS, SEED, Case, pointer, rounded
 
 SIGMAS = [14.6, 7.5, 3.9, 2.2, 1, 0.55, 0.2, 0.03, 0]
+TABLE_ENDS = {"ays": 0.0291671582, "gits": 0.02916753}  # sd.cpp puts 0 in their place
 
 STUB = flow.SD_CPP_STUB.replace("sd_version_is_sd1(v) false", "sd_version_is_sd1(v) true")
 DRIVER = (
@@ -58,11 +59,18 @@ def levels() -> np.ndarray:
 
 
 def schedule_cases(sd_cpp: ctypes.CDLL) -> Iterator[Case]:
+    """sd.cpp stretches a table over a grid that it sums in f32, which moves even the first sigma by 7e-5.
+    So past their lengths, its tables are stretched here, log-linearly as "Align Your Steps" prescribes."""
     table = levels()
     for index, name in enumerate(SD_CPP_SCHEDULERS):
         for steps in (5, 27) if name not in ("ltx2", "logit_normal", "flux2", "flux") else ():
-            sigmas: np.ndarray = np.zeros(steps + 1, np.float32)
-            sd_cpp.diffusion_schedule(index, steps, pointer(table), pointer(sigmas))
+            own = min(steps, {"ays": 10, "gits": 20}.get(name, steps))
+            sigmas: np.ndarray = np.zeros(own + 1, np.float32)
+            sd_cpp.diffusion_schedule(index, own, pointer(table), pointer(sigmas))
+            if own < steps:
+                logs = np.log([*sigmas[:-1], TABLE_ENDS[name]], dtype=np.float64)
+                places = np.arange(steps) * own / steps
+                sigmas = np.append(np.exp(np.interp(places, np.arange(own + 1), logs)), 0)
             yield dict(name=name, source="sd.cpp", steps=steps, values=rounded(sigmas))
 
 
