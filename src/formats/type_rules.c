@@ -24,7 +24,7 @@ gesso_status type_rules_read_type(const char *name, size_t length, dtype *type, 
         if ((*type <= DT_BF16 || *type >= DT_Q8_0) && strlen(dt_name(*type)) == length &&
             strncmp(name, dt_name(*type), length) == 0)
             return GESSO_OK;
-    err_set(err, GESSO_BAD_ARGUMENT, "unknown type '%.*s'", (int)MIN(length, 64), name);
+    err_set(err, GESSO_BAD_ARGUMENT, "unknown weight type '%.*s'", (int)MIN(length, 64), name);
     return advise_types(err);
 }
 

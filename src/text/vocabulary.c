@@ -49,8 +49,8 @@ static gesso_status compare(mem_heap *heap, json_t *vocabulary, bool *same, gess
         if (!letters_of(token))
             continue;
         *end++ = ' ';
-        memcpy(end, letters_of(token), strlen(token) - 2);
-        end += strlen(token) - 2;
+        memcpy(end, letters_of(token), strlen(letters_of(token)) + 1);
+        end += strlen(end);
     }
     text_tokens ours = {.heap = heap};
     gesso_status status = text_qwen_encode(text, (size_t)(end - text), 1, &ours, err);

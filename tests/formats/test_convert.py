@@ -123,7 +123,7 @@ def test_shards_larger_than_a_batch_on_any_threads(convert, tmp_path):
 
 REFUSED = {
     "type": (MATRIX, "q9_9", "", BAD_ARGUMENT, "unknown weight type 'q9_9'. The types are"),
-    "rule's type": (MATRIX, "", "a=iq4_nl", BAD_ARGUMENT, "unknown type 'iq4_nl'"),
+    "rule's type": (MATRIX, "", "a=iq4_nl", BAD_ARGUMENT, "unknown weight type 'iq4_nl'"),
     "rule's form": (MATRIX, "", "q8_0", BAD_ARGUMENT, "pattern=type"),
     "rule's pattern": (MATRIX, "", "a(=f16", BAD_ARGUMENT, "'a(' is not a valid pattern"),
     "many rules": (MATRIX, "", "a=f16," * 257, BAD_ARGUMENT, "limit of 256"),

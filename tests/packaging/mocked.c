@@ -16,7 +16,8 @@ static fake_gpu gpu = {.inner = &inner, .total_bytes = 256 * MIB};
 
 static bool is_set_to(const char *value)
 {
-    return getenv("MOCK_VULKAN") && strcmp(getenv("MOCK_VULKAN"), value) == 0;
+    const char *setting = getenv("MOCK_VULKAN");
+    return setting && strcmp(setting, value) == 0;
 }
 
 static gesso_status run_without_bias(be_device *device, const op *o, void *state, float headroom,

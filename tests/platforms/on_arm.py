@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
-from platform_support import SKETCH, ODD_CASES, ROOT, assert_is_case, assert_is_demo, launch, programs
+from platform_support import ODD_CASES, ROOT, SKETCH, assert_is_case, assert_is_demo, launch, programs
 
 BUILD = ROOT / "build" / "arm64"
 QEMU = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", BUILD / "libraries"]

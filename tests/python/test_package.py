@@ -57,7 +57,7 @@ def test_a_picture_agrees_with_diffusers(engine, name):
 
 
 @pytest.mark.parametrize(
-    "given_as", [lambda image: image, np.asarray, lambda image: np.asfortranarray(image)], ids=str
+    "given_as", [lambda image: image, np.asarray, np.asfortranarray], ids=["image", "array", "columns"]
 )
 def test_pictures_go_in_as_images_or_arrays(engine, given_as):
     edit = EDITS["klein-mask"]
