@@ -79,7 +79,7 @@ static gesso_status read_jpeg(jpeg_reader *j, image_reader *r, gesso_error *err)
     j_decompress_ptr jpeg = &j->jpeg;
     jpeg_create_decompress(jpeg);
     jpeg->progress = &j->progress;
-    jpeg_mem_src(jpeg, r->data, r->bytes);
+    jpeg_mem_src(jpeg, r->data, (unsigned long)r->bytes);
     jpeg_save_markers(jpeg, JPEG_COM, 0xFFFF);
     jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(jpeg, TRUE);

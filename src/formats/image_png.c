@@ -131,7 +131,8 @@ static gesso_status compress_bands(mem_arena *memory, banding *all, gesso_error 
     all->count = CEIL_DIV(all->image->height, all->rows);
     int cores = all->count > 1 ? os_cores() : 1;
     all->threads = MIN(MIN(all->count, MAX_THREADS), cores);
-    all->capacity = deflateBound(NULL, (uLong)all->rows * all->row_bytes) + 16; /* and a flush's marker */
+    all->capacity =
+        deflateBound(NULL, (uLong)all->rows * (uLong)all->row_bytes) + 16; /* and a flush's marker */
     all->filtered = mem_arena_alloc(memory, (size_t)all->threads + 1, all->row_bytes);
     all->bands = all->filtered ? mem_arena_alloc(memory, (size_t)all->count, sizeof *all->bands) : NULL;
     for (int i = 0; i < all->count; i++)

@@ -1,7 +1,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "cpu/steady.h"
 
-#include <stdlib.h>
+#include "support/aligned.h"
 
 enum { VARIANTS = 3 };
 static const int thread_counts[VARIANTS] = {1, 3, 16}, shift_bytes[VARIANTS] = {1, 34, 0};
@@ -15,8 +15,8 @@ typedef struct steady {
 
 static char *allocate(int64_t bytes)
 {
-    void *memory = NULL;
-    if (posix_memalign(&memory, 256, (size_t)MAX(bytes, 1)) != 0)
+    void *memory = aligned_take((size_t)MAX(bytes, 1));
+    if (!memory)
         abort();
     return memory;
 }
@@ -51,10 +51,10 @@ static op_tensor run_copy(be_device *device, const op *o, int shift, int garbage
     memset(copy.scratch.buffer, garbage, (size_t)bytes);
     if (be_cpu.run(device, &copy, NULL, 1, NULL) != GESSO_OK)
         abort();
-    free(copy.scratch.buffer);
+    aligned_free(copy.scratch.buffer);
     for (int i = 1; i < OP_OPERANDS; i++)
         if (op_has(&copy.operands[i]) && copy.operands[i].buffer != copy.out.buffer)
-            free(copy.operands[i].buffer);
+            aligned_free(copy.operands[i].buffer);
     return copy.out;
 }
 
@@ -71,7 +71,7 @@ static gesso_status steady_run(be_device *device, const op *o, void *state, floa
     }
     memcpy(start_of(&o->out), start_of(&results[0]), span_bytes(&o->out));
     for (int i = 0; i < VARIANTS; i++)
-        free(results[i].buffer);
+        aligned_free(results[i].buffer);
     if (s->heap.requests != requests)
         return err_fail(err, GESSO_BAD_RESULT, "it allocated memory");
     return same ? GESSO_OK : err_fail(err, GESSO_BAD_RESULT, "its bits depend on threads or alignment");

@@ -29,7 +29,7 @@ static void check_sampler(const char *name)
     gesso_error err;
     mem_heap heap = {0};
     smp *s;
-    smp_options options = {name, sigmas, STEPS, VALUES, 3, 0.5F, 1, "cpu", NULL};
+    smp_options options = {name, sigmas, STEPS, VALUES, 3, 0.5F, 1, "cpu", .tuning = NULL};
     assert_ok(smp_create(&heap, &options, &s, &err), err);
     smp_start_from(s, image, mask);
     for (int pass = 0; pass < smp_evaluations(s); pass++) {

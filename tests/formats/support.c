@@ -1,6 +1,8 @@
 #define _XOPEN_SOURCE 700
 #include "support.h"
 
+#include "base/file.h"
+
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
@@ -18,6 +20,13 @@ int enter_folder(void **state)
     return getcwd(home, sizeof home) && mkdtemp(folder) ? chdir(folder) : -1;
 }
 
+#ifdef _WIN32
+/* MinGW's nftw loses Unicode. The script that runs the program removes TMPDIR. */
+static int remove_folder(void)
+{
+    return 0;
+}
+#else
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *where)
 {
     (void)info;
@@ -26,11 +35,17 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
     return remove(path);
 }
 
+static int remove_folder(void)
+{
+    return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+#endif
+
 int leave_folder(void **state)
 {
     (void)state;
     heap.fail_at = 0;
-    return chdir(home) == 0 ? nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) : -1;
+    return chdir(home) == 0 ? remove_folder() : -1;
 }
 
 uint32_t next_random(uint64_t *seed)
@@ -75,13 +90,13 @@ void put_number(blob *b, uint64_t value, size_t bytes)
 blob load(const char *path)
 {
     blob b = {0};
-    char chunk[4096];
-    FILE *file = fopen(path, "rb");
-    assert_non_null(file);
-    do
-        put(&b, chunk, fread(chunk, 1, sizeof chunk, file));
-    while (!feof(file) && !ferror(file));
-    fclose(file);
+    file_reader *file;
+    gesso_error err;
+    mem_heap own = {0};
+    assert_ok(file_open(&own, path, &file, &err), err);
+    put(&b, NULL, (size_t)file_bytes(file));
+    assert_ok(file_read(file, 0, file_bytes(file), b.data, &err), err);
+    file_close(file);
     return b;
 }
 

@@ -14,6 +14,7 @@ add_dependencies(platform_tests ${programs})
 
 if(WIN32)
   foreach(target ${programs} engine_rig)
-    target_compile_options(${target} PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/windows_gaps.h)
+    # cmocka.h says that its printf is Microsoft's, but it is built with MinGW's.
+    target_compile_options(${target} PRIVATE -Wno-format -include ${CMAKE_CURRENT_SOURCE_DIR}/windows_gaps.h)
   endforeach()
 endif()

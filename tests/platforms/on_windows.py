@@ -122,7 +122,7 @@ def test_no_wide_vector_needs_an_aligned_stack(home: Path) -> None:
 @pytest.mark.parametrize("program", programs(BUILD), ids=lambda path: path.stem)
 def test_program(program: Path, tiny_models: Path, tmp_path: Path) -> None:
     variables = {
-        "WINEPATH": windows(BUILD / "libraries/bin"),
+        "WINEPATH": ";".join(windows(BUILD / folder) for folder in ("bin", "libraries/bin")),
         "GESSO_TINY_MODELS": tiny_models,
         "TMPDIR": tmp_path,
     }

@@ -73,7 +73,7 @@ static void every_sampler_works_with_every_scheduler(void **state)
     for (int index = 0; smp_scheduler_name(index); index++)
         for (size_t i = 0; i < COUNT(shifts) * COUNT(steps); i++) {
             smp_schedule schedule = {smp_scheduler_name(index), steps[i / COUNT(shifts)],
-                                     shifts[i % COUNT(shifts)], 4096, NULL};
+                                     shifts[i % COUNT(shifts)], 4096, .levels = NULL};
             every_sampler_is_bounded(checked_sigmas(schedule, sigmas), schedule.steps, schedule.name);
         }
 }
@@ -82,8 +82,8 @@ static void every_sampler_takes_the_most_steps(void **state)
 {
     (void)state;
     /* The first has long runs of equal sigmas, the second neighbouring floats. */
-    static const smp_schedule schedules[] = {{"simple", MOST_STEPS, 3, 0, NULL},
-                                             {"discrete", MOST_STEPS, 1e3, 0, NULL}};
+    static const smp_schedule schedules[] = {{"simple", MOST_STEPS, 3, 0, .levels = NULL},
+                                             {"discrete", MOST_STEPS, 1e3, 0, .levels = NULL}};
     static float sigmas[MOST_STEPS + 1];
     for (size_t i = 0; i < COUNT(schedules); i++) {
         checked_sigmas(schedules[i], sigmas);
@@ -182,8 +182,8 @@ static void normal_is_discrete(void **state)
 {
     (void)state;
     float normal[8], discrete[8];
-    checked_sigmas((smp_schedule){"normal", 7, 3, 0, NULL}, normal);
-    checked_sigmas((smp_schedule){"discrete", 7, 3, 0, NULL}, discrete);
+    checked_sigmas((smp_schedule){"normal", 7, 3, 0, .levels = NULL}, normal);
+    checked_sigmas((smp_schedule){"discrete", 7, 3, 0, .levels = NULL}, discrete);
     assert_true(largest_difference(normal, discrete, 8) == 0);
 }
 
@@ -270,14 +270,14 @@ static void bad_schedules_are_refused(void **state)
         smp_schedule schedule;
         const char *words;
     } cases[] = {
-        {{"Karras", 4, 3, 0, NULL}, "unknown scheduler 'Karras'. Use one of: discrete, karras, "},
-        {{NULL, 4, 3, 0, NULL}, "beta, normal."},
-        {{"simple", 0, 3, 0, NULL}, "steps must be from 1 to 10000, not 0"},
-        {{"simple", 10001, 3, 0, NULL}, "not 10001"},
-        {{"simple", 4, 0, 0, NULL}, "shift must be from 0.001 to 1000"},
-        {{"simple", 4, 1001, 0, NULL}, "not 1001"},
-        {{"simple", 4, NAN, 0, NULL}, "shift"},
-        {{"flux", 4, 3, -1, NULL}, "-1 tokens"},
+        {{"Karras", 4, 3, 0, .levels = NULL}, "unknown scheduler 'Karras'. Use one of: discrete, karras, "},
+        {{NULL, 4, 3, 0, .levels = NULL}, "beta, normal."},
+        {{"simple", 0, 3, 0, .levels = NULL}, "steps must be from 1 to 10000, not 0"},
+        {{"simple", 10001, 3, 0, .levels = NULL}, "not 10001"},
+        {{"simple", 4, 0, 0, .levels = NULL}, "shift must be from 0.001 to 1000"},
+        {{"simple", 4, 1001, 0, .levels = NULL}, "not 1001"},
+        {{"simple", 4, NAN, 0, .levels = NULL}, "shift"},
+        {{"flux", 4, 3, -1, .levels = NULL}, "-1 tokens"},
     };
     float sigmas[5];
     gesso_error err;
@@ -285,7 +285,8 @@ static void bad_schedules_are_refused(void **state)
         assert_int_equal(smp_sigmas(&cases[i].schedule, sigmas, &err), GESSO_BAD_ARGUMENT);
         assert_says(&err, cases[i].words);
     }
-    assert_int_equal(smp_sigmas(&(smp_schedule){"ltx2", 4, 3, 0, NULL}, sigmas, &err), GESSO_UNSUPPORTED);
+    assert_int_equal(smp_sigmas(&(smp_schedule){"ltx2", 4, 3, 0, .levels = NULL}, sigmas, &err),
+                     GESSO_UNSUPPORTED);
     assert_says(&err, "ltx2 scheduler is for video");
 }
 

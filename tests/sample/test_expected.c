@@ -84,7 +84,7 @@ static void compute_noise(const json_t *item, float *values)
 static void compute_schedule(const json_t *item, float *values)
 {
     smp_schedule schedule = {text(item, "name"), (int)number(item, "steps"), number(item, "shift"),
-                             (int64_t)number(item, "tokens"), NULL};
+                             (int64_t)number(item, "tokens"), .levels = NULL};
     gesso_error err;
     assert_ok(smp_sigmas(&schedule, values, &err), err);
 }

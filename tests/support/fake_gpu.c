@@ -1,4 +1,7 @@
+#define _POSIX_C_SOURCE 200809L
 #include "support/fake_gpu.h"
+
+#include "support/aligned.h"
 
 #include "base/system.h"
 #include "support/random.h"
@@ -174,7 +177,7 @@ static uint8_t *add_region(fake_device *d, region_kind kind, uint8_t *data, int6
 {
     d->regions =
         mem_grow(&(mem_heap){0}, d->regions, &d->region_capacity, d->region_count + 1, sizeof(region));
-    if (!data && (data = aligned_alloc(256, (size_t)ROUND_UP(MAX(bytes, 1), 256))))
+    if (!data && (data = aligned_take((size_t)ROUND_UP(MAX(bytes, 1), 256))))
         memset(data, POISON, (size_t)bytes);
     if (!data || !d->regions)
         abort();
@@ -206,7 +209,7 @@ static int64_t remove_region(fake_device *d, region *r)
     if (require(d, r, "what was released was not held", NULL) != GESSO_OK)
         return 0;
     if (r->kind != PINNED)
-        free(r->data);
+        aligned_free(r->data);
     r->kind = GONE;
     return r->bytes;
 }
