@@ -6,6 +6,9 @@
 cross = cmake -S . -B build/$(1) --log-level=NOTICE --no-warn-unused-cli --toolchain cmake/toolchains/$(1).cmake \
 	-DGESSO_LIBRARIES=$(CURDIR)/build/$(1)/libraries $(CHECKED) $(2) $(CMAKE_FLAGS)
 targets = cmake --build build/$(1) --parallel $(JOBS) --target $(2)
+# $(call tidy,NAME,TARGET,FILES): clang-tidy on the files that only this platform compiles.
+tidy = run-clang-tidy -quiet -p build/$(1) -j $(JOBS) -extra-arg=--target=$(2) -extra-arg=-Wno-ignored-optimization-argument \
+	-extra-arg=-Wno-unused-command-line-argument '$(3)\.c$$'
 PLATFORM_PYTEST = GESSO_BIN_DIR=build/bin $(PYTHON) -m pytest -q
 
 build/windows/libraries/ready: tools/platforms/windows-libraries.sh
@@ -28,10 +31,12 @@ arm: build/arm64/libraries/ready
 # Each compares its pictures with those of this machine's own build.
 test-windows: windows all build/venv/ready
 	$(call targets,windows,platform_tests)
+	$(call tidy,windows,x86_64-w64-mingw32,(_windows|windows_files))
 	$(PLATFORM_PYTEST) tests/platforms/on_windows.py
 
 test-arm: arm all build/venv/ready
 	$(call targets,arm64,platform_tests)
+	$(call tidy,arm64,aarch64-linux-gnu,neon)
 	$(PLATFORM_PYTEST) -n $(JOBS) tests/platforms/on_arm.py
 
 test-old-cpu: all build/venv/ready

@@ -10,7 +10,7 @@ if [ "${1:-}" = --tests ]; then
     packages="$packages libcmocka-dev python3-venv clang-format clang-tidy nginx-light chromium-driver
               mandoc zsh fish"
 elif [ "${1:-}" = --platforms ]; then
-    packages="$packages python3-venv dpkg-dev m4 zip debian-archive-keyring gcc-mingw-w64-x86-64-win32 wine wine64
+    packages="$packages python3-venv clang-tidy dpkg-dev m4 zip debian-archive-keyring gcc-mingw-w64-x86-64-win32 wine wine64
               xvfb mesa-vulkan-drivers gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
 fi
 

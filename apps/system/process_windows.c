@@ -255,7 +255,7 @@ bool sys_read_answer(double seconds, char *first)
     wchar_t line[256];
     DWORD units = 0;
     const bool read = ReadConsoleW(handle_of(stdin), line, 256, &units, NULL);
-    *first = units > 0 && *line < 0x80 ? (char)*line : '\0';
+    *first = (char)(units > 0 && *line < 0x80 ? *line : 0);
     if (units == 0)
         sys_sleep(seconds);
     return units > 0 || !read;
