@@ -65,6 +65,7 @@ void bench_prepare(bench *b, op *o)
 {
     gesso_error err;
     int64_t bytes;
+    o->may_round = b->may_round;
     demand(be_cpu.query(b->device, o, &bytes, &err), &err);
     if (bytes > 0)
         o->scratch = (op_tensor){reserve(b, bytes), 0, 1, bytes, bytes, DT_I8};

@@ -7,6 +7,7 @@
 typedef struct bench {
     be_device *device;
     dtype compute;
+    bool may_round;
     int threads;
     const char *filter; /* only cases whose name holds this are run */
     void *blocks[32];   /* the memory of the present case */

@@ -1,4 +1,4 @@
-/* bench_cpu f32|bf16 [FILTER [WITHOUT [THREADS]]]: times the ops at the models' real shapes. */
+/* bench_cpu f32|bf16|int16 [FILTER [WITHOUT [THREADS]]]: times the ops at the models' real shapes. */
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -285,11 +285,13 @@ static void time_block(bench *b, int rows)
 int main(int argc, char **argv)
 {
     bench b = {.filter = argc > 2 ? argv[2] : "", .threads = argc > 4 ? (int)strtol(argv[4], NULL, 10) : 1};
-    if (argc < 2 || (strcmp(argv[1], "f32") != 0 && strcmp(argv[1], "bf16") != 0) || b.threads < 1) {
-        fprintf(stderr, "usage: %s f32|bf16 [FILTER [WITHOUT [THREADS]]]\n", argv[0]);
+    const char *type = argc > 1 ? argv[1] : "";
+    b.may_round = strcmp(type, "int16") == 0;
+    b.compute = b.may_round ? DT_F32 : dt_named(type);
+    if ((b.compute != DT_F32 && b.compute != DT_BF16) || b.threads < 1) {
+        fprintf(stderr, "usage: %s f32|bf16|int16 [FILTER [WITHOUT [THREADS]]]\n", argv[0]);
         return 2;
     }
-    b.compute = strcmp(argv[1], "f32") == 0 ? DT_F32 : DT_BF16;
 
     gesso_error err;
     mem_heap heap = {0};

@@ -96,6 +96,8 @@ typedef struct op {
     op_tensor scratch; /* as many bytes as `query` asked for, aligned to 256, holding anything */
 
     float eps;
+    bool may_round; /* OP_LINEAR, OP_CONV: x and the weight may be rounded to 15 bits of the length of each
+                       row */
     bool causal;
     bool centred; /* OP_NORM: LayerNorm rather than RMS */
     bool halves;  /* OP_ROPE: pair j is (j, j + head_dim / 2) rather than (2 j, 2 j + 1) */

@@ -177,6 +177,18 @@ static void check_map(check *c, dtype compute)
     }
 }
 
+static void check_rounding(check *c)
+{
+    static const check_case cases[] = {
+        {OP_LINEAR, DT_F32, 67, 35, 1056, DT_Q8_0, .flags = MAY_ROUND | WITH_BIAS | WITH_RESIDUAL | IN_PLACE},
+        {OP_LINEAR, DT_F32, 31, 130, 77, DT_BF16, .flags = MAY_ROUND | RAGGED | WITH_WEIGHT_SCALE},
+        {OP_LINEAR, DT_F32, 30, 16, 64, DT_F32, .flags = MAY_ROUND | PLANTED_NAN},
+        {OP_CONV, DT_F32, 0, 19, 67, .flags = MAY_ROUND | LARGE, .conv = {5, 7, true, 1, 1, 1, 1, 1}},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++)
+        check_op(c, &cases[i]);
+}
+
 void check_all(check *c)
 {
     for (dtype compute = DT_F32; compute <= DT_BF16; compute++) {
@@ -187,4 +199,5 @@ void check_all(check *c)
         check_groups(c, compute);
         check_map(c, compute);
     }
+    check_rounding(c);
 }

@@ -167,6 +167,7 @@ static op build(trial *c)
             .eps = 1e-2F, /* large enough to show if it is dropped */
             .centred = k->flags & CENTRED,
             .halves = k->flags & HALVES,
+            .may_round = k->flags & MAY_ROUND,
             .causal = k->flags & CAUSAL,
             .head_dim = k->head_dim,
             .batches = MAX(k->batches, 1),
@@ -294,7 +295,7 @@ static double tolerance(const check_case *k, const op *o)
 {
     bool products = k->kind <= OP_ATTENTION;
     dtype rounded = products ? k->compute : o->out.type;
-    double unit = rounded == DT_BF16 ? 0x1p-8 : rounded == DT_F16 ? 0x1p-11 : 0;
+    double unit = rounded == DT_BF16 ? 0x1p-8 : rounded == DT_F16 || o->may_round ? 0x1p-11 : 0;
     int64_t length = k->kind == OP_ATTENTION ? k->keys + k->head_dim : MAX(o->weight.cols, o->x.cols);
     double sum = 0x1p-24 * 8 * sqrt((double)length + 64) * (k->flags & (OFFSET | SHARP) ? 30 : 1);
     return 4 * unit + sum;

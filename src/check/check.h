@@ -33,6 +33,7 @@ enum check_flag {
     CAUSAL = 1 << 21,
     EXACT_IN_8_BITS =
         1 << 22, /* x is exact in Q8_0, and a Q8_0 weight in f16: rounding either changes nothing */
+    MAY_ROUND = 1 << 23,
 };
 
 typedef struct check_case {

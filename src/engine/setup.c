@@ -125,7 +125,9 @@ graph_options setup_graph_options(const run_device *d, const gesso_engine_option
                              .piece_bytes = d->piece_bytes};
     if ((o->precision && strcmp(o->precision, "f32") == 0) || type == DT_F32)
         options.compute = DT_F32;
-    else if (type == DT_F16 && info->has_f16)
+    else
+        options.rounding = o->precision && strcmp(o->precision, "fast") == 0 ? ROUND_ALL : ROUND_QUANTISED;
+    if (options.rounding != ROUND_NONE && type == DT_F16 && info->has_f16)
         options.compute = DT_F16;
     if (type > DT_BF16 && type != DT_OTHER)
         options.quantise_to = type;

@@ -45,8 +45,12 @@ typedef struct graph_op {
     int buffers[OP_OPERANDS];
 } graph_op;
 
+/* The products that get `may_round`. */
+typedef enum graph_rounding { ROUND_NONE, ROUND_QUANTISED, ROUND_ALL } graph_rounding;
+
 typedef struct graph_options {
     dtype compute;
+    graph_rounding rounding;
     bool retype;       /* give ops 16-bit weights in the compute type, if that has 16 bits too */
     dtype quantise_to; /* a block type for large matrices that are stored wider; DT_F32 for none */
     struct type_rules *type_rules; /* override that by name; or NULL */

@@ -50,6 +50,8 @@ g_value g_place_result(g_scope s, const g_args *a, int64_t rows, int64_t cols, c
 
 static g_value emit(g_scope s, graph_op *o, const g_args *a, g_value out)
 {
+    graph_rounding least = dt_block_values(o->op.weight.type) > 1 ? ROUND_QUANTISED : ROUND_ALL;
+    o->op.may_round = (o->op.kind == OP_LINEAR || o->op.kind == OP_CONV) && s.g->options.rounding >= least;
     o->op.act = a->act;
     set(o, &o->op.out, out);
     set(o, &o->op.x, a->x);

@@ -161,6 +161,40 @@ static void what_is_not_finite_reaches_the_output(void **state)
     }
 }
 
+/* Equal rows give the greatest sum that rounding allows, and a lone value the greatest integer. */
+static void integer_products_reach_their_bounds_without_overflow(void **state)
+{
+    (void)state;
+    enum { ROWS = 30, IN = 1024 };
+    static float x[ROWS][IN], out[ROWS][ROWS];
+    static const float sizes[] = {1, -1e15F, 1e-12F};
+    for (int r = 0; r < ROWS - 1; r++) /* the last is zeros */
+        for (int i = 0; i < IN; i++)
+            x[r][i] = r % 2 || i == 17 * r ? sizes[r % 3] * (1 + (float)(i % (r + 1))) : 0;
+    op_tensor rows = {x, 0, ROWS, IN, IN, DT_F32};
+    op o = {.kind = OP_LINEAR, .x = rows, .weight = rows, .may_round = true};
+    o.out = (op_tensor){out, 0, ROWS, ROWS, ROWS, DT_F32};
+
+    mem_heap own = {0};
+    be_device *device;
+    gesso_error err;
+    assert_ok(be_steady.open(0, &(be_options){.heap = &own, .without = "avx512"}, &device, &err), err);
+    assert_ok(be_steady.run(device, &o, NULL, 1, &err), err);
+    be_steady.close(device);
+    for (int a = 0; a < ROWS; a++) {
+        for (int b = 0; b < ROWS; b++) {
+            double sum = 0, a_square = 0, b_square = 0;
+            for (int i = 0; i < IN; i++) {
+                sum += (double)x[a][i] * x[b][i];
+                a_square += (double)x[a][i] * x[a][i];
+                b_square += (double)x[b][i] * x[b][i];
+            }
+            /* Half a step for each of 512 values moves a row by this much of its length. */
+            assert_true(fabs(out[a][b] - sum) <= 2 * (0.5 * sqrt(512) / 32767) * sqrt(a_square * b_square));
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -168,6 +202,7 @@ int main(void)
         cmocka_unit_test(bf16_rounds_to_even_and_keeps_nan),
         cmocka_unit_test(activations_are_accurate_over_the_whole_range),
         cmocka_unit_test(what_is_not_finite_reaches_the_output),
+        cmocka_unit_test(integer_products_reach_their_bounds_without_overflow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -55,6 +55,12 @@ def test_outliers_by_default(check, planted, device, family, place):
     check(SMALL[family], "--backend", device, precision="auto", **planted(family, place, LARGE))
 
 
+@every_place
+def test_outliers_in_integers(check, planted, family, place):
+    flags = ("--backend", "cpu", "--without", "avx512", "--precision", "fast")
+    check(SMALL[family], *flags, precision="auto", **planted(family, place, LARGE))
+
+
 @every_part
 def test_hopeless_outliers_fail_with_a_remedy_that_works(check, fail, planted, in_f16, part):
     files = planted("anima", part, HOPELESS)

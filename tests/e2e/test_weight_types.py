@@ -44,6 +44,18 @@ def test_vulkan0_integer_dot_products_keep_the_default_accuracy(draw, need_devic
     pictures.assert_close(actual, draw("klein", "--precision", "f32", dit=dit), "auto")
 
 
+def test_only_quantised_weights_are_rounded_unless_asked(draw, run, tmp_path):
+    level = ("--backend", "cpu", "--without", "avx512")
+    if "AVX2 kernels" not in run("gesso", "devices", "--check", *level).stdout:
+        pytest.skip("this processor has no AVX2")
+    stored, true_shapes, _ = to_gguf(weights("klein", "dit"), "Q8_0")
+    quantised = {"dit": write_gguf(tmp_path / "dit.gguf", stored, true_shapes)}
+    for files, precision, rounds in ({}, "auto", False), ({}, "fast", True), (quantised, "auto", True):
+        exact, actual = (draw("klein", *level, "--precision", p, **files) for p in ("f32", precision))
+        pictures.assert_close(actual, exact, "auto")
+        assert (actual != exact).any() == rounds
+
+
 @pytest.mark.parametrize("type_name", ["fp8_e4m3_scaled", "int8_convrot_64"])
 @pytest.mark.parametrize("family", ["klein", "anima"])
 def test_scaled_types_described_in_the_header(check_type, family, type_name):

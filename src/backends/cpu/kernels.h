@@ -11,6 +11,7 @@
 #define GESSO_BACKENDS_CPU_KERNELS_H
 
 #include "backends/op.h"
+#include "base/util.h"
 
 enum {
     CPU_LINE_BYTES = 64,
@@ -19,6 +20,7 @@ enum {
     CPU_MAX_TILE_ROWS = 12,
     CPU_MAX_BLOCK_COLS = 256,
     CPU_DOT_COLS = 4,
+    CPU_INTEGER_WORDS = 2, /* the depth of integers is a multiple of this */
 
     /* The odd line keeps a strip's rows in different cache sets. */
     CPU_STRIP_BYTES = 4 * CPU_MAX_DEPTH + CPU_LINE_BYTES,
@@ -120,6 +122,15 @@ typedef struct cpu_kernels {
 
     /* Adds each column's values to `sums`, and their squares to `squares`, up to a whole tile. */
     void (*moments)(cpu_view from, int64_t rows, int64_t cols, double *sums, double *squares);
+
+    /* For products that may round, on a level where that is quicker; else NULL. A word holds two 16-bit
+     * integers, and each row and column has its own step, over at most CPU_MAX_DEPTH values. */
+    struct {
+        /* From f32, which `to` may overwrite. Zeros fill the depth. Returns the step. */
+        float (*round_row)(const char *from, int count, char *to);
+        void (*pack_rows)(cpu_view from, int cols, int count, char *panels, float *steps, char *spare);
+        void (*multiply)(const cpu_multiply *m, const float *row_steps, const float *col_steps);
+    } integers;
 } cpu_kernels;
 
 extern const cpu_kernels cpu_plain, cpu_neon, cpu_avx, cpu_avx2, cpu_avx512, cpu_avx512_bf16;
@@ -139,6 +150,11 @@ static inline int cpu_value_bytes(dtype type)
 static inline int cpu_depth(dtype operand, int count)
 {
     return operand == DT_F32 ? count : (count + 1) / 2;
+}
+
+static inline int cpu_integer_depth(int count)
+{
+    return CEIL_DIV(count, 2 * CPU_INTEGER_WORDS) * CPU_INTEGER_WORDS;
 }
 
 static inline char *cpu_address(const op_tensor *t)

@@ -12,6 +12,7 @@ typedef struct product {
     const cpu_kernels *kernels;
     cpu_epilogue epilogue;
     dtype operand;
+    bool in_integers;
     int stretch; /* values of the sum that are packed at a time */
     int64_t block_rows, block_cols, col_blocks, tasks;
     int64_t sums_stride;
@@ -55,19 +56,21 @@ static void choose_blocks(const cpu_machine *m, product *p)
 static product plan(const cpu_machine *m, const op *o)
 {
     product p = {.op = o, .kernels = m->kernels, .operand = cpu_operand(m, o)};
+    p.in_integers = o->may_round && m->kernels->integers.multiply;
     choose_blocks(m, &p);
 
     /* Narrow blocks leave room for deep panels. Both depths hold whole blocks of any weight type. */
     int depth =
         4 * CPU_MAX_DEPTH * p.block_cols <= m->kernels->panels_bytes ? CPU_MAX_DEPTH : CPU_MAX_DEPTH / 2;
-    int64_t longest = 4 * depth / cpu_value_bytes(p.operand);
+    int64_t longest = p.in_integers ? CPU_MAX_DEPTH : 4 * depth / cpu_value_bytes(p.operand);
     int64_t unit = MAX(dt_block_values(o->weight.type), 32);
     p.stretch = (int)ROUND_UP(CEIL_DIV(o->weight.cols, CEIL_DIV(o->weight.cols, longest)), unit);
     p.sums_stride = p.block_cols;
 
     p.strip_at = cpu_place(&p.thread_bytes, m->kernels->tile_rows * CPU_STRIP_BYTES);
     p.spare_at = cpu_place(&p.thread_bytes, CPU_SPARE_BYTES);
-    p.panels_at = cpu_place(&p.thread_bytes, p.block_cols * p.stretch * cpu_value_bytes(p.operand));
+    p.panels_at = cpu_place(&p.thread_bytes,
+                            p.block_cols * p.stretch * (p.in_integers ? 2 : cpu_value_bytes(p.operand)));
     p.sums_at = cpu_place(&p.thread_bytes, p.block_rows * p.sums_stride * 4);
     return p;
 }
@@ -139,6 +142,18 @@ static void fill_strip(const product *p, const source *s, int rows, int count, c
     }
 }
 
+/* A product's f32 rows are read where they are. */
+static void round_strip(const product *p, const source *s, int rows, int count, char *strip, float *steps)
+{
+    bool in_place = p->op->kind == OP_LINEAR && p->op->x.type == DT_F32 && rows == p->kernels->tile_rows;
+    if (!in_place)
+        fill_strip(p, s, rows, count, strip);
+    for (int r = 0; r < p->kernels->tile_rows; r++) {
+        char *row = strip + r * CPU_STRIP_BYTES;
+        steps[r] = p->kernels->integers.round_row(in_place ? s->pieces[r].from : row, count, row);
+    }
+}
+
 static cpu_view weights_at(const product *p, int64_t row, int64_t at)
 {
     const op_tensor *w = &p->op->weight;
@@ -173,16 +188,24 @@ static void run_block(void *context, int64_t index, int thread)
 
     source next;
     cpu_ahead ahead;
+    float row_steps[CPU_MAX_TILE_ROWS], col_steps[CPU_MAX_BLOCK_COLS];
     locate(p, block, 0, 0, &next);
     for (int64_t at = 0; at < o->weight.cols; at += p->stretch) {
         int count = (int)MIN(p->stretch, o->weight.cols - at);
         bool is_last = at + count == o->weight.cols;
-        k->pack_rows(weights_at(p, block.col, at), (int)block.cols, count, p->operand, panels,
-                     scratch + p->spare_at);
+        int depth = p->in_integers ? cpu_integer_depth(count) : cpu_depth(p->operand, count);
+        cpu_view weights = weights_at(p, block.col, at);
+        if (p->in_integers)
+            k->integers.pack_rows(weights, (int)block.cols, count, panels, col_steps, scratch + p->spare_at);
+        else
+            k->pack_rows(weights, (int)block.cols, count, p->operand, panels, scratch + p->spare_at);
 
         for (int64_t row = 0; row < block.rows; row += k->tile_rows) {
             cpu_block result = {block.row + row, block.col, MIN(k->tile_rows, block.rows - row), block.cols};
-            fill_strip(p, &next, (int)result.rows, count, strip);
+            if (p->in_integers)
+                round_strip(p, &next, (int)result.rows, count, strip, row_steps);
+            else
+                fill_strip(p, &next, (int)result.rows, count, strip);
             int64_t next_row = row + k->tile_rows < block.rows ? row + k->tile_rows : 0;
             locate(p, block, next_row, next_row > 0 ? at : at + count, &next);
 
@@ -199,17 +222,21 @@ static void run_block(void *context, int64_t index, int thread)
                 fetch_weights(p, block, row, at + count, &ahead);
             }
 
-            k->multiply(&(cpu_multiply){.operand = p->operand,
-                                        .strip = strip,
-                                        .panels = panels,
-                                        .rows = (int)result.rows,
-                                        .cols = (int)result.cols,
-                                        .depth = cpu_depth(p->operand, count),
-                                        .panel_depth = cpu_depth(p->operand, count),
-                                        .sums = (float *)cpu_at(sums, row, 0).data,
-                                        .sums_stride = p->sums_stride,
-                                        .accumulate = at > 0,
-                                        .ahead = &ahead});
+            cpu_multiply tiles = {.operand = p->operand,
+                                  .strip = strip,
+                                  .panels = panels,
+                                  .rows = (int)result.rows,
+                                  .cols = (int)result.cols,
+                                  .depth = depth,
+                                  .panel_depth = depth,
+                                  .sums = (float *)cpu_at(sums, row, 0).data,
+                                  .sums_stride = p->sums_stride,
+                                  .accumulate = at > 0,
+                                  .ahead = &ahead};
+            if (p->in_integers)
+                k->integers.multiply(&tiles, row_steps, col_steps);
+            else
+                k->multiply(&tiles);
             if (is_last)
                 k->finish(&p->epilogue, cpu_at(sums, row, 0), result);
         }

@@ -2,6 +2,10 @@
 #include "backends/cpu/kernels/dots.h"
 #include "backends/cpu/kernels/rows.h"
 
+#if LEVEL == LEVEL_AVX2
+#include "backends/cpu/kernels/integers.h"
+#endif
+
 const cpu_kernels LEVEL_TABLE = {
     .name = LEVEL_NAME,
     .has_bf16 = LEVEL >= LEVEL_AVX512_BF16,
@@ -21,4 +25,7 @@ const cpu_kernels LEVEL_TABLE = {
     .norm = norm,
     .rope = rope,
     .moments = moments,
+#if LEVEL == LEVEL_AVX2
+    .integers = {round_row, pack_integers, multiply_integers},
+#endif
 };

@@ -77,6 +77,19 @@ typedef struct fetcher {
     int gap, wait;
 } fetcher;
 
+INLINE fetcher start_fetching(const cpu_multiply *m, int words_in_step)
+{
+    fetcher f = {0};
+    if (m->ahead && m->ahead->lines > 0) {
+        int steps = CEIL_DIV(m->cols, TILE_COLS) * m->depth / words_in_step;
+        f.next = m->ahead->ranges;
+        f.last = f.next + m->ahead->count;
+        f.gap = MAX(steps / (int)m->ahead->lines, 1);
+        f.wait = 1;
+    }
+    return f;
+}
+
 INLINE void fetch_step(fetcher *f)
 {
     if (__builtin_expect(--f->wait != 0, 1))
@@ -146,14 +159,7 @@ INLINE void multiply_as(const cpu_multiply *m, fetcher f, const dtype operand)
 
 static void multiply(const cpu_multiply *m)
 {
-    fetcher f = {0};
-    if (m->ahead && m->ahead->lines > 0) {
-        int steps = CEIL_DIV(m->cols, TILE_COLS) * m->depth;
-        f.next = m->ahead->ranges;
-        f.last = f.next + m->ahead->count;
-        f.gap = MAX(steps / (int)m->ahead->lines, 1);
-        f.wait = 1;
-    }
+    fetcher f = start_fetching(m, 1);
     if (LEVEL >= LEVEL_AVX512_BF16 && m->operand == DT_BF16)
         multiply_as(m, f, DT_BF16);
     else
