@@ -70,7 +70,7 @@ static int64_t weight_bytes(const ckpt *file)
 {
     int64_t bytes = 0;
     for (size_t i = 0; i < ckpt_count(file); i++)
-        bytes += MIN(ckpt_at(file, i)->bytes, INT64_MAX / 4 - bytes);
+        bytes += MIN(ckpt_at(file, i)->bytes, INT64_MAX / MODEL_PARTS - bytes);
     return bytes;
 }
 
@@ -82,8 +82,13 @@ bool contexts_pay_ahead(gesso_engine *e)
     if (encoder->device != e->roles[MODEL_DENOISER].device || encoder->options.quantise_to != DT_F32 ||
         e->type_rules)
         return false;
-    int64_t bytes = weight_bytes(files[MODEL_DENOISER]);
-    bytes += files[MODEL_ENCODER] == files[MODEL_DENOISER] ? 0 : weight_bytes(files[MODEL_ENCODER]);
+    int64_t bytes = 0;
+    for (int part = 0; part < MODEL_PARTS; part++) {
+        bool counts = files[part] && part != MODEL_AUTOENCODER;
+        for (int before = 0; before < part; before++)
+            counts &= files[before] != files[part];
+        bytes += counts ? weight_bytes(files[part]) : 0;
+    }
     return bytes > (run_capacity(encoder->device) - encoder->device->be->info.overhead_bytes) / 4 * 3;
 }
 
