@@ -24,7 +24,7 @@ enum { LONG_NAME_BYTES = 160 };
 typedef struct converter {
     mem_heap *heap;
     const gesso_convert_options *options;
-    convert_input inputs[6];
+    convert_input inputs[CONVERT_PARTS];
     size_t input_count;
     convert_plan plan;
     byte_buffer header;
@@ -190,12 +190,12 @@ static gesso_status encode_tensor(converter *k, const convert_tensor *out, gesso
 /* ---- The whole ---- */
 
 /* It is read, never mapped, so that none of it counts against the process's memory. */
-static gesso_status open_input(converter *k, const char *path, const char *prefix, gesso_error *err)
+static gesso_status open_input(converter *k, const char *path, convert_part part, gesso_error *err)
 {
     if (!path)
         return GESSO_OK;
     convert_input *in = &k->inputs[k->input_count++];
-    in->prefix = prefix;
+    in->part = part;
     TRY(ckpt_open(k->heap, path, false, &in->file, err));
     for (const ckpt_file *f = in->file->files; f; f = f->next)
         if (file_is_same(f->path, k->options->output))
@@ -207,12 +207,12 @@ static gesso_status open_input(converter *k, const char *path, const char *prefi
 static gesso_status convert(converter *k, gesso_error *err)
 {
     const gesso_convert_options *o = k->options;
-    TRY(open_input(k, o->input, "", err));
-    TRY(open_input(k, o->diffusion_model, "model.diffusion_model.", err));
-    TRY(open_input(k, o->text_encoder, "text_encoders.llm.", err));
-    TRY(open_input(k, o->clip_l, "text_encoders.clip_l.transformer.", err));
-    TRY(open_input(k, o->clip_g, "text_encoders.clip_g.transformer.", err));
-    TRY(open_input(k, o->autoencoder, "vae.", err));
+    TRY(open_input(k, o->input, CONVERT_WHOLE, err));
+    TRY(open_input(k, o->diffusion_model, CONVERT_DENOISER, err));
+    TRY(open_input(k, o->text_encoder, CONVERT_ENCODER, err));
+    TRY(open_input(k, o->clip_l, CONVERT_CLIP_L, err));
+    TRY(open_input(k, o->clip_g, CONVERT_CLIP_G, err));
+    TRY(open_input(k, o->autoencoder, CONVERT_AUTOENCODER, err));
     TRY(convert_choose(k->heap, k->inputs, k->input_count, o, &k->plan, err));
     TRY(make_header(k, err));
     TRY(pool_create(k->heap, o->threads ? o->threads : MIN(os_cores(), MAX_THREADS), &k->pool, err));
@@ -237,6 +237,8 @@ gesso_status convert_file(mem_heap *heap, const gesso_convert_options *options, 
           own.clip_g) ||
         !own.output)
         return err_fail(err, GESSO_BAD_ARGUMENT, "converting needs an input and an output");
+    if (util_ends_with(own.output, ".safetensors"))
+        return err_fail(err, GESSO_UNSUPPORTED, "%.1500s: Gesso converts to GGUF only", own.output);
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return err_fail(err, GESSO_BAD_ARGUMENT, "%d threads: the most is %d", options->threads, MAX_THREADS);
     converter k = {.heap = heap, .options = options, .header = {.heap = heap}};

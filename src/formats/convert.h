@@ -4,9 +4,19 @@
 
 #include "formats/checkpoint.h"
 
+typedef enum convert_part {
+    CONVERT_WHOLE,
+    CONVERT_DENOISER,
+    CONVERT_ENCODER,
+    CONVERT_CLIP_L,
+    CONVERT_CLIP_G,
+    CONVERT_AUTOENCODER,
+    CONVERT_PARTS
+} convert_part;
+
 typedef struct convert_input {
     ckpt *file;
-    const char *prefix; /* for its tensors' names */
+    convert_part part;
 } convert_input;
 
 typedef struct convert_tensor {

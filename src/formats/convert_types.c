@@ -111,24 +111,58 @@ static gesso_status choose_tensor(chooser *k, const ckpt_tensor *t, const char *
     return GESSO_OK;
 }
 
-/* A file that is part of a whole may have the prefix already, or ComfyUI's for the same part. */
-static const char *prefix_for(const convert_input *in, const ckpt_tensor *t)
+/* The part that a name's prefix tells, in any program's spelling; CONVERT_WHOLE if it has none. */
+static convert_part part_named(const char *name)
 {
-    static const char *const known[] = {"model.diffusion_model.", "text_encoders.", "vae.",
-                                        "first_stage_model."};
+    static const struct {
+        const char *prefix;
+        convert_part part;
+    } known[] = {
+        {"model.diffusion_model.", CONVERT_DENOISER}, {"text_encoders.clip_l.", CONVERT_CLIP_L},
+        {"cond_stage_model.", CONVERT_CLIP_L},        {"conditioner.embedders.0.", CONVERT_CLIP_L},
+        {"text_encoders.clip_g.", CONVERT_CLIP_G},    {"conditioner.embedders.1.", CONVERT_CLIP_G},
+        {"text_encoders.", CONVERT_ENCODER},          {"vae.", CONVERT_AUTOENCODER},
+        {"first_stage_model.", CONVERT_AUTOENCODER},
+    };
     for (size_t i = 0; i < COUNT(known); i++)
-        if (util_starts_with(t->name, known[i]))
-            return "";
-    return in->prefix;
+        if (util_starts_with(name, known[i].prefix))
+            return known[i].part;
+    return CONVERT_WHOLE;
 }
 
-static gesso_status choose_file(chooser *k, const convert_input *inputs, size_t index, convert_plan *plan)
+/* Those of stable-diffusion.cpp. A file that is part of a whole may have one already. */
+static const char *prefix_for(const convert_input *in, const ckpt_tensor *t)
+{
+    static const char *const prefixes[CONVERT_PARTS] = {"",
+                                                        "model.diffusion_model.",
+                                                        "text_encoders.llm.",
+                                                        "text_encoders.clip_l.transformer.",
+                                                        "text_encoders.clip_g.transformer.",
+                                                        "vae."};
+    if (part_named(t->name) != CONVERT_WHOLE)
+        return "";
+    bool is_t5 = in->part == CONVERT_ENCODER && (ckpt_find(in->file, "encoder.final_layer_norm.weight") ||
+                                                 ckpt_find(in->file, "enc.output_norm.weight"));
+    return is_t5 ? "text_encoders.t5xxl.transformer." : prefixes[in->part];
+}
+
+/* A file that is given for a part replaces that part of every other. */
+static bool is_replaced(const convert_input *inputs, size_t count, size_t index, const ckpt_tensor *t)
+{
+    for (size_t i = 0; i < count; i++)
+        if (i != index && inputs[i].part != CONVERT_WHOLE && inputs[i].part == part_named(t->name))
+            return true;
+    return false;
+}
+
+static gesso_status choose_file(chooser *k, const convert_input *inputs, size_t count, size_t index,
+                                convert_plan *plan)
 {
     const ckpt *c = inputs[index].file;
     size_t before = plan->count;
     for (size_t i = 0; i < ckpt_count(c); i++) {
         const ckpt_tensor *t = ckpt_at(c, i);
-        if (!is_left_out(c, t))
+        if (!is_left_out(c, t) && !is_replaced(inputs, count, index, t))
             TRY(choose_tensor(k, t, prefix_for(&inputs[index], t), &plan->tensors[plan->count++]));
     }
     return plan->count > before ? GESSO_OK
@@ -144,7 +178,8 @@ static gesso_status check_names(const convert_plan *plan, const convert_input *i
         snprintf(name, sizeof name, "%s%s", t->prefix, t->source->name);
         for (size_t i = 0; i < count; i++) {
             const ckpt_tensor *other = ckpt_find(inputs[i].file, name);
-            if (other && other != t->source && !*prefix_for(&inputs[i], other))
+            if (other && other != t->source && !*prefix_for(&inputs[i], other) &&
+                !is_replaced(inputs, count, i, other))
                 return err_fail(err, GESSO_BAD_ARGUMENT,
                                 "both %s and %s hold the tensor %s. Name one file for each part.",
                                 t->source->path, other->path, name);
@@ -165,7 +200,7 @@ gesso_status convert_choose(mem_heap *heap, const convert_input *inputs, size_t 
     chooser k = {.err = err};
     gesso_status status = start(&k, heap, options);
     for (size_t i = 0; i < count && status == GESSO_OK; i++)
-        status = choose_file(&k, inputs, i, plan);
+        status = choose_file(&k, inputs, count, i, plan);
     type_rules_close(k.rules);
     type_rules_close(k.sensitive);
     type_rules_close(k.tables);

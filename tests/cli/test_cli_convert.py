@@ -39,7 +39,10 @@ def test_several_parts_make_one_file(cli, run):
     assert read_picture(cli.folder / "one.png").pixels == cli.picture("--precision", "f32").pixels
 
     again = ["-M", "convert", "-m", "all.gguf", *cli.model_flags("anima")[-2:]]
-    assert "Name one file for each part" in run("sd-cli", *again, cwd=cli.folder, status=1).stderr
+    run("sd-cli", *again, cwd=cli.folder)
+    assert sorted(t.name for t in gguf.GGUFReader(cli.folder / "output.gguf").tensors) == sorted(names)
+    twice = ["-M", "convert", "-m", "all.gguf", "--llm", "output.gguf", "-o", "twice.gguf"]
+    assert "Name one file for each part" in run("sd-cli", *twice, cwd=cli.folder, status=1).stderr
 
 
 def test_convert_name_gives_one_part_its_prefix(cli, run, tiny_models):
