@@ -54,6 +54,18 @@ static uint64_t add_file(uint64_t digest, const char *path)
     return add_number(add_number(add_number(digest, info.bytes), info.seconds), info.nanoseconds);
 }
 
+/* Every file of a folder, in whatever order they are listed. */
+static uint64_t add_folder(uint64_t digest, const char *path)
+{
+    char file[PATH_MAX + NAME_MAX + 1];
+    sys_folder *folder = path ? sys_folder_open(path) : NULL;
+    for (const char *name; folder && (name = sys_folder_next(folder)) != NULL;)
+        if (*name != '.' && snprintf(file, sizeof file, "%s/%s", path, name) > 0)
+            digest += add_file(add_text(DIGEST_START, name), file);
+    sys_folder_close(folder);
+    return digest;
+}
+
 static uint64_t add_picture(uint64_t digest, const gesso_image *image)
 {
     if (!image)
@@ -70,6 +82,7 @@ static uint64_t digest_model(const app_options *o, const json_t *model)
     for (size_t i = 0; (part = app_json_item(model, "parts", i)) != NULL; i++)
         digest = add_file(digest, app_json_string(part, "path"));
     digest = add_file(digest, o->tiny_previews_only ? NULL : o->tiny_autoencoder);
+    digest = add_folder(digest, o->inversion_folder);
     return add_number(add_file(digest, o->upscale_model), o->no_metadata);
 }
 

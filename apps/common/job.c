@@ -136,6 +136,8 @@ static gesso_status check_combination(const app_options *o, gesso_error *err)
                      (ASKED(hires_scale) || ASKED(hires_width) || ASKED(hires_height) || ASKED(hires_steps) ||
                       ASKED(hires_strength) || ASKED(hires_upscaler) || ASKED(hires_sigmas)),
                  "a flag of the second pass", "--hires");
+    warn_if_idle(o, !o->cache_mode && (ASKED(cache_options) || ASKED(cache_mask)),
+                 "--cache-option or --scm-mask", "--cache-mode");
 #undef ASKED
     if (o->hires && !job_has_second_pass(o) && !o->is_request)
         log_line(LOG_WARN, "--hires-upscaler None turns the second pass off");

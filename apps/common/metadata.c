@@ -83,10 +83,11 @@ static json_t *describe_own(const app_options *o, const gesso_request *r)
     json_t *upscale = !o->upscale_model ? NULL
                                         : json_pack("{s:o, s:i}", "model", name_of(o->upscale_model),
                                                     "repeats", o->upscale_repeats);
-    return json_pack("{s:b, s:s*, s:s*, s:s*, s:s*, s:o*, s:o*, s:o*, s:o*}", "prompt_weights",
+    return json_pack("{s:b, s:s*, s:s*, s:s*, s:s*, s:o*, s:o*, s:o*, s:o*, s:o*}", "prompt_weights",
                      r->prompt_weights, "variant", o->variant, "prediction", o->prediction, "type",
                      o->weight_type, "precision", o->precision, "init_image", name_of(o->init_image), "mask",
-                     mask, "references", references, "upscale", upscale);
+                     mask, "references", references, "upscale", upscale, "inversions",
+                     name_of(o->inversion_folder));
 }
 
 /* Few pictures have these. Takes `root`. */

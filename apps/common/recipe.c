@@ -213,6 +213,8 @@ static gesso_status find_inputs(recipe *r, bool had_init, gesso_error *err)
         warn_unless((int)i < o->references.count, "reference",
                     app_json_item(app_json_at(r->sdcpp, "gesso"), "references", i), "-r");
     warn_unless(o->tiny_autoencoder, "tiny autoencoder", app_json_at(r->sdcpp, "models.taesd"), "--taesd");
+    warn_unless(o->inversion_folder, "folder of inversions", app_json_at(r->sdcpp, "gesso.inversions"),
+                "--embd-dir");
 
     if (json_is_string(upscaler) && app_stays_inside(json_string_value(upscaler)) &&
         job_find_upscaler(o, json_string_value(upscaler), path))

@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import numpy as np
 import pictures
 import pytest
@@ -76,6 +77,46 @@ def test_parts_convert_to_one_file(run, check, published, tmp_path, case):
     parts = published(family, "schnell" if family == "flux1" else "")
     run("sd-cli", "-M", "convert", *parts, "-o", tmp_path / "all.gguf")
     check(case, model=["-m", tmp_path / "all.gguf"])
+
+
+def test_t5_is_converted_under_the_prefix_that_stable_diffusion_cpp_reads(run, published, tmp_path):
+    run("sd-cli", "-M", "convert", *published("flux1"), "-o", tmp_path / "all.gguf")
+    names = {tensor.name for tensor in gguf.GGUFReader(tmp_path / "all.gguf").tensors}
+    assert "text_encoders.t5xxl.transformer.encoder.final_layer_norm.weight" in names
+
+
+@pytest.mark.parametrize(("part", "flag"), [("vae", "--vae"), ("clip_l", "--clip_l"), ("clip_g", "--clip_g")])
+def test_converting_replaces_a_part_of_a_checkpoint(run, check, tmp_path, part, flag):
+    spoilt = {name: store(np.zeros_like(values)) for name, values in weights("sdxl", part).items()}
+    whole = write_safetensors(tmp_path / "whole.safetensors", single_file("sdxl", **{part: spoilt}))
+    good = write_safetensors(tmp_path / "part.safetensors", stored("sdxl", part))
+    run("sd-cli", "-M", "convert", "-m", whole, flag, good, "-o", tmp_path / "all.gguf")
+    check("sdxl-ancestral", model=["-m", tmp_path / "all.gguf"])
+
+
+BRIEF = ("--backend", "cpu", "-t", 1, "-W", 64, "-H", 64, "--steps", 1, "--cfg-scale", 1)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_batch_gives_the_picture_of_a_single_job(run, published, tmp_path, family):
+    (tmp_path / "prompts.txt").write_text("a fox\n")
+    job = ("gesso", "run", *published(family), *BRIEF)
+    run(*job, "--prompts", "prompts.txt", "-o", "out/%d.png", cwd=tmp_path)
+    run(*job, "-p", "a fox", cwd=tmp_path)
+    assert np.array_equal(pictures.read(tmp_path / "out/1.png"), pictures.read(tmp_path / "output.png"))
+
+
+def test_inversions_count_when_a_batch_resumes_or_a_picture_is_repeated(run, published, tmp_path):
+    (tmp_path / "prompts.txt").write_text('ink-wash fox\n{"steps": "x"}\n')
+    (tmp_path / "own").mkdir()
+    job = ("gesso", "run", *published("sd1"), *BRIEF)
+    batch = (*job, "--embd-dir", "own", "--prompts", "prompts.txt", "-o", "%d.png")
+    run(*batch, cwd=tmp_path, status=1)
+    without = pictures.read(tmp_path / "1.png")
+    write_safetensors(tmp_path / "own/ink-wash.safetensors", inversion("sd1"))
+    run(*batch, cwd=tmp_path, status=1)
+    assert not np.array_equal(pictures.read(tmp_path / "1.png"), without)
+    assert "Name it with --embd-dir" in run(*job, "--from", "1.png", cwd=tmp_path).stdout
 
 
 def test_a_checkpoint_whose_clip_lacks_a_level_of_names(check, tmp_path):
