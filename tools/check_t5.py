@@ -22,6 +22,7 @@ from make_tokenizer_tables import ROOT
 
 sys.path += [str(ROOT / "tests" / folder) for folder in ("families", "e2e")]
 
+from containers import store
 from family_models import SIZES, build, write_parts
 
 NAME = "google/flan-t5-base"
@@ -43,7 +44,7 @@ def main() -> int:
     builder, width, head_dim, _, *rest = recipes["dit"]
     parts = {part: build(recipes[part]) for part in ("clip_l", "vae")}
     parts["dit"] = build((builder, width, head_dim, encoder.config.d_model, *rest))
-    parts["encoder"] = {name: values.numpy() for name, values in encoder.state_dict().items()}
+    parts["encoder"] = {name: store(values.numpy(), "F32") for name, values in encoder.state_dict().items()}
 
     failed = False
     with tempfile.TemporaryDirectory() as folder:
