@@ -82,7 +82,7 @@ static size_t on_header(char *line, size_t unit, size_t bytes, void *user)
 static gesso_status refuse_body(const exchange *x)
 {
     return app_fail(x->err, GESSO_BAD_FILE,
-                    "%s: the server sent something other than the %lld bytes that it declared",
+                    "%s: the server sent something other than the %lld bytes that were expected",
                     x->request->subject, (long long)x->request->total_bytes);
 }
 

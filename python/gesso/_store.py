@@ -27,10 +27,10 @@ def resolve(options: dict[str, object]) -> dict[str, object]:
     done = subprocess.run([program(), "list", "--json"], capture_output=True, stdin=subprocess.DEVNULL)
     if done.returncode != 0:
         raise IoError(done.stderr.decode(errors="replace").strip())
-    models = {model["name"]: model for model in json.loads(done.stdout)["models"]}
-    if name.partition(":")[0] not in models:
+    models = {model["name"].lower(): model for model in json.loads(done.stdout)["models"]}
+    if name.lower().partition(":")[0] not in models:
         return options
-    model = models.get(name, {"parts": []})
+    model = models.get(name.lower(), {"parts": []})
     found = {FIELDS[part["role"]]: part["path"] for part in model["parts"]} | {
         "variant": model.get("variant")
     }

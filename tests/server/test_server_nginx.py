@@ -1,4 +1,4 @@
-"""apps/server/nginx.conf, in front of two servers."""
+"""examples/nginx.conf, in front of two servers."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from server_support import Client, until
 
-CONFIGURATION = Path(__file__).parents[2] / "apps" / "server" / "nginx.conf"
+CONFIGURATION = Path(__file__).parents[2] / "examples" / "nginx.conf"
 TINY = {"prompt": "a fox", "width": 16, "height": 16, "seed": 1}
 
 

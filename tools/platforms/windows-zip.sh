@@ -20,14 +20,15 @@ done
 x86_64-w64-mingw32-strip ./*.exe ./*.dll
 cp "$source/include/gesso.h" include
 cp "$build/src/engine/libgesso.dll.a" lib
-cp -R "$source/README.md" "$source/LICENSE" "$source/docs" .
+cp -R "$source/README.md" "$source/LICENSE" "$source/docs" "$source/examples" .
+mkdir -p assets/tokenizers
+cp "$source/assets/tokenizers/README.md" "$source"/assets/tokenizers/LICENSE* assets/tokenizers
 
 # Debian's notices refer to its common licences by name.
 cp "$build"/libraries/licences/*.txt licences
 rm licences/cmocka.txt
 cp /usr/share/doc/mingw-w64-common/copyright licences/mingw-w64.txt
 cp /usr/share/doc/gcc-mingw-w64-base/copyright licences/libgcc.txt
-cat "$source/assets/tokenizers/README.md" "$source/assets/tokenizers/LICENSE" > licences/tokenizers.txt
 for licence in GPL-2 GPL-3 LGPL-2 LGPL-2.1 LGPL-3; do
     cp "/usr/share/common-licenses/$licence" "licences/$licence.txt"
 done
