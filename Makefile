@@ -15,7 +15,7 @@ C_FILES = $(shell find include src apps tests bench examples packaging -name '*.
 build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) --parallel $(JOBS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all checked test test-release packages test-packages lint lint-workflows format lavapipe clean
+.PHONY: all checked test test-sanitize packages test-packages lint lint-workflows format lavapipe clean
 
 all:
 	$(call build,build)
@@ -24,15 +24,15 @@ all:
 checked:
 	$(call build,build,$(CHECKED))
 
-# Every test, under AddressSanitizer and UndefinedBehaviorSanitizer. CUDA cannot run under them, and
+# Every test, on the optimised build and on every GPU that it finds.
+test: build/venv/ready checked
+	GESSO_BIN_DIR=build/bin $(PYTEST)
+
+# The same under AddressSanitizer and UndefinedBehaviorSanitizer. CUDA cannot run under them, and
 # Vulkan drivers leak, so the only GPU is lavapipe, once `make lavapipe` has installed it.
-test: build/venv/ready
+test-sanitize: build/venv/ready
 	$(call build,build/sanitize,$(CHECKED) -DGESSO_SANITIZE=ON -DGESSO_CUDA=OFF)
 	VK_DRIVER_FILES=none VK_ICD_FILENAMES=none GESSO_BIN_DIR=build/sanitize/bin $(PYTEST)
-
-# The same tests on the optimised build, and on every GPU that it finds.
-test-release: build/venv/ready checked
-	GESSO_BIN_DIR=build/bin $(PYTEST)
 
 # A .deb and a portable archive, in build/packages/out. It needs nvcc, or CMAKE_FLAGS=-DGESSO_CUDA=OFF.
 packages:
@@ -48,7 +48,7 @@ lint: build/venv/ready checked
 	clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
-	$(PYTHON) -m mypy --cache-dir build/mypy tools
+	$(PYTHON) -m mypy --cache-dir build/mypy tools bench/beside_peer.py
 	$(PYTHON) -m mypy --cache-dir build/mypy --strict --follow-imports normal --no-explicit-package-bases python/gesso
 	run-clang-tidy -quiet -p build -j $(JOBS) '^$(CURDIR)/(src|apps|tests|bench|examples|packaging)/.*\.c$$' > build/tidy.log 2>&1 \
 		|| { grep -A4 -E 'error|warning:' build/tidy.log; exit 1; }
