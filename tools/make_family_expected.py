@@ -438,7 +438,7 @@ def main() -> None:
                 "-o",
                 folder / "out.png",
             ]
-            for way in (["--precision", "f32"], ["--type", "f16"]):
+            for way in (["--precision", "f32"], ["--precision", "auto"]):
                 subprocess.run([*map(str, command), *way], check=True, stdout=subprocess.DEVNULL)
                 print(
                     f"    {way[1]:5} {pictures.psnr(pictures.read(folder / 'out.png'), pixels):.1f} dB",

@@ -38,3 +38,11 @@ def test_a_u_net_tiles_enlarges_and_previews_by_cells_of_eight_pixels(draw, tmp_
     ]
     assert draw("sd1-init", "--steps", 1, "--cfg-scale", 1, *flags).shape == (64, 128, 3)
     assert pictures.read(tmp_path / "preview.png").shape == (8, 16, 3)
+
+
+@pytest.mark.parametrize("case", ["sdxl-lora", "sd1-lora", "z-image-lora", "flux1-lora"])
+def test_picture_agrees_on_lavapipe(check, lavapipe, sanitised, tmp_path, case):
+    if not lavapipe or sanitised:
+        pytest.skip("this needs `make lavapipe`, and the optimised build")
+    environment = lavapipe | {"XDG_CACHE_HOME": str(tmp_path)}
+    check(case, "--backend", "vulkan0", "--without", "coopmat", precision="auto", env=environment)
