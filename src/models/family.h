@@ -166,6 +166,26 @@ typedef struct step_inputs {
 
 /* ---- The blocks of FLUX.1 and FLUX.2. x: [tokens, width], the text's rows first ---- */
 
+/* What their spellings in diffusers share. */
+/* clang-format off */
+#define FLUX_DIFFUSERS_RULES \
+    {"^final_layer.adaLN_modulation.1", "norm_out.linear"}, \
+    {"^final_layer.linear", "proj_out"}, \
+    {"^double_blocks.", "transformer_blocks."}, \
+    {"^single_blocks.", "single_transformer_blocks."}, \
+    {"img_attn.proj", "attn.to_out.0"}, \
+    {"txt_attn.proj", "attn.to_add_out"}, \
+    {"txt_attn.norm.query_norm.scale", "attn.norm_added_q.weight"}, \
+    {"txt_attn.norm.key_norm.scale", "attn.norm_added_k.weight"}, \
+    {"img_attn.norm.", "norm."}, \
+    {"norm.query_norm.scale", "attn.norm_q.weight"}, \
+    {"norm.key_norm.scale", "attn.norm_k.weight"}, \
+    {"img_attn.", "attn.to_"}, \
+    {"txt_attn.q.", "attn.add_q_proj."}, \
+    {"txt_attn.k.", "attn.add_k_proj."}, \
+    {"txt_attn.v.", "attn.add_v_proj."}
+/* clang-format on */
+
 typedef struct flux_kind {
     bool biased;
     bool gated;                        /* the MLPs are SwiGLU, not GELU */

@@ -9,6 +9,20 @@ import re
 import numpy as np
 from tiny_models import weights
 
+# What FLUX.1 and FLUX.2 share in diffusers.
+FLUX_RULES = [
+    (r"^final_layer\.linear", "proj_out"),
+    (r"^final_layer\.adaLN_modulation\.1", "norm_out.linear"),
+    (r"^double_blocks", "transformer_blocks"),
+    (r"^single_blocks", "single_transformer_blocks"),
+    (r"img_attn\.([qkv])\.", r"attn.to_\1."),
+    (r"txt_attn\.([qkv])\.", r"attn.add_\1_proj."),
+    (r"img_attn\.proj", "attn.to_out.0"),
+    (r"txt_attn\.proj", "attn.to_add_out"),
+    (r"txt_attn\.norm\.(.)\w+\.scale", r"attn.norm_added_\1.weight"),
+    (r"(?:img_attn\.)?norm\.(.)\w+\.scale", r"attn.norm_\1.weight"),
+]
+
 
 def rename(tensors, rules):
     """Applies every (pattern, replacement) to every name, in order."""
@@ -82,16 +96,7 @@ def diffusers_klein():
         (r"^time_in\.in_layer", "time_guidance_embed.timestep_embedder.linear_1"),
         (r"^time_in\.out_layer", "time_guidance_embed.timestep_embedder.linear_2"),
         (r"\.lin\.", ".linear."),
-        (r"^final_layer\.linear", "proj_out"),
-        (r"^final_layer\.adaLN_modulation\.1", "norm_out.linear"),
-        (r"^double_blocks", "transformer_blocks"),
-        (r"^single_blocks", "single_transformer_blocks"),
-        (r"img_attn\.([qkv])\.", r"attn.to_\1."),
-        (r"txt_attn\.([qkv])\.", r"attn.add_\1_proj."),
-        (r"img_attn\.proj", "attn.to_out.0"),
-        (r"txt_attn\.proj", "attn.to_add_out"),
-        (r"txt_attn\.norm\.(.)\w+\.scale", r"attn.norm_added_\1.weight"),
-        (r"(?:img_attn\.)?norm\.(.)\w+\.scale", r"attn.norm_\1.weight"),
+        *FLUX_RULES,
         (r"_mlp\.0", "_mlp.linear_in"),
         (r"_mlp\.2", "_mlp.linear_out"),
         (r"img_mlp", "ff"),

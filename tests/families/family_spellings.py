@@ -2,7 +2,7 @@
 transformers to diffusers' own converters, and loads them strictly."""
 
 import numpy as np
-from spellings import rename
+from spellings import FLUX_RULES, rename
 
 
 def split(tensors, ending, names, sizes=None):
@@ -88,19 +88,10 @@ def diffusers_flux1(tensors):
         (r"^vector_in", "time_text_embed.text_embedder"),
         (r"\.in_layer", ".linear_1"),
         (r"\.out_layer", ".linear_2"),
-        (r"^final_layer\.linear", "proj_out"),
-        (r"^final_layer\.adaLN_modulation\.1", "norm_out.linear"),
-        (r"^double_blocks", "transformer_blocks"),
-        (r"^single_blocks", "single_transformer_blocks"),
         (r"img_mod\.lin", "norm1.linear"),
         (r"txt_mod\.lin", "norm1_context.linear"),
         (r"modulation\.lin", "norm.linear"),
-        (r"img_attn\.([qkv])\.", r"attn.to_\1."),
-        (r"txt_attn\.([qkv])\.", r"attn.add_\1_proj."),
-        (r"img_attn\.proj", "attn.to_out.0"),
-        (r"txt_attn\.proj", "attn.to_add_out"),
-        (r"txt_attn\.norm\.(.)\w+\.scale", r"attn.norm_added_\1.weight"),
-        (r"(?:img_attn\.)?norm\.(.)\w+\.scale", r"attn.norm_\1.weight"),
+        *FLUX_RULES,
         (r"_mlp\.0", "_mlp.net.0.proj"),
         (r"_mlp\.2", "_mlp.net.2"),
         (r"img_mlp", "ff"),
