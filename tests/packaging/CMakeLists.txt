@@ -7,7 +7,7 @@ endif()
 
 add_executable(mocked_gesso mocked.c ${PROJECT_SOURCE_DIR}/apps/cli/main.c)
 target_link_libraries(mocked_gesso PRIVATE gesso_program gesso_engine fake_gpu)
-target_link_options(mocked_gesso PRIVATE LINKER:--wrap=be_vulkan,--wrap=wheels_needed)
+target_link_options(mocked_gesso PRIVATE LINKER:--wrap=wheels_needed)
 set_target_properties(mocked_gesso PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 get_target_property(has_cuda gesso_cuda GESSO_CUDA_MAJOR)

@@ -1,8 +1,9 @@
 /* Stand-ins for the program's Vulkan back end and its table of wheels.
  *
- *     MOCK_VULKAN   "sound" for a discrete GPU, "faulty" for one that drops biases, "shut" for one that does
- * not open; otherwise there is none MOCK_WHEELS   JSON: [[path, SHA-256, bytes, [[entry, name, bytes], ...]],
- * ...]
+ * MOCK_VULKAN: "sound" for a discrete GPU, "faulty" for one that drops biases, "shut" for one that does not
+ * open; otherwise there is none.
+ *
+ * MOCK_WHEELS: JSON, [[path, SHA-256, bytes, [[entry, name, bytes], ...]], ...]
  */
 #include "store/wheels.h"
 #include "support/fake_gpu.h"
@@ -64,7 +65,8 @@ static void close_device(be_device *device)
     be_fake_gpu.close(device);
 }
 
-const backend __wrap_be_vulkan = {.list = list, .open = open_device, .close = close_device};
+/* The linker then takes nothing from the real one's archive. */
+const backend be_vulkan = {.list = list, .open = open_device, .close = close_device};
 
 gesso_status __wrap_wheels_needed(const wheel **wheels, gesso_error *err)
 {
