@@ -2,8 +2,8 @@
 
     python bench/beside_peer.py build/bin/sd-cli "PEER/sd-cli --diffusion-fa" -- --diffusion-model ... -p cat
 
-Each program is one argument, with any flags of its own. The job's flags go to both. The files should be in the
-page cache.
+Each program is one argument, with any flags of its own. The job's flags go to both. The files should be
+in the page cache.
 """
 
 import argparse
