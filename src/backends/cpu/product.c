@@ -145,10 +145,11 @@ static void fill_strip(const product *p, const source *s, int rows, int count, c
 /* A product's f32 rows are read where they are. */
 static void round_strip(const product *p, const source *s, int rows, int count, char *strip, float *steps)
 {
-    bool in_place = p->op->kind == OP_LINEAR && p->op->x.type == DT_F32 && rows == p->kernels->tile_rows;
+    const int tile_rows = p->kernels->tile_rows;
+    bool in_place = p->op->kind == OP_LINEAR && p->op->x.type == DT_F32 && s->count == tile_rows;
     if (!in_place)
         fill_strip(p, s, rows, count, strip);
-    for (int r = 0; r < p->kernels->tile_rows; r++) {
+    for (int r = 0; r < tile_rows; r++) {
         char *row = strip + r * CPU_STRIP_BYTES;
         steps[r] = p->kernels->integers.round_row(in_place ? s->pieces[r].from : row, count, row);
     }
