@@ -2,15 +2,18 @@
 
     python bench/beside_peer.py build/bin/sd-cli "PEER/sd-cli --diffusion-fa" -- --diffusion-model ... -p cat
 
-Each program is one argument, with any flags of its own. The job's flags go to both. The files should be
-in the page cache.
+Each program is one argument, with any flags of its own, and may be given in several forms. The job's flags go
+to all. The files should be in the page cache. A step is the median, the first left out. Of a batch, the last
+picture's steps and decode count.
 """
 
 import argparse
 import json
 import re
 import shlex
+import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,36 +21,61 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-# Gesso's stages, and how the peer's log names them. The peer's include reading their weights.
-STAGES = {"encode": "get_learned_condition", "sample": "sampling", "decode": "decode_first_stage"}
+COLUMNS = ("encode", "step", "sample", "decode", "whole")
 
 
-def launch(program: str, flags: list[str], picture: Path) -> tuple[float, str]:
-    start = time.monotonic()
-    command = [*shlex.split(program), *flags, "-o", str(picture)]
-    done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, errors="replace")
-    return time.monotonic() - start, done.stdout
+def from_report(path: Path) -> dict[str, float]:
+    report = json.loads(path.read_text())
+    steps = report["step_seconds"]
+    stages = {stage: report[f"{stage}_seconds"] for stage in ("encode", "sample", "decode")}
+    return stages | {"step": statistics.median(steps[1:] or steps)}
+
+
+def from_log(log: str) -> dict[str, float]:
+    """The peer's stages include reading their weights."""
+    found = re.findall(r"\| (\d+)/\d+ - ([\d.]+)(s/it|it/s)", log)
+    seconds = {int(step): float(rate) if unit == "s/it" else 1 / float(rate) for step, rate, unit in found}
+    names = {"encode": "get_learned_condition completed", "sample": "sampling completed", "decode": "decoded"}
+    stages = {key: float(re.findall(rf"{name}, taking ([\d.]+)s", log)[-1]) for key, name in names.items()}
+    steps = list(seconds.values())
+    return stages | {"step": statistics.median(steps[1:] or steps)}
+
+
+def measure(program: str, job: list[str], first: list[np.ndarray], limit: float) -> str:
+    """One line of the table. `first` gains the first program's picture."""
+    words = shlex.split(program)
+    is_gesso = "--report" in subprocess.run([words[0], "--help"], capture_output=True, text=True).stdout
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder) / "report.json"
+        command = [*words, *job, "-o", f"{folder}/picture.png", *(("--report", str(report)) if is_gesso else ("-v",))]
+        start = time.monotonic()
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=limit)
+        except subprocess.TimeoutExpired as late:
+            return f"not done in {limit:.0f} s: {(late.stdout or b'').decode(errors='replace')[-200:]!r}"
+        whole = time.monotonic() - start
+        if done.returncode != 0:
+            return f"failed with status {done.returncode}: {done.stderr[-300:]!r}"
+        row = (from_report(report) if is_gesso else from_log(done.stdout)) | {"whole": whole}
+        picture = np.asarray(Image.open(max(Path(folder).glob("*.png"))).convert("RGB"), float)
+    line = "".join(f"{row[name]:9.4f}" for name in COLUMNS)
+    if first:
+        line += f"  {10 * np.log10(255**2 / max(np.mean((picture - first[0]) ** 2), 1e-9)):.1f} dB from the first"
+    first.append(picture)
+    buffers = re.findall(r"vae compute buffer size: ([\d.]+)", done.stdout)
+    return line + (f", decodes in {max(map(float, buffers)):.0f} MiB" if buffers else "")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("gesso")
-    parser.add_argument("peer")
-    parser.add_argument("job", nargs="+")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        own, other, report = (Path(temporary) / name for name in ("own.png", "other.png", "report.json"))
-        whole, _ = launch(options.gesso, [*options.job, "--report", str(report)], own)
-        ours = [*(json.loads(report.read_text())[f"{stage}_seconds"] for stage in STAGES), whole]
-        whole, log = launch(options.peer, options.job, other)
-        found = (re.findall(rf"{name} completed, taking ([\d.]+)s", log) for name in STAGES.values())
-        theirs = [*(sum(map(float, times)) for times in found), whole]
-        a, b = (np.asarray(Image.open(path).convert("RGB"), float) for path in (own, other))
-
-    print(f"{'seconds':8}" + "".join(f"{name:>9}" for name in (*STAGES, "whole")))
-    for name, row in (("Gesso", ours), ("peer", theirs), ("ratio", np.divide(theirs, ours).tolist())):
-        print(f"{name:8}" + "".join(f"{value:9.2f}" for value in row))
-    print(f"{10 * np.log10(255**2 / np.mean((a - b) ** 2)):.1f} dB between the pictures")
+    parser.add_argument("programs", nargs="+", help="then --, and the job")
+    parser.add_argument("--limit", type=float, default=3600, help="seconds for each program")
+    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    options = parser.parse_args(sys.argv[1:split])
+    first: list[np.ndarray] = []
+    print("".join(f"{name:>9}" for name in COLUMNS))
+    for program in options.programs:
+        print(f"{measure(program, sys.argv[split + 1 :], first, options.limit)}  [{program}]", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ enum { BENCH_MOST_OPS = 256 };
 typedef struct bench {
     be_device *device;
     dtype compute, weights;
+    bool in_bytes;
     op ops[BENCH_MOST_OPS];
     const char *names[BENCH_MOST_OPS];
     size_t count;

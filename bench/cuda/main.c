@@ -1,4 +1,4 @@
-/* bench_cuda [--compute TYPE] [--weights TYPE] [--without FEATURES] [--brief] [WORKLOAD...]
+/* bench_cuda [--compute TYPE] [--weights TYPE] [--without FEATURES] [--bytes] [--brief] [WORKLOAD...]
  *
  * Times each op alone, then the whole list, then its limit: only the products, convolutions and attention,
  * with no epilogue and with weights in the compute type. */
@@ -62,6 +62,8 @@ void bench_add(bench *b, const char *name, op o)
 {
     if (b->count == BENCH_MOST_OPS)
         must(err_fail(&error, GESSO_UNSUPPORTED, "too many ops"));
+    if (op_is_packed(&o))
+        must(be_cuda.pack(b->device, &o.weight, &error));
     b->names[b->count] = name;
     b->ops[b->count++] = o;
 }
@@ -157,8 +159,9 @@ static double measure_limit(bench *b)
             continue;
         o.bias = o.times = o.gate = o.residual = (op_tensor){0};
         o.act = ACT_NONE, o.out.type = b->compute;
-        if (o.kind == OP_LINEAR && o.weight.type != b->compute)
+        if (o.kind == OP_LINEAR && (o.weight.type != b->compute || o.in_bytes))
             o.weight = bench_tensor(b, b->compute, o.weight.rows, o.weight.cols, 0.02F);
+        o.in_bytes = false;
         b->ops[count++] = o;
     }
     prepare(b, b->ops, count, states);
@@ -228,6 +231,8 @@ int main(int argc, char **argv)
             *value = argv[++at];
         else if (strcmp(argv[at], "--brief") == 0)
             brief = true;
+        else if (strcmp(argv[at], "--bytes") == 0)
+            b.in_bytes = true;
         else
             break;
     }

@@ -27,6 +27,7 @@ static op_tensor linear(bench *b, const char *name, op_tensor x, op o)
 {
     o.kind = OP_LINEAR, o.x = x;
     o.weight = bench_tensor(b, b->weights, o.out.cols, x.cols, 2 / sqrtf((float)x.cols));
+    o.in_bytes = b->in_bytes && x.cols % OP_BYTE_GROUP == 0;
     bench_add(b, name, o);
     return o.out;
 }

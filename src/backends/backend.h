@@ -28,6 +28,7 @@ typedef struct be_info {
     bool host_memory;
 
     bool has_bf16, has_f16; /* compute types beside f32; the first that it has is the default */
+    bool has_bytes;         /* ops may be `in_bytes` */
 } be_info;
 
 typedef struct be_options {
@@ -76,6 +77,10 @@ struct backend {
 
     /* `state` is NULL for an OP_MAP that was not prepared. For `headroom`, see op.h. */
     gesso_status (*run)(be_device *device, const op *o, void *state, float headroom, gesso_error *err);
+
+    /* With has_bytes: rewrites a weight, in place and row by row, for ops that are `in_bytes`. It joins the
+     * main queue, and allocates nothing. */
+    gesso_status (*pack)(be_device *device, const op_tensor *weight, gesso_error *err);
 
     /* The rest is for devices without host_memory. */
 

@@ -74,6 +74,9 @@ typedef struct op_conv {
 
 enum { OP_OPERANDS = 14 };
 
+/* With `in_bytes`, rows are whole groups of this many columns, up to the most. */
+enum { OP_BYTE_GROUP = 256, OP_BYTE_MOST_COLS = 32768 };
+
 /* epilogue(a) = residual + gate * act(a + bias) * times, every part optional. bias: vector [1, cols];
  * gate: vector [1, cols], or [1, 1]; times, residual: activations shaped like out.
  *
@@ -98,6 +101,7 @@ typedef struct op {
     float eps;
     bool may_round; /* OP_LINEAR, OP_CONV: x and the weight may be rounded to 15 bits of the length of each
                        row */
+    bool in_bytes;  /* OP_LINEAR in 16 bits, on a device that has_bytes: likewise to 8 bits */
     bool causal;
     bool centred; /* OP_NORM: LayerNorm rather than RMS */
     bool halves;  /* OP_ROPE: pair j is (j, j + head_dim / 2) rather than (2 j, 2 j + 1) */
@@ -111,6 +115,18 @@ typedef struct op {
 static inline bool op_has(const op_tensor *t)
 {
     return t->rows > 0;
+}
+
+/* Whether a weight has room for its values in bytes, and a scale. */
+static inline bool op_can_pack(dtype type, int64_t cols)
+{
+    return dt_bytes(type, cols) > cols;
+}
+
+/* Whether the op's weight must have gone through the back end's `pack`. */
+static inline bool op_is_packed(const op *o)
+{
+    return o->in_bytes && op_can_pack(o->weight.type, o->weight.cols);
 }
 
 static inline int op_conv_height(const op_conv *c)

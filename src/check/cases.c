@@ -189,6 +189,25 @@ static void check_rounding(check *c)
         check_op(c, &cases[i]);
 }
 
+static void check_bytes(check *c, dtype compute)
+{
+    static const int extras[] = {WITH_WEIGHT_SCALE | WITH_BIAS, OUTLIERS, OFFSET, PLANTED_NAN, LARGE | F32_OUT};
+    check_case k = {OP_LINEAR, compute, .rows = 37, .cols = 72, .in = 512, .weight = compute};
+    for (size_t i = 0; i < COUNT(epilogues); i++) {
+        k.act = epilogues[i].act, k.flags = epilogues[i].flags | IN_BYTES;
+        if (k.act == ACT_NONE || k.act == ACT_SILU)
+            check_layouts(c, k);
+    }
+    k.act = ACT_NONE, k.rows = 131, k.cols = 260, k.in = 1280;
+    for (size_t i = 0; i < COUNT(extras); i++) {
+        k.flags = extras[i] | IN_BYTES;
+        check_op(c, &k);
+    }
+    k.rows = 9, k.cols = 136, k.flags = IN_BYTES | F32_OUT;
+    for (k.weight = DT_F32; k.weight < DT_F64; k.weight++)
+        check_op(c, &k);
+}
+
 void check_all(check *c)
 {
     for (dtype compute = DT_F32; compute <= DT_BF16; compute++) {
@@ -200,4 +219,6 @@ void check_all(check *c)
         check_map(c, compute);
     }
     check_rounding(c);
+    check_bytes(c, DT_F16);
+    check_bytes(c, DT_BF16);
 }

@@ -5,6 +5,8 @@
 
 enum { FENCE_BYTES = 256 };
 
+#define BYTES_RMS_ERROR 0.02 /* the most for a whole output; see `tolerance` */
+
 /* One case. Its operands lie in one block, and whatever is not an operand is 0xFF: a NaN. */
 typedef struct trial {
     mem_heap *heap;
@@ -72,6 +74,14 @@ static void fill_in_8_bits(trial *c, const op_tensor *t)
             float value = step * (i == largest ? copysignf(127, uniform(c)) : roundf(127 * uniform(c)));
             dt_encode(t->type, &value, element(c->block, t, first / t->cols, first % t->cols + i), 1);
         }
+    }
+}
+
+static void plant_outliers(trial *c, const op_tensor *t)
+{
+    for (int64_t col = 7; op_has(t) && col < t->cols; col += 100) {
+        op_tensor column = {NULL, t->offset_bytes + dt_bytes(t->type, col), t->rows, 1, t->stride, t->type};
+        fill(c, &column, 0, 100);
     }
 }
 
@@ -168,6 +178,7 @@ static op build(trial *c)
             .centred = k->flags & CENTRED,
             .halves = k->flags & HALVES,
             .may_round = k->flags & MAY_ROUND,
+            .in_bytes = k->flags & IN_BYTES,
             .causal = k->flags & CAUSAL,
             .head_dim = k->head_dim,
             .batches = MAX(k->batches, 1),
@@ -180,6 +191,8 @@ static op build(trial *c)
     fill(c, &o.x, k->flags & OFFSET ? 30 : 0, large && k->kind != OP_ATTENTION ? 60000 * headroom(k) : 1);
     if (k->flags & EXACT_IN_8_BITS)
         fill_in_8_bits(c, &o.x);
+    if (k->flags & OUTLIERS)
+        plant_outliers(c, &o.x);
     if (k->flags & PLANTED_NAN && op_has(&o.x))
         memset(element(c->block, &o.x, o.x.rows / 2, 1), 0xFF, (size_t)dt_block_bytes(o.x.type));
     o.out = k->kind == OP_GROUP_STATS
@@ -256,8 +269,14 @@ static gesso_status run_bound(const trial *c, be_device *device, const op *o, ui
     if (be->prepare)
         TRY(be->prepare(device, o, 1, &state, err));
     TRY(copy(device, BE_TO_DEVICE, o->out.buffer, block, bytes, err));
+    bool packs = op_is_packed(o) && device->info.has_bytes;
+    if (packs)
+        TRY(be->pack(device, &o->weight, err));
     TRY(be->run(device, o, state, headroom(c->k), err));
     TRY(copy(device, BE_TO_HOST, o->out.buffer, block, bytes, err));
+    if (packs)
+        memcpy(element(block, &o->weight, 0, 0), element(c->block, &o->weight, 0, 0),
+               (size_t)dt_bytes(o->weight.type, o->weight.rows * o->weight.cols));
     for (int64_t i = bytes - FENCE_BYTES; i < bytes; i++)
         if (block[i] != 0xFF)
             return err_fail(err, GESSO_BAD_RESULT, "wrote past its scratch");
@@ -290,7 +309,9 @@ static gesso_status run_on(const trial *c, be_device *device, op o, uint8_t **re
 }
 
 /* Relative to a value's size plus the output's RMS: four roundings to the compute type, and the random
- * walk of an f32 sum. Rounding errors of x's mean, or of a score, grow with those. */
+ * walk of an f32 sum. Rounding errors of x's mean, or of a score, grow with those. In bytes, each
+ * operand's step is about 4 deviations / 127, so a product is off by 1.3% of the RMS. An epilogue may triple that for
+ * a value, and five such deviations pass. */
 static double tolerance(const check_case *k, const op *o)
 {
     bool products = k->kind <= OP_ATTENTION;
@@ -298,7 +319,7 @@ static double tolerance(const check_case *k, const op *o)
     double unit = rounded == DT_BF16 ? 0x1p-8 : rounded == DT_F16 || o->may_round ? 0x1p-11 : 0;
     int64_t length = k->kind == OP_ATTENTION ? k->keys + k->head_dim : MAX(o->weight.cols, o->x.cols);
     double sum = 0x1p-24 * 8 * sqrt((double)length + 64) * (k->flags & (OFFSET | SHARP) ? 30 : 1);
-    return 4 * unit + sum;
+    return 4 * unit + sum + (o->in_bytes ? 0.2 : 0);
 }
 
 static double value_at(uint8_t *block, const op_tensor *t, int64_t index)
@@ -321,9 +342,11 @@ static gesso_status compare(const trial *c, const op *o, uint8_t *got, uint8_t *
     if ((not_finite > 0) != ((c->k->flags & PLANTED_NAN) != 0) || square == 0)
         return err_fail(err, GESSO_BAD_RESULT, "the case itself is unsound");
     double rms = sqrt(square / (double)count), allowed = tolerance(c->k, o);
+    double off = 0;
     for (int64_t i = 0; i < count; i++) {
         double a = value_at(got, out, i), b = value_at(want, out, i);
         bool right = isfinite(b) ? fabs(a - b) <= allowed * (fabs(b) + rms) : !isfinite(a);
+        off += isfinite(b) ? (a - b) * (a - b) : 0;
         if (!right && wrong++ == 0)
             first = i;
     }
@@ -332,6 +355,8 @@ static gesso_status compare(const trial *c, const op *o, uint8_t *got, uint8_t *
                         (long long)wrong, (long long)count, (long long)(first / out->cols),
                         (long long)(first % out->cols), value_at(got, out, first),
                         value_at(want, out, first));
+    if (o->in_bytes && sqrt(off / square) > BYTES_RMS_ERROR)
+        return err_fail(err, GESSO_BAD_RESULT, "values are off by %.3f of their RMS", sqrt(off / square));
     for (int64_t row = 0; row < out->rows; row++)
         memcpy(element(got, out, row, 0), element(want, out, row, 0), (size_t)dt_bytes(out->type, out->cols));
     if (memcmp(got, want, (size_t)c->block_bytes) != 0)
@@ -355,7 +380,8 @@ void check_op(check *c, const check_case *k)
     static const char *const names[] = {"linear", "conv",        "attention",   "norm",
                                         "rope",   "group_stats", "group_apply", "map"};
     const be_info *info = &c->device->info;
-    if ((k->compute == DT_BF16 && !info->has_bf16) || (k->compute == DT_F16 && !info->has_f16))
+    if ((k->compute == DT_BF16 && !info->has_bf16) || (k->compute == DT_F16 && !info->has_f16) ||
+ (k->flags & IN_BYTES && !info->has_bytes))
         return;
     trial t = {.heap = c->heap, .device = c->device, .k = k, .random = (uint64_t)++c->cases};
     op o = build(&t);

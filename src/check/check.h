@@ -34,6 +34,8 @@ enum check_flag {
     EXACT_IN_8_BITS =
         1 << 22, /* x is exact in Q8_0, and a Q8_0 weight in f16: rounding either changes nothing */
     MAY_ROUND = 1 << 23,
+    IN_BYTES = 1 << 24,
+    OUTLIERS = 1 << 25, /* one column of x in 100 is 100 times larger */
 };
 
 typedef struct check_case {

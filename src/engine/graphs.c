@@ -3,7 +3,8 @@
 
 enum { TIME_SIGMAS = 32 }; /* the time graph takes this many at once */
 
-/* Only the large, repeated layers of the encoder and the step are worth quantising. */
+/* Only the large, repeated layers of the encoder and the step are worth quantising, and only the step runs
+ * often enough to round its activations too. */
 static graph *start_graph(gesso_job *job, int index, model_role role, bool quantise)
 {
     const struct engine_role *r = &job->engine->roles[role];
@@ -14,6 +15,7 @@ static graph *start_graph(gesso_job *job, int index, model_role role, bool quant
                        .runs_late = index < PROGRAM_PROMPT};
     if (!quantise)
         p->graph.options.quantise_to = DT_F32;
+    p->graph.options.has_bytes &= quantise && role == MODEL_DENOISER;
     adapters_attach(&job->adapters, &p->graph);
     return &p->graph;
 }

@@ -7,8 +7,7 @@
 
 enum { MAX_THREADS = 1024 };
 
-static const char *const features[] = {"bf16", "cudnn",  "sm80", "coopmat", "coopmat2",
-                                       "int8", "avx512", "avx2", "avx",     "neon"};
+static const char features[] = "bf16,cudnn,sm80,sm90,coopmat,coopmat2,int8,avx512,avx2,avx,neon";
 
 static gesso_status check_name(gesso_list list, const char *what, const char *name, gesso_error *err)
 {
@@ -28,15 +27,11 @@ static gesso_status check_features(const char *without, gesso_error *err)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the list of device features is longer than %d bytes",
                         RUN_MAX_WITHOUT_BYTES - 1);
     for (const char *word = without; word && *word;) {
-        size_t length = strcspn(word, ","), i = 0;
-        while (i < COUNT(features) && !(strlen(features[i]) == length && util_starts_with(word, features[i])))
-            i++;
-        if (i == COUNT(features))
-            return err_fail(
-                err, GESSO_BAD_ARGUMENT,
-                "unknown device feature '%.*s'. Choose from bf16, cudnn, sm80, coopmat, coopmat2, "
-                "int8, avx512, avx2, avx, neon.",
-                (int)MIN(length, 64), word);
+        size_t length = strcspn(word, ",");
+        char name[RUN_MAX_WITHOUT_BYTES];
+        snprintf(name, sizeof name, "%.*s", (int)length, word);
+        if (!be_lacks(features, name))
+            return err_fail(err, GESSO_BAD_ARGUMENT, "unknown device feature '%s'. Choose from %s.", name, features);
         word += length + (word[length] == ',');
     }
     return GESSO_OK;
@@ -121,14 +116,16 @@ graph_options setup_graph_options(const run_device *d, const gesso_engine_option
     graph_options options = {.compute = info->has_bf16  ? DT_BF16
                                         : info->has_f16 ? DT_F16
                                                         : DT_F32,
+                             .has_bytes = info->has_bytes,
                              .retype = !info->host_memory,
                              .piece_bytes = d->piece_bytes};
-    if ((o->precision && strcmp(o->precision, "f32") == 0) || type == DT_F32)
+    if ((o->precision && strcmp(o->precision, "f32") == 0) || type == DT_F32) {
         options.compute = DT_F32;
-    else
+    } else {
         options.rounding = o->precision && strcmp(o->precision, "fast") == 0 ? ROUND_ALL : ROUND_QUANTISED;
-    if (options.rounding != ROUND_NONE && type == DT_F16 && info->has_f16)
-        options.compute = DT_F16;
+        if (type == DT_F16 && info->has_f16)
+            options.compute = DT_F16;
+    }
     if (type > DT_BF16 && type != DT_OTHER)
         options.quantise_to = type;
     return options;

@@ -24,6 +24,7 @@ typedef struct graph_weight {
     dtype type;
     int frames; /* FORM_TAPS */
     bool is_vector;
+    bool packed; /* for ops that are `in_bytes` */
 } graph_weight;
 
 /* Inputs, tables and outputs are f32 and pass through the host. No op writes an input or a table. */
@@ -45,12 +46,13 @@ typedef struct graph_op {
     int buffers[OP_OPERANDS];
 } graph_op;
 
-/* The products that get `may_round`. */
+/* The products that get `may_round` and `in_bytes`. */
 typedef enum graph_rounding { ROUND_NONE, ROUND_QUANTISED, ROUND_ALL } graph_rounding;
 
 typedef struct graph_options {
     dtype compute;
     graph_rounding rounding;
+    bool has_bytes; /* large products that may be rounded are `in_bytes` */
     bool retype;       /* give ops 16-bit weights in the compute type, if that has 16 bits too */
     dtype quantise_to; /* a block type for large matrices that are stored wider; DT_F32 for none */
     struct type_rules *type_rules; /* override that by name; or NULL */

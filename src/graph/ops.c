@@ -5,7 +5,7 @@
 #include <math.h>
 
 /* Narrower matrices are a model's first and last layers: small, and the most hurt by rounding. */
-enum { MIN_QUANTISED_SIDE = 256 };
+enum { MIN_QUANTISED_SIDE = 256, MIN_BYTES_SIDE = 512 };
 
 static void set(graph_op *o, op_tensor *operand, g_value v)
 {
@@ -113,7 +113,7 @@ static g_value rotate(g_scope s, g_value x, int64_t group)
     g_value out = g_buffer(s, x.type, x.rows, x.cols);
     graph_op o = {.op.kind = OP_LINEAR};
     set(&o, &o.op.weight,
-        g_weight(s, (graph_weight){NULL, 0, group, group, FORM_ROTATION, x.type, 0, false}));
+        g_weight(s, (graph_weight){NULL, 0, group, group, FORM_ROTATION, x.type, 0, false, false}));
     emit(s, &o, &a, g_reshape(s, out, group));
     return out;
 }
@@ -144,23 +144,33 @@ static void emit_columns(g_scope s, graph_op *o, g_args a, g_value out, int64_t 
     emit(s, o, &a, g_columns(s, out, first, count));
 }
 
+/* Files in i8 are left out: they may be rotated already, which the back end's own rotation could undo. */
+static bool suits_bytes(const graph_options *options, const graph_weight *w, int64_t outs)
+{
+    return options->has_bytes && options->rounding >= (w->type > DT_BF16 ? ROUND_QUANTISED : ROUND_ALL) &&
+           w->type != DT_I8 && w->cols % OP_BYTE_GROUP == 0 && w->cols <= OP_BYTE_MOST_COLS &&
+           MIN(w->cols, outs) >= MIN_BYTES_SIDE;
+}
+
 g_value g_product(g_scope s, graph_weight w, g_value gains, g_args a)
 {
     const ckpt_tensor *t = w.tensor;
     if (w.form == FORM_STORED && t->rotation_group)
         a.x = rotate(s, a.x, t->rotation_group);
     g_value out = g_place_result(s, &a, a.x.rows, a.outs, t);
+    bool in_bytes = suits_bytes(&s.g->options, &w, a.outs);
+    w.packed = in_bytes && op_can_pack(w.type, w.cols);
 
     int64_t piece_rows = rows_in_piece(s.g->options.piece_bytes, a.outs, dt_bytes(w.type, w.cols));
     for (int64_t first = 0; first < a.outs; first += piece_rows) {
         w.first_row = a.first_out + first;
         w.rows = MIN(piece_rows, a.outs - first);
-        graph_op o = {.op.kind = OP_LINEAR};
+        graph_op o = {.op = {.kind = OP_LINEAR, .in_bytes = in_bytes}};
         set(&o, &o.op.weight, g_weight(s, w));
         g_value scales = g_columns(s, gains, first, w.rows);
         if (w.form == FORM_STORED && t->scale) {
             g_value own =
-                g_weight(s, (graph_weight){t, w.first_row, 1, w.rows, FORM_SCALES, DT_F32, 0, true});
+                g_weight(s, (graph_weight){t, w.first_row, 1, w.rows, FORM_SCALES, DT_F32, 0, true, false});
             scales = scales.rows > 0 ? g_map(s, own, .gate = scales, .f32 = true) : own;
         }
         if (scales.rows > 0)
@@ -269,7 +279,7 @@ g_value g_add_conv(g_scope s, const char *layer, g_args a)
             g_vector_of(s, layer, "bias", FORM_VALUES, (g_value){.rows = 1, .cols = outs, .origin = t});
         a.bias = a.bias.rows > 0 ? g_map(s, own, .bias = a.bias, .f32 = true) : own;
     }
-    graph_weight w = {t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames, false};
+    graph_weight w = {t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames, false, false};
     graph_use use = {
         .tensor = t, .cols = w.cols, .input_buffer = a.x.buffer, .input_first = a.x.first, .is_conv = true};
     bool is_sum = frames == 1 && a.act == ACT_NONE && a.times.rows == 0 && a.gate.rows == 0;

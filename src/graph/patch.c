@@ -4,7 +4,7 @@
 
 static g_value part_of(g_scope s, const ckpt_tensor *vector, int64_t first, int64_t count)
 {
-    graph_weight w = {vector, 0, 1, vector->count, FORM_VALUES, DT_F32, 0, true};
+    graph_weight w = {vector, 0, 1, vector->count, FORM_VALUES, DT_F32, 0, true, false};
     return g_cols(s, g_weight(s, w), first, count);
 }
 
@@ -141,7 +141,7 @@ g_value g_patched_product(g_scope s, const graph_patch *p, graph_weight w, g_arg
 
 static graph_weight taps_of(const ckpt_tensor *t)
 {
-    return (graph_weight){t, 0, t->shape[0], t->shape[1], FORM_TAPS, t->type, 1, false};
+    return (graph_weight){t, 0, t->shape[0], t->shape[1], FORM_TAPS, t->type, 1, false, false};
 }
 
 /* `down` is a convolution with few channels, and `up` then acts on each pixel. Gains come only with an `up`,

@@ -172,7 +172,7 @@ g_value g_vector_of(g_scope s, const char *layer, const char *member, graph_form
     const graph_patch *patch = g_use(s, layer, member, (graph_use){.tensor = t});
     if (patch)
         t = patch->replacement;
-    return g_weight(s, (graph_weight){t, 0, 1, width_of(s, t, t->count), form, DT_F32, 0, true});
+    return g_weight(s, (graph_weight){t, 0, 1, width_of(s, t, t->count), form, DT_F32, 0, true, false});
 }
 
 g_value g_vector(g_scope s, const char *name, g_value like)

@@ -75,13 +75,13 @@ gesso_status run_upload(run_device *d, const run_weight *w, run_place place, int
     int done;
     TRY(send(d, w, place, after, &done, err));
     TRY(d->be->backend->await(d->be, done, err));
-    if (what->form != FORM_STORED || what->type == what->tensor->type)
-        return GESSO_OK;
     op retype = {.kind = OP_MAP};
     retype.out = retype.x =
         (op_tensor){place.buffer, place.offset_bytes, what->rows, what->cols, what->cols, what->type};
-    retype.x.type = what->tensor->type;
-    return d->be->backend->run(d->be, &retype, NULL, 1, err);
+    retype.x.type = what->form == FORM_STORED ? what->tensor->type : what->type;
+    if (retype.x.type != what->type)
+        TRY(d->be->backend->run(d->be, &retype, NULL, 1, err));
+    return what->packed ? d->be->backend->pack(d->be, &retype.out, err) : GESSO_OK;
 }
 
 static int flight_mark(size_t flight)

@@ -84,12 +84,34 @@ static void linear_in_pieces(void **state)
          .flags = WITH_BIAS | WITH_GATE | WITH_TIMES | IN_PLACE},
         {OP_LINEAR, DT_F32, 2, 25000, 1024, DT_I8,
          .flags = WITH_WEIGHT_SCALE | WITH_SCALAR_GATE | WITH_RESIDUAL},
+        {OP_LINEAR, DT_F16, 2, 25000, 4096, DT_Q4_0, .flags = IN_BYTES | WITH_BIAS},
+        {OP_LINEAR, DT_F16, 270000, 4, 256, DT_Q8_0, .flags = IN_BYTES | WITH_BIAS},
         {OP_LINEAR, DT_F16, 12500, 1024, 32, DT_Q4_0,
          .flags = WITH_BIAS | WITH_RESIDUAL | IN_PLACE | F32_OUT},
     };
     check *c = open_without(*state);
     for (size_t i = 0; i < COUNT(cases); i++)
         check_op(c, &cases[i]);
+    assert_int_equal(check_close(c), 0);
+}
+
+/* Hopper's kernels take several rounds of tiles here, of each width and in both pairings. */
+static void own_products(void **state)
+{
+    static const int shapes[][2] = {{2100, 4000}, {2300, 3100}, {2300, 2600}, {1150, 2040}, {8400, 500}};
+    static const int epilogues[] = {WITH_GATE | WITH_RESIDUAL | IN_PLACE | F32_OUT,
+                                    WITH_BIAS | WITH_TIMES | IN_PLACE | SLICED};
+    check *c = open_without(*state);
+    dtype compute = check_info(c)->has_bf16 ? DT_BF16 : DT_F16;
+    for (size_t i = 0; i < COUNT(shapes); i++) {
+        check_case k = {OP_LINEAR, compute, shapes[i][0], shapes[i][1], 72, compute, .flags = epilogues[i % 2]};
+        if (!*state)
+            check_op(c, &k);
+        k.in = 256, k.weight = DT_Q8_0, k.flags = IN_BYTES | (i % 2 ? SLICED : F32_OUT);
+        if (!*state || i == 3)
+            check_op(c, &k);
+    }
+    check_op(c, &(check_case){OP_LINEAR, compute, 5, 40, OP_BYTE_MOST_COLS, DT_Q8_0, .flags = IN_BYTES});
     assert_int_equal(check_close(c), 0);
 }
 
@@ -106,7 +128,11 @@ int main(int argc, char **argv)
         BOTH_LISTS("_without_cudnn", "cudnn"),
         BOTH_LISTS("_without_bf16", "bf16,cudnn"),
         BOTH_LISTS("_without_sm80", "sm80"),
+        {"shared_cases_without_sm90", shared_cases, NULL, NULL, "sm90"},
         cmocka_unit_test(linear_in_pieces),
+        cmocka_unit_test(own_products),
+        {"own_products_without_sm90", own_products, NULL, NULL, "sm90"},
+        {"own_products_without_sm80", own_products, NULL, NULL, "sm80"},
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

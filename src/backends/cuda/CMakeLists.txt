@@ -15,17 +15,16 @@ if(NOT GESSO_CUDA OR NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
 endif()
 
 gesso_module(gesso_cuda
-  SOURCES attention.c blas.c conv.c device.c dnn.c launch.c libraries.c linear.c ops.c recording.c rows.c
+  SOURCES attention.c blas.c conv.c device.c dnn.c launch.c libraries.c linear.c ops.c prepared.c products.c
+          recording.c rows.c
   USES gesso_base gesso_formats)
 set_target_properties(gesso_cuda PROPERTIES GESSO_CUDA_MAJOR ${CUDAToolkit_VERSION_MAJOR})
 target_include_directories(gesso_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
-# Embeds the kernels as PTX for compute capability `base`, and as machine code for those that follow it.
-function(embed_kernels symbol base)
+# Embeds kernels that are compiled for the architecture `base`, as each kind of code that follows it.
+function(embed_kernels symbol source base)
   set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.fatbin)
-  list(TRANSFORM ARGN PREPEND sm_ OUTPUT_VARIABLE codes)
-  list(APPEND codes compute_${base})
-  list(JOIN codes "," codes)
+  list(JOIN ARGN "," codes)
   set(kept ${CMAKE_CURRENT_BINARY_DIR}/${symbol}) # the tests read each card's code there
   add_custom_command(OUTPUT ${fatbin}
     COMMAND ${CMAKE_COMMAND} -E rm -rf ${kept}
@@ -33,13 +32,15 @@ function(embed_kernels symbol base)
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++17 -I${PROJECT_SOURCE_DIR}/src
             $<$<BOOL:${GESSO_WERROR}>:--Werror=all-warnings> -Xfatbin=-compress-all
             -arch=compute_${base} -code=${codes} -MD -MF ${fatbin}.d --keep --keep-dir=${kept}
-            -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/all.cu
-    DEPENDS kernels/all.cu
+            -o ${fatbin} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${source}
+    DEPENDS kernels/${source}
     DEPFILE ${fatbin}.d
     COMMENT "Compiling CUDA kernels for ${codes}"
     COMMAND_EXPAND_LISTS VERBATIM)
   gesso_embed(gesso_cuda ${symbol} ${fatbin})
 endfunction()
 
-embed_kernels(cuda_kernels_sm75 75 75)
-embed_kernels(cuda_kernels 80 ${GESSO_CUDA_ARCHITECTURES})
+list(TRANSFORM GESSO_CUDA_ARCHITECTURES PREPEND sm_ OUTPUT_VARIABLE machines)
+embed_kernels(cuda_kernels_sm75 all.cu 75 sm_75 compute_75)
+embed_kernels(cuda_kernels all.cu 80 ${machines} compute_80)
+embed_kernels(cuda_kernels_sm90 hopper.cu 90a sm_90a)

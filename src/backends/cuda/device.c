@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-enum { FIRST_WITH_BF16 = 80 };
+enum { FIRST_WITH_BF16 = 80, HOPPER = 90 };
 
 gesso_status cuda_enter(const cuda_device *d, gesso_error *err)
 {
@@ -52,6 +52,7 @@ static gesso_status describe(cuda_device *d, int ordinal, const char *without, g
     d->multiprocessors = MAX(attribute(d, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), 1);
     d->can_pin = attribute(d, CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED);
     d->as_sm75 = capability < FIRST_WITH_BF16 || be_lacks(without, "sm80");
+    d->is_hopper = capability == HOPPER && !d->as_sm75 && !be_lacks(without, "sm90");
     d->has_dnn = api->dnn_version > 0 && !d->as_sm75 && !be_lacks(without, "cudnn");
     be_info *info = &d->base.info;
     *info = (be_info){.total_bytes = (int64_t)total_bytes,
@@ -59,7 +60,8 @@ static gesso_status describe(cuda_device *d, int ordinal, const char *without, g
                       .page_bytes = 2 * MIB,
                       .gpu_class = attribute(d, CU_DEVICE_ATTRIBUTE_INTEGRATED) ? BE_INTEGRATED : BE_DISCRETE,
                       .has_bf16 = !d->as_sm75 && !be_lacks(without, "bf16"),
-                      .has_f16 = true};
+                      .has_f16 = true,
+ .has_bytes = !be_lacks(without, "int8")};
     if (d->has_dnn)
         snprintf(dnn, sizeof dnn, "cuDNN %d.%d", (int)api->dnn_version / 10000,
                  (int)api->dnn_version / 100 % 100);
@@ -112,12 +114,15 @@ static void cuda_close(be_device *device)
 {
     cuda_device *d = (cuda_device *)device;
     if (d && d->context) {
-        cuda_discard(device);
+        cuda_drain(d);
+        cuda_keep_lists(d, 0);
         cuda_dnn_close(d);
         if (d->blas)
             d->api.cublasLtDestroy(d->blas);
         if (d->module)
             d->api.cuModuleUnload(d->module);
+        if (d->hopper_module)
+            d->api.cuModuleUnload(d->hopper_module);
         for (int i = 0; i < BE_MARKS && d->marks[i]; i++)
             d->api.cuEventDestroy(d->marks[i]);
         if (d->stream)
@@ -137,7 +142,7 @@ static gesso_status cuda_open(int index, const be_options *options, be_device **
     if (!d)
         return err_no_memory(err);
     d->base.backend = &be_cuda;
-    d->heap = d->states.heap = options->heap;
+    d->heap = options->heap;
     gesso_status status = start(d, index, options->without, err);
     if (status == GESSO_OK)
         *device = &d->base;
@@ -264,6 +269,7 @@ const backend be_cuda = {
     .prepare = cuda_prepare,
     .discard = cuda_discard,
     .run = cuda_run_op,
+    .pack = cuda_pack,
     .reserve_staging = cuda_reserve_staging,
     .release_staging = cuda_release_staging,
     .transfer = cuda_transfer,

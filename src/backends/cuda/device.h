@@ -15,11 +15,14 @@ typedef enum cuda_kernel {
     CUDA_GROUP_APPLY_SINGLE = CUDA_GROUP_SUMS_SINGLE + 2,
     CUDA_GROUP_STATS = CUDA_GROUP_APPLY_SINGLE + 2,
     CUDA_EXPAND,
+    CUDA_PACK_ROWS,
+    CUDA_PRODUCT_BYTES,
     CUDA_ATTENTION_GENERAL,
     CUDA_CONV_GENERAL,
     CUDA_ATTENTION_F16,                     /* a pair for each of CUDA_ATTENTION_SHAPES */
     CUDA_CONV_F16 = CUDA_ATTENTION_F16 + 6, /* a pair for each of CUDA_CONV_SHAPES */
-    CUDA_KERNELS = CUDA_CONV_F16 + 6,
+    CUDA_HOPPER_BF16 = CUDA_CONV_F16 + 6, /* then in bytes: a pair for each of CUDA_HOPPER_WIDTHS */
+    CUDA_KERNELS = CUDA_HOPPER_BF16 + 8,
 } cuda_kernel;
 
 typedef struct cuda_function {
@@ -30,6 +33,16 @@ typedef struct cuda_function {
 typedef struct cuda_recording cuda_recording;
 typedef struct cuda_dnn cuda_dnn;
 
+/* What one call of `prepare` made. */
+typedef struct cuda_list_states {
+    struct cuda_list_states *next;
+    mem_arena memory;
+    op *ops;
+    void **states;
+    size_t count;
+    cuda_recording *recordings;
+} cuda_list_states;
+
 typedef struct cuda_device {
     be_device base;
     mem_heap *heap;
@@ -38,19 +51,16 @@ typedef struct cuda_device {
     CUdevice id;
     int multiprocessors;
     bool as_sm75; /* runs the kernels that were compiled for sm_75 */
-    bool has_dnn, can_pin;
+    bool is_hopper, has_dnn, can_pin;
 
     CUcontext context;
     CUstream stream, upload_stream;
     CUevent marks[BE_MARKS];
-    CUmodule module;
+    CUmodule module, hopper_module;
     cuda_function kernels[CUDA_KERNELS];
     cublasLtHandle_t blas;
     cuda_dnn *dnn; /* made on first use */
-
-    /* From `prepare` until `discard`. */
-    mem_arena states;
-    cuda_recording *recordings;
+    cuda_list_states *lists; /* the latest first; new states go into that one */
 } cuda_device;
 
 /* One op on its way into the queue. */
@@ -69,17 +79,28 @@ gesso_status cuda_enter(const cuda_device *d, gesso_error *err);
 /* Enters, and lets both queues run empty. A failure is left for the next call that can report it. */
 void cuda_drain(const cuda_device *d);
 
-/* ---- ops.c: members of `backend` ---- */
+/* ---- ops.c ---- */
 
 gesso_status cuda_query(const be_device *device, const op *o, int64_t *scratch_bytes, gesso_error *err);
+gesso_status cuda_prepare_op(cuda_device *d, const op *o, void **state, gesso_error *err);
+gesso_status cuda_run_op(be_device *device, const op *o, void *state, float headroom, gesso_error *err);
+
+/* ---- prepared.c ---- */
+
 gesso_status cuda_prepare(be_device *device, const op *ops, size_t count, void **states, gesso_error *err);
 void cuda_discard(be_device *device);
-gesso_status cuda_run_op(be_device *device, const op *o, void *state, float headroom, gesso_error *err);
+
+/* Drops all but the latest. The queue must be empty. */
+void cuda_keep_lists(cuda_device *d, int kept);
 
 /* ---- launch.c: our own kernels and their arguments ---- */
 
 gesso_status cuda_load_kernels(cuda_device *d, gesso_error *err);
 gesso_status cuda_launch(const cuda_device *d, int kernel, int64_t blocks, void *args, gesso_error *err);
+
+/* With blocks that are smaller than the kernel's bound. */
+gesso_status cuda_launch_threads(const cuda_device *d, int kernel, int64_t blocks, int threads, void *args,
+                                 gesso_error *err);
 
 /* NULL if the tensor is absent. */
 char *cuda_address(const op_tensor *t);
@@ -103,7 +124,7 @@ typedef gesso_status (*cuda_work)(cuda_device *d, void *context, gesso_error *er
 gesso_status cuda_record(cuda_device *d, cuda_work work, void *context, cuda_recording **recording,
                          gesso_error *err);
 gesso_status cuda_replay(const cuda_device *d, cuda_recording *recording, gesso_error *err);
-void cuda_forget_recordings(cuda_device *d);
+void cuda_forget_recordings(const cuda_device *d, cuda_recording *first);
 
 /* ---- rows.c ---- */
 
@@ -124,6 +145,9 @@ int64_t cuda_linear_scratch(const cuda_device *d, const op *o);
 gesso_status cuda_prepare_linear(cuda_device *d, const op *o, void **state, gesso_error *err);
 gesso_status cuda_run_linear(const cuda_run *r, gesso_error *err);
 
+/* The op that makes this part of the result. */
+op cuda_linear_part(const op *o, int64_t row, int64_t rows, int64_t col, int64_t cols);
+
 /* out = x weight^T + addend, on stored numbers. The addend is optional, and has the type of `out`. */
 typedef struct cuda_product {
     op_tensor out, x, weight, addend, workspace;
@@ -132,6 +156,16 @@ typedef struct cuda_product {
 gesso_status cuda_blas_open(cuda_device *d, gesso_error *err);
 gesso_status cuda_record_product(cuda_device *d, const cuda_product *p, cuda_recording **recording,
                                  gesso_error *err);
+
+/* ---- products.c ---- */
+
+gesso_status cuda_pack(be_device *device, const op_tensor *weight, gesso_error *err);
+int64_t cuda_bytes_scratch(const op *o);
+gesso_status cuda_run_bytes(const cuda_run *r, gesso_error *err);
+
+/* Whether cuda_run_fused takes the op, once its weight is aligned bf16. It rounds the product to bf16. */
+bool cuda_fuses(const cuda_device *d, const op *o);
+gesso_status cuda_run_fused(const cuda_run *r, gesso_error *err);
 
 /* ---- attention.c and dnn.c ---- */
 
@@ -142,7 +176,8 @@ gesso_status cuda_run_attention(const cuda_run *r, gesso_error *err);
 /* For a headroom of 1. GESSO_UNSUPPORTED if cuDNN cannot do it within the op's scratch. */
 gesso_status cuda_record_attention(cuda_device *d, const op *o, cuda_recording **recording, gesso_error *err);
 
-/* Drops all but the most recently used plans. No recording may be left. */
+/* Trimming drops all but the most recently used plans. No recording may be left. */
+bool cuda_dnn_is_crowded(const cuda_device *d);
 void cuda_dnn_trim(cuda_device *d);
 void cuda_dnn_close(cuda_device *d);
 

@@ -260,10 +260,18 @@ static void drop_plans(cuda_device *d, int kept)
     }
 }
 
+bool cuda_dnn_is_crowded(const cuda_device *d)
+{
+    int count = 0;
+    for (const plan *p = d->dnn ? d->dnn->plans : NULL; p; p = p->next)
+        if (!p->chosen || ++count > PLANS_KEPT)
+            return true;
+    return false;
+}
+
 void cuda_dnn_trim(cuda_device *d)
 {
-    if (d->dnn)
-        drop_plans(d, PLANS_KEPT);
+    drop_plans(d, PLANS_KEPT);
 }
 
 void cuda_dnn_close(cuda_device *d)

@@ -4,36 +4,45 @@
 
 EMBEDDED(cuda_kernels_sm75); /* with PTX, which every later card can compile */
 EMBEDDED(cuda_kernels);
+EMBEDDED(cuda_kernels_sm90); /* those for Hopper alone */
 
 typedef struct kernel_info {
     const char *name;
     int warp_bytes, tile_bytes; /* of dynamic shared memory: for each warp, and once */
+    int stage_bytes;            /* and for each stage of the product in bytes */
 } kernel_info;
 
 // clang-format off
-#define PACKED(name) {#name "_single", 0, 0}, {#name "_packed", 0, 0},
-#define TYPED(name, ...) {#name "_f16", __VA_ARGS__}, {#name "_bf16", __VA_ARGS__},
+#define PLAIN(name) {name, 0, 0, 0},
+#define PACKED(name) PLAIN(#name "_single") PLAIN(#name "_packed")
+#define TYPED(name, ...) {#name "_f16", __VA_ARGS__, 0}, {#name "_bf16", __VA_ARGS__, 0},
 #define ATTENTION(name, dim, cols, queries, keys, ...) \
     TYPED(name, 2 * (queries) * (dim), 2 * (keys) * ((dim) + (cols)))
 #define CONV(name, cols) TYPED(name, 0, 0)
+#define HOPPER(cols) \
+    {"hopper_" #cols "_bf16", 0, CUDA_HOPPER_SHARED_BYTES, 0}, {"hopper_" #cols "_bytes", 0, CUDA_HOPPER_SHARED_BYTES, 0},
 
 static const kernel_info kernels[] = {
     PACKED(map) PACKED(norm_rows) PACKED(rope) PACKED(group_sums) PACKED(group_apply)
-    {"group_stats", 0, 0}, {"expand", 0, 0}, {"attention_general", 0, 0}, {"conv_general", 0, 0},
+    PLAIN("group_stats") PLAIN("expand") PLAIN("pack_rows")
+    {"product_bytes", 0, 0, (CUDA_PRODUCT_ROWS + CUDA_BYTES_COLS) * CUDA_BYTES_DEPTH},
+    PLAIN("attention_general") PLAIN("conv_general")
     CUDA_ATTENTION_SHAPES(ATTENTION)
     CUDA_CONV_SHAPES(CONV)
+    CUDA_HOPPER_WIDTHS(HOPPER)
 };
 // clang-format on
 _Static_assert(COUNT(kernels) == CUDA_KERNELS, "one entry for each cuda_kernel, in its order");
 
 /* A kernel's launch bound is the size of its blocks. */
-static gesso_status load_kernel(const cuda_device *d, const kernel_info *info, cuda_function *f,
+static gesso_status load_kernel(const cuda_device *d, CUmodule module, const kernel_info *info, cuda_function *f,
                                 gesso_error *err)
 {
-    TRY(CUDA_CALL(&d->api, err, cuModuleGetFunction, &f->function, d->module, info->name));
+    TRY(CUDA_CALL(&d->api, err, cuModuleGetFunction, &f->function, module, info->name));
     TRY(CUDA_CALL(&d->api, err, cuFuncGetAttribute, &f->threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
                   f->function));
-    f->shared_bytes = f->threads / 32 * info->warp_bytes + info->tile_bytes;
+    f->shared_bytes = f->threads / 32 * info->warp_bytes + info->tile_bytes +
+ (d->as_sm75 ? CUDA_BYTES_STAGES_SM75 : CUDA_BYTES_STAGES) * info->stage_bytes;
     return CUDA_CALL(&d->api, err, cuFuncSetAttribute, f->function,
                      CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, f->shared_bytes);
 }
@@ -43,19 +52,31 @@ gesso_status cuda_load_kernels(cuda_device *d, gesso_error *err)
     CUmodule module;
     TRY(CUDA_CALL(&d->api, err, cuModuleLoadData, &module, d->as_sm75 ? cuda_kernels_sm75 : cuda_kernels));
     d->module = module;
-    for (size_t i = 0; i < COUNT(kernels); i++)
+    for (int i = 0; i < CUDA_HOPPER_BF16; i++)
         if (d->base.info.has_bf16 || !util_ends_with(kernels[i].name, "_bf16"))
-            TRY(load_kernel(d, &kernels[i], &d->kernels[i], err));
+            TRY(load_kernel(d, module, &kernels[i], &d->kernels[i], err));
+    if (!d->is_hopper)
+        return GESSO_OK;
+    TRY(CUDA_CALL(&d->api, err, cuModuleLoadData, &module, cuda_kernels_sm90));
+    d->hopper_module = module;
+    for (int i = CUDA_HOPPER_BF16; i < CUDA_KERNELS; i++)
+        TRY(load_kernel(d, module, &kernels[i], &d->kernels[i], err));
     return GESSO_OK;
 }
 
 gesso_status cuda_launch(const cuda_device *d, int kernel, int64_t blocks, void *args, gesso_error *err)
 {
+    return cuda_launch_threads(d, kernel, blocks, d->kernels[kernel].threads, args, err);
+}
+
+gesso_status cuda_launch_threads(const cuda_device *d, int kernel, int64_t blocks, int threads, void *args,
+                                 gesso_error *err)
+{
     const cuda_function *f = &d->kernels[kernel];
     CUlaunchConfig config = {.gridDimX = (unsigned)blocks,
                              .gridDimY = 1,
                              .gridDimZ = 1,
-                             .blockDimX = (unsigned)f->threads,
+                             .blockDimX = (unsigned)threads,
                              .blockDimY = 1,
                              .blockDimZ = 1,
                              .sharedMemBytes = (unsigned)f->shared_bytes,

@@ -29,6 +29,9 @@ enum { CUDA_OLDEST_CAPABILITY = 75 };
     X(CUresult, cuFuncGetAttribute, int *, CUfunction_attribute, CUfunction) \
     X(CUresult, cuFuncSetAttribute, CUfunction, CUfunction_attribute, int) \
     X(CUresult, cuLaunchKernelEx, const CUlaunchConfig *, CUfunction, void **, void **) \
+    X(CUresult, cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, cuuint32_t, void *, \
+      const cuuint64_t *, const cuuint64_t *, const cuuint32_t *, const cuuint32_t *, CUtensorMapInterleave, \
+      CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) \
     X(CUresult, cuMemGetInfo, size_t *, size_t *) \
     X(CUresult, cuMemAlloc, CUdeviceptr *, size_t) \
     X(CUresult, cuMemFree, CUdeviceptr) \

@@ -1,7 +1,9 @@
 /* OP_LINEAR, in up to three steps: expand the weight into scratch, multiply with cuBLASLt, and apply the
- * epilogue with the map kernel. A large op goes through these in pieces, to bound its scratch. */
+ * epilogue with the map kernel. A large op goes through these in pieces, to bound its scratch.
+ * products.c takes the last two steps in one where it can. */
 #include "backends/cuda/device.h"
 
+#include <stdlib.h>
 #define PIECE_BYTES (96 * MIB) /* for one piece's expanded weight and product */
 #define WORKSPACE_BYTES \
     (4 * MIB) /* the most for cuBLASLt, which keeps partial sums of small products there */
@@ -13,6 +15,7 @@ typedef struct layout {
     bool expands;
     bool adds;        /* the epilogue is a residual alone, which cuBLASLt adds */
     bool maps;        /* the product is not yet the result */
+    bool fuses;       /* cuda_run_fused takes the place of those three */
     bool keeps_apart; /* the product goes to scratch, rather than to `out` */
     dtype product_type;
     int64_t piece_rows, piece_cols;
@@ -56,6 +59,8 @@ static layout lay_out(const cuda_device *d, const op *o)
     l.product_type = narrow ? compute : DT_F32;
     l.keeps_apart = (reads_rows && !l.adds) || l.product_type != o->out.type;
     l.maps = l.keeps_apart || changed || (compute == DT_F16 && l.product_type == DT_F32);
+    l.fuses = (l.maps || getenv("FUSE_ALL")) && narrow && cuda_fuses(d, o) && !getenv("FUSE_NONE");
+    l.keeps_apart &= !l.fuses;
 
     int64_t value_bytes = l.keeps_apart ? dt_block_bytes(l.product_type) : 0;
     int64_t weight_row_bytes = l.expands ? dt_bytes(compute, o->x.cols) : 0;
@@ -74,7 +79,7 @@ static layout lay_out(const cuda_device *d, const op *o)
 
 int64_t cuda_linear_scratch(const cuda_device *d, const op *o)
 {
-    return lay_out(d, o).bytes;
+    return o->in_bytes ? cuda_bytes_scratch(o) : lay_out(d, o).bytes;
 }
 
 static op_tensor in_scratch(const op *o, int64_t at, dtype type, int64_t rows, int64_t cols, int64_t stride)
@@ -96,11 +101,25 @@ static op_tensor vector_part(op_tensor t, int64_t col, int64_t cols)
     return t.cols == 1 ? t : part(t, 0, 1, col, cols);
 }
 
+op cuda_linear_part(const op *o, int64_t row, int64_t rows, int64_t col, int64_t cols)
+{
+    op p = *o;
+    p.x = part(o->x, row, rows, 0, o->x.cols);
+    p.weight = part(o->weight, col, cols, 0, o->x.cols);
+    p.out = part(o->out, row, rows, col, cols);
+    p.times = part(o->times, row, rows, col, cols);
+    p.residual = part(o->residual, row, rows, col, cols);
+    p.weight_scale = vector_part(o->weight_scale, col, cols);
+    p.bias = vector_part(o->bias, col, cols);
+    p.gate = vector_part(o->gate, col, cols);
+    return p;
+}
+
 typedef struct piece {
     bool starts_columns; /* the first to use its part of the weight */
     op_tensor stored;    /* that part */
     cuda_product product;
-    op map;
+    op whole, map;
 } piece;
 
 static int64_t piece_count(const op *o, const layout *l)
@@ -114,21 +133,19 @@ static piece piece_at(const op *o, const layout *l, int64_t index)
     int64_t row = index % down * l->piece_rows, rows = MIN(l->piece_rows, o->out.rows - row);
     int64_t col = index / down * l->piece_cols, cols = MIN(l->piece_cols, o->out.cols - col);
 
-    piece p = {.starts_columns = row == 0, .stored = part(o->weight, col, cols, 0, in)};
-    p.map = (op){.kind = OP_MAP, .act = o->act};
-    p.map.out = part(o->out, row, rows, col, cols);
-    p.map.times = part(o->times, row, rows, col, cols);
-    p.map.residual = part(o->residual, row, rows, col, cols);
-    p.map.weight_scale = vector_part(o->weight_scale, col, cols);
-    p.map.bias = vector_part(o->bias, col, cols);
-    p.map.gate = vector_part(o->gate, col, cols);
+    piece p = {.starts_columns = row == 0, .whole = cuda_linear_part(o, row, rows, col, cols)};
+    p.stored = p.whole.weight;
+    if (l->expands)
+        p.whole.weight = in_scratch(o, l->weight_at, o->x.type, cols, in, in);
+    p.map = p.whole;
+    p.map.weight = (op_tensor){0};
     p.map.x = l->keeps_apart ? in_scratch(o, l->product_at, l->product_type, rows, cols, ROUND_UP(cols, 8))
                              : p.map.out;
 
     p.product = (cuda_product){
         .out = p.map.x,
-        .x = part(o->x, row, rows, 0, in),
-        .weight = l->expands ? in_scratch(o, l->weight_at, o->x.type, cols, in, in) : p.stored,
+        .x = p.whole.x,
+        .weight = p.whole.weight,
         .addend = l->adds ? p.map.residual : (op_tensor){0},
         .workspace = in_scratch(o, 0, DT_I8, 1, l->weight_at, l->weight_at),
     };
@@ -137,14 +154,16 @@ static piece piece_at(const op *o, const layout *l, int64_t index)
 
 gesso_status cuda_prepare_linear(cuda_device *d, const op *o, void **state, gesso_error *err)
 {
+    if (o->in_bytes)
+        return GESSO_OK;
     layout l = lay_out(d, o);
     linear_state *s =
-        mem_arena_alloc(&d->states, 1, sizeof *s + (size_t)piece_count(o, &l) * sizeof(cuda_recording *));
+        mem_arena_alloc(&d->lists->memory, 1, sizeof *s + (size_t)piece_count(o, &l) * sizeof(cuda_recording *));
     if (!s)
         return err_no_memory(err);
     s->layout = l;
     *state = s;
-    for (int64_t i = 0; i < piece_count(o, &l); i++) {
+    for (int64_t i = 0; !l.fuses && i < piece_count(o, &l); i++) {
         piece p = piece_at(o, &l, i);
         TRY(cuda_record_product(d, &p.product, &s->products[i], err));
     }
@@ -168,10 +187,16 @@ gesso_status cuda_run_linear(const cuda_run *r, gesso_error *err)
 {
     const op *o = r->o;
     const linear_state *s = r->state;
+    if (o->in_bytes)
+        return cuda_run_bytes(r, err);
     for (int64_t i = 0; i < piece_count(o, &s->layout); i++) {
         piece p = piece_at(o, &s->layout, i);
         if (s->layout.expands && p.starts_columns)
             TRY(expand(r->device, &p.stored, &p.product.weight, err));
+        if (s->layout.fuses) {
+            TRY(cuda_run_fused(&(cuda_run){r->device, &p.whole, NULL, r->headroom}, err));
+            continue;
+        }
         TRY(cuda_replay(r->device, s->products[i], err));
         if (s->layout.maps)
             TRY(cuda_map_product(&(cuda_run){r->device, &p.map, NULL, r->headroom},

@@ -1,4 +1,4 @@
-/* The back end's `query`, `prepare` and `run`: a table of the ops, and the limits that they share. */
+/* The back end's `query` and `run`: a table of the ops, and the limits that they share. */
 #include "backends/cuda/device.h"
 
 /* Kernels count rows, columns and threads in 32 bits. */
@@ -50,46 +50,7 @@ gesso_status cuda_run_op(be_device *device, const op *o, void *state, float head
     return kinds[o->kind].run(&r, err);
 }
 
-/* Whether two ops are sure to use the same kernels. */
-static bool alike(const op *a, const op *b)
+gesso_status cuda_prepare_op(cuda_device *d, const op *o, void **state, gesso_error *err)
 {
-    if (a->kind != b->kind || a->act != b->act || a->head_dim != b->head_dim || a->batches != b->batches ||
-        a->causal != b->causal)
-        return false;
-    for (int i = 0; i < OP_OPERANDS; i++) {
-        const op_tensor *s = &a->operands[i], *t = &b->operands[i];
-        if (s->rows != t->rows || s->cols != t->cols || s->stride != t->stride || s->type != t->type ||
-            (s->offset_bytes - t->offset_bytes) % 256 != 0)
-            return false;
-    }
-    return true;
-}
-
-gesso_status cuda_prepare(be_device *device, const op *ops, size_t count, void **states, gesso_error *err)
-{
-    cuda_device *d = (cuda_device *)device;
-    TRY(cuda_enter(d, err));
-    for (size_t i = 0; i < count; i++) {
-        const op *o = &ops[i];
-        if (kinds[o->kind].prepare)
-            TRY(kinds[o->kind].prepare(d, o, &states[i], err));
-        size_t twin = i;
-        while (twin > 0 && !alike(&ops[twin - 1], o))
-            twin--;
-        if (twin > 0)
-            continue;
-        TRY(cuda_run_op(device, o, states[i], 1, err));
-        if (o->kind == OP_ATTENTION && o->x.type == DT_F16 && states[i]) /* headroom takes another kernel */
-            TRY(cuda_run_op(device, o, states[i], 2, err));
-    }
-    return CUDA_CALL(&d->api, err, cuStreamSynchronize, d->stream);
-}
-
-void cuda_discard(be_device *device)
-{
-    cuda_device *d = (cuda_device *)device;
-    cuda_drain(d);
-    cuda_forget_recordings(d);
-    mem_arena_clear(&d->states);
-    cuda_dnn_trim(d);
+    return kinds[o->kind].prepare ? kinds[o->kind].prepare(d, o, state, err) : GESSO_OK;
 }

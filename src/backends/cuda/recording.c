@@ -66,7 +66,7 @@ static bool read_steps(const cuda_libraries *api, cuda_recording *r)
 gesso_status cuda_record(cuda_device *d, cuda_work work, void *context, cuda_recording **recording,
                          gesso_error *err)
 {
-    cuda_recording *r = mem_arena_alloc(&d->states, 1, sizeof *r);
+    cuda_recording *r = mem_arena_alloc(&d->lists->memory, 1, sizeof *r);
     if (!r)
         return err_no_memory(err);
     /* Relaxed: the library may load a kernel meanwhile, and other threads may do as they like. */
@@ -74,8 +74,8 @@ gesso_status cuda_record(cuda_device *d, cuda_work work, void *context, cuda_rec
     gesso_status status = work(d, context, err);
     CUresult ended = d->api.cuStreamEndCapture(d->stream, &r->graph);
     if (ended == CUDA_SUCCESS) {
-        r->next = d->recordings;
-        d->recordings = r;
+        r->next = d->lists->recordings;
+        d->lists->recordings = r;
     }
     TRY(status);
     TRY(cuda_check(&d->api, ended, "cuStreamEndCapture", err));
@@ -106,11 +106,11 @@ gesso_status cuda_replay(const cuda_device *d, cuda_recording *recording, gesso_
     return GESSO_OK;
 }
 
-void cuda_forget_recordings(cuda_device *d)
+void cuda_forget_recordings(const cuda_device *d, cuda_recording *first)
 {
-    for (; d->recordings; d->recordings = d->recordings->next) {
-        if (d->recordings->whole)
-            d->api.cuGraphExecDestroy(d->recordings->whole);
-        d->api.cuGraphDestroy(d->recordings->graph);
+    for (const cuda_recording *r = first; r; r = r->next) {
+        if (r->whole)
+            d->api.cuGraphExecDestroy(r->whole);
+        d->api.cuGraphDestroy(r->graph);
     }
 }

@@ -5,6 +5,8 @@
 
 #include "backends/op.h"
 
+#include <stdalign.h>
+
 enum {
     CUDA_THREADS = 256, /* in a block, for all but the tensor-core kernels */
     CUDA_PACK = 4,      /* neighbouring columns that a "packed" kernel moves with one instruction */
@@ -21,7 +23,19 @@ enum {
     CUDA_CONV_THREADS = 128,
     CUDA_GENERAL_QUERIES = 64, /* for a block of the general attention kernel, */
     CUDA_GENERAL_VALUES = 128, /* and its share of a head's columns */
+
+    CUDA_PACK_VALUES = 32,   /* that a thread rounds to bytes */
+    CUDA_PRODUCT_ROWS = 128, /* in a tile of our own products */
+    CUDA_BYTES_COLS = 256,
+    CUDA_BYTES_DEPTH = 64, /* bytes of each row in one stage of shared memory */
+    CUDA_BYTES_STAGES = 4,
+    CUDA_BYTES_STAGES_SM75 = 2,
+    CUDA_HOPPER_DEPTH = 128,
+    CUDA_HOPPER_SHARED_BYTES = 227 << 10,
 };
+
+/* The columns in a tile of each product kernel for Hopper. */
+#define CUDA_HOPPER_WIDTHS(X) X(256) X(224) X(192) X(128)
 
 /* The tensor-core attention kernels: X(name, widest head, a block's share of the head's columns, queries
  * for a warp, keys in a tile, warps from sm_80 on, warps on sm_75). Their shared memory has to fit in
@@ -95,6 +109,38 @@ typedef struct cuda_expand_args {
     int64_t count;
     dtype out_type, stored_type;
 } cuda_expand_args;
+
+/* An operand of our own products. Each row has `depth` bytes; from pack_rows, its f32 scale follows them. */
+typedef struct cuda_rows {
+    char *data;
+    int64_t pitch;
+    int count, depth;
+} cuda_rows;
+
+typedef struct cuda_pack_args {
+    cuda_rows out; /* may be the stored rows */
+    const uint8_t *stored, *stored_end;
+    int64_t stored_pitch;
+    dtype type;
+} cuda_pack_args;
+
+typedef struct cuda_product_args {
+    cuda_rows x, weight;
+    cuda_epilogue epilogue;
+    bool packed; /* the epilogue's operands are */
+} cuda_product_args;
+
+/* A CUtensorMap. */
+typedef struct cuda_boxes {
+    alignas(64) uint64_t opaque[16];
+} cuda_boxes;
+
+typedef struct cuda_hopper_args {
+    cuda_boxes x, weight; /* each box is half of a tile's rows */
+    cuda_product_args product;
+    int pairs_down, pairs_across; /* of tiles */
+    bool side_by_side;            /* a pair shares its rows, rather than its columns */
+} cuda_hopper_args;
 
 typedef struct cuda_attention_args {
     cuda_view out, x, keys, values;

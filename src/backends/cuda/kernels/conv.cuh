@@ -84,9 +84,6 @@ template <dtype T, int COLS> DEVICE void convolve(const cuda_conv_args &a)
               warp_col = warp % 2 * 8 * N;
     const int my_chunk = threadIdx.x % 4, my_row = threadIdx.x / 4;
 
-    /* Shuffled so that one chunk of any eight neighbouring rows lies in different banks. */
-    auto offset = [](unsigned row, unsigned chunk) { return row * PITCH + (chunk ^ row / 2 % 4) * 16; };
-
     Copy halo_copy, tap_copies[COPIES];
     auto start_halo = [&](int channel, int part) {
         const unsigned pixel = my_row + part * (THREADS / 4), y = pixel / HALO_WIDTH, x = pixel % HALO_WIDTH;
@@ -94,7 +91,7 @@ template <dtype T, int COLS> DEVICE void convolve(const cuda_conv_args &a)
             return false;
         const int row = patch.source(a, y, x), c = channel + my_chunk * 8;
         halo_copy.start(halos + (channel & DEPTH ? HALO_BYTES : 0) + y * HALO_WIDTH * PITCH +
-                            offset(x, my_chunk),
+                            shuffled_64(x, my_chunk),
                         (const uint16_t *)a.x.data + row * a.x.stride + c, row >= 0 && c < a.in);
         return true;
     };
@@ -104,7 +101,7 @@ template <dtype T, int COLS> DEVICE void convolve(const cuda_conv_args &a)
         const int left = channel + my_chunk * 8 < a.in ? a.cols - patch.col - my_row : 0;
         const uint16_t *from = my_weights + tap * a.in + channel;
         FOR_UNROLLED (int i = 0; i < COPIES; i++, from += 32 * a.weight.stride)
-            tap_copies[i].start(taps + buffer * TAP_BYTES + 32 * i * PITCH + offset(my_row, my_chunk), from,
+            tap_copies[i].start(taps + buffer * TAP_BYTES + 32 * i * PITCH + shuffled_64(my_row, my_chunk), from,
                                 32 * i < left);
         Copy::commit();
     };
@@ -122,14 +119,14 @@ template <dtype T, int COLS> DEVICE void convolve(const cuda_conv_args &a)
     }
 
     float sums[M][N][4] = {};
-    const uint32_t weight_lane = offset(warp_col + lane % 8 + lane / 16 * 8, lane / 8 % 2);
+    const uint32_t weight_lane = shuffled_64(warp_col + lane % 8 + lane / 16 * 8, lane / 8 % 2);
     FOR_ROLLED (int channel = 0; channel < a.in; channel += DEPTH) {
         FOR_ROLLED (int dy = 0; dy < 3; dy++) {
             const uint32_t halo =
                 halos + (channel & DEPTH ? HALO_BYTES : 0) + (warp_row + dy) * HALO_WIDTH * PITCH;
             FOR_UNROLLED (int dx = 0; dx < 3; dx++) {
                 const int tap = 3 * dy + dx;
-                const uint32_t pixel_lane = offset(lane % 16 + dx, lane / 16);
+                const uint32_t pixel_lane = shuffled_64(lane % 16 + dx, lane / 16);
                 bool halo_started = false;
                 Copy::wait<1>();
                 __syncthreads();

@@ -155,17 +155,49 @@ template <dtype T> DEVICE uint4 to_pairs(const Run &v)
 }
 
 /* For a plain type, a block is one run. */
-template <dtype T, int BLOCK_VALUES, int BLOCK_BYTES> DEVICE void expand_as(const cuda_expand_args &a)
+template <dtype T, int BLOCK_VALUES, int BLOCK_BYTES> struct Format {
+    DEVICE void read(const uint8_t *stored, const uint8_t *end, unsigned run, Run &v) const
+    {
+        constexpr int RUNS = BLOCK_VALUES / CUDA_EXPAND_RUN;
+        decode<T>({stored + (size_t)(run / RUNS) * BLOCK_BYTES, end}, run % RUNS * CUDA_EXPAND_RUN, v);
+    }
+};
+
+template <typename F> DEVICE void with_format(dtype type, F use)
 {
-    constexpr int N = CUDA_EXPAND_RUNS, RUNS_IN_BLOCK = BLOCK_VALUES / CUDA_EXPAND_RUN;
+    switch (type) {
+    case DT_F32: return use(Format<DT_F32, 8, 32>{});
+    case DT_F16: return use(Format<DT_F16, 8, 16>{});
+    case DT_BF16: return use(Format<DT_BF16, 8, 16>{});
+    case DT_F8_E4M3: return use(Format<DT_F8_E4M3, 8, 8>{});
+    case DT_F8_E5M2: return use(Format<DT_F8_E5M2, 8, 8>{});
+    case DT_I8: return use(Format<DT_I8, 8, 8>{});
+    case DT_Q8_0: return use(Format<DT_Q8_0, 32, 34>{});
+    case DT_Q4_0: return use(Format<DT_Q4_0, 32, 18>{});
+    case DT_Q4_1: return use(Format<DT_Q4_1, 32, 20>{});
+    case DT_Q5_0: return use(Format<DT_Q5_0, 32, 22>{});
+    case DT_Q5_1: return use(Format<DT_Q5_1, 32, 24>{});
+    case DT_Q2_K: return use(Format<DT_Q2_K, 256, 84>{});
+    case DT_Q3_K: return use(Format<DT_Q3_K, 256, 110>{});
+    case DT_Q4_K: return use(Format<DT_Q4_K, 256, 144>{});
+    case DT_Q5_K: return use(Format<DT_Q5_K, 256, 176>{});
+    case DT_Q6_K: return use(Format<DT_Q6_K, 256, 210>{});
+    case DT_IQ4_NL: return use(Format<DT_IQ4_NL, 32, 18>{});
+    case DT_IQ4_XS: return use(Format<DT_IQ4_XS, 256, 136>{});
+    default: return;
+    }
+}
+
+KERNEL(expand, cuda_expand_args, CUDA_THREADS, 4)
+{
+    constexpr int N = CUDA_EXPAND_RUNS;
     const unsigned first = blockIdx.x * N * CUDA_THREADS + threadIdx.x;
     const unsigned last = (unsigned)((a.count - 1) / CUDA_EXPAND_RUN);
     Run v[N];
-    FOR_UNROLLED (int n = 0; n < N; n++) {
-        unsigned run = min(first + n * CUDA_THREADS, last);
-        Stored block = {a.stored + (size_t)(run / RUNS_IN_BLOCK) * BLOCK_BYTES, a.stored_end};
-        decode<T>(block, run % RUNS_IN_BLOCK * CUDA_EXPAND_RUN, v[n]);
-    }
+    with_format(a.stored_type, [&](auto format) {
+        FOR_UNROLLED (int n = 0; n < N; n++)
+            format.read(a.stored, a.stored_end, min(first + n * CUDA_THREADS, last), v[n]);
+    });
     FOR_UNROLLED (int n = 0; n < N; n++) {
         size_t run = first + n * CUDA_THREADS;
         if (run > last)
@@ -178,30 +210,5 @@ template <dtype T, int BLOCK_VALUES, int BLOCK_BYTES> DEVICE void expand_as(cons
             ((float4 *)a.out)[2 * run] = make_float4(v[n][0], v[n][1], v[n][2], v[n][3]);
             ((float4 *)a.out)[2 * run + 1] = make_float4(v[n][4], v[n][5], v[n][6], v[n][7]);
         }
-    }
-}
-
-KERNEL(expand, cuda_expand_args, CUDA_THREADS, 4)
-{
-    switch (a.stored_type) {
-    case DT_F32: return expand_as<DT_F32, 8, 32>(a);
-    case DT_F16: return expand_as<DT_F16, 8, 16>(a);
-    case DT_BF16: return expand_as<DT_BF16, 8, 16>(a);
-    case DT_F8_E4M3: return expand_as<DT_F8_E4M3, 8, 8>(a);
-    case DT_F8_E5M2: return expand_as<DT_F8_E5M2, 8, 8>(a);
-    case DT_I8: return expand_as<DT_I8, 8, 8>(a);
-    case DT_Q8_0: return expand_as<DT_Q8_0, 32, 34>(a);
-    case DT_Q4_0: return expand_as<DT_Q4_0, 32, 18>(a);
-    case DT_Q4_1: return expand_as<DT_Q4_1, 32, 20>(a);
-    case DT_Q5_0: return expand_as<DT_Q5_0, 32, 22>(a);
-    case DT_Q5_1: return expand_as<DT_Q5_1, 32, 24>(a);
-    case DT_Q2_K: return expand_as<DT_Q2_K, 256, 84>(a);
-    case DT_Q3_K: return expand_as<DT_Q3_K, 256, 110>(a);
-    case DT_Q4_K: return expand_as<DT_Q4_K, 256, 144>(a);
-    case DT_Q5_K: return expand_as<DT_Q5_K, 256, 176>(a);
-    case DT_Q6_K: return expand_as<DT_Q6_K, 256, 210>(a);
-    case DT_IQ4_NL: return expand_as<DT_IQ4_NL, 32, 18>(a);
-    case DT_IQ4_XS: return expand_as<DT_IQ4_XS, 256, 136>(a);
-    default: return;
     }
 }

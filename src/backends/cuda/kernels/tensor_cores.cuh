@@ -67,6 +67,13 @@ struct Copy {
 #endif
 };
 
+/* The place of 16 bytes among rows of 64, such that one chunk of any eight neighbouring rows lies in
+ * different banks. */
+DEVICE uint32_t shuffled_64(unsigned row, unsigned chunk)
+{
+    return row * 64 + (chunk ^ row / 2 % 4) * 16;
+}
+
 /* Four 8 x 8 matrices; lanes 8 i to 8 i + 7 give the addresses of the rows of matrix i. */
 DEVICE void load_matrices(uint32_t address, uint32_t (&r)[4])
 {

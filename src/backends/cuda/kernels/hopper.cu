@@ -1,0 +1,172 @@
+/* Matrix products for compute capability 9.0, in bf16 or in bytes, whose epilogue hides behind the next tile.
+ *
+ * A block stays on its multiprocessor, and takes tile after tile. One warp starts the copies, eight multiply
+ * and leave the product in shared memory as bf16, and three apply the epilogue to that. Two blocks take
+ * neighbouring tiles, and each fetches half of the operand that they share. */
+#include "hopper_units.cuh"
+#include "product.cuh"
+
+constexpr int ROWS = CUDA_PRODUCT_ROWS, DEPTH = CUDA_HOPPER_DEPTH;
+constexpr int MULTIPLIERS = 256, FINISHERS = 96, THREADS = MULTIPLIERS + 32 + FINISHERS;
+
+template <bool BYTES, int COLS> struct Block {
+    static constexpr int STAGE_BYTES = (ROWS + COLS) * DEPTH, PITCH = COLS + 8;
+    static constexpr int STAGES = (CUDA_HOPPER_SHARED_BYTES - 256 - 2 * ROWS * PITCH) / STAGE_BYTES;
+
+    struct Shared {
+        char stages[STAGES][STAGE_BYTES];
+        uint16_t product[ROWS][PITCH];
+        Barrier filled[STAGES], emptied[STAGES], multiplied, finished;
+    };
+
+    const cuda_hopper_args &a;
+    const cuda_product_args &p;
+    Shared &s;
+    int stage = 0, round = 0;
+
+    DEVICE void next_stage()
+    {
+        if (++stage == STAGES)
+            stage = 0, round++;
+    }
+
+    DEVICE int turns() const
+    {
+        return ceil_div(a.pairs_down * a.pairs_across - blockIdx.x / 2, gridDim.x / 2);
+    }
+
+    /* The first row and column of this turn's tile. */
+    DEVICE int2 corner(int turn) const
+    {
+        const int2 pair = tile_at(blockIdx.x / 2 + turn * (gridDim.x / 2), a.pairs_down, a.pairs_across,
+                                  a.side_by_side ? 16 : 8);
+        const int half = blockIdx.x % 2;
+        return a.side_by_side ? int2{pair.x * ROWS, (2 * pair.y + half) * COLS}
+                              : int2{(2 * pair.x + half) * ROWS, pair.y * COLS};
+    }
+
+    DEVICE void fetch(int2 at)
+    {
+        for (int byte = 0; byte < p.x.depth; byte += DEPTH, next_stage()) {
+            s.emptied[stage].wait(round - 1);
+            s.filled[stage].arrive_expecting(STAGE_BYTES);
+            const uint32_t to = shared_address(s.stages[stage]);
+            FOR_UNROLLED (int half = 0; half < 2; half++) {
+                const bool mine = half == blockIdx.x % 2;
+                if (mine || !a.side_by_side)
+                    copy_box(to + half * ROWS / 2 * DEPTH, a.x, byte, at.x + half * ROWS / 2, s.filled[stage],
+                             a.side_by_side);
+                if (mine || a.side_by_side)
+                    copy_box(to + (ROWS + half * COLS / 2) * DEPTH, a.weight, byte, at.y + half * COLS / 2,
+                             s.filled[stage], !a.side_by_side);
+            }
+        }
+    }
+
+    DEVICE void multiply(int2 at, int turn)
+    {
+        const int lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16;
+        const int group = __shfl_sync(WHOLE_WARP, threadIdx.x / 128, 0);
+        float scales[2];
+        FOR_UNROLLED (int h = 0; BYTES && h < 2; h++)
+            scales[h] = scale_of(p.x, at.x + row + 8 * h + lane / 4);
+
+        uint32_t sums[128];
+        FOR_ROLLED (int byte = 0; byte < p.x.depth; byte += DEPTH, next_stage()) {
+            s.filled[stage].wait(round);
+            const uint32_t from = shared_address(s.stages[stage]);
+            multiply_rows<BYTES, COLS>(sums, from + group * 64 * DEPTH, from + ROWS * DEPTH, byte > 0);
+            if (lane < 2)
+                s.emptied[stage].arrive_in(lane);
+        }
+
+        s.finished.wait(turn - 1);
+        auto value = [&](int i) { return BYTES ? (int)sums[i] * scales[i / 2 % 2] : __uint_as_float(sums[i]); };
+        FOR_UNROLLED (int n = 0; n < COLS / 16; n++) {
+            uint32_t pairs[4];
+            FOR_UNROLLED (int i = 0; i < 4; i++)
+                pairs[i] = to_pair<DT_BF16>(value(8 * n + 2 * i), value(8 * n + 2 * i + 1));
+            store_matrices(shared_address(&s.product[row + lane % 16][16 * n + lane / 16 * 8]), pairs);
+        }
+        s.multiplied.arrive();
+    }
+
+    /* Brings a tile of an operand into the cache. */
+    DEVICE void expect(const cuda_view &t, int2 at, int thread) const
+    {
+        const int bytes = t.type == DT_F32 ? 4 : 2, lines = ceil_div(min(COLS, p.weight.count - at.y) * bytes, 128);
+        for (int row = at.x + thread; t.data && row < min(at.x + ROWS, p.x.count); row += FINISHERS)
+            for (int line = 0; line < lines; line++)
+                asm volatile("prefetch.global.L2 [%0];" ::"l"(t.data + (row * t.stride + at.y) * bytes + line * 128));
+    }
+
+    DEVICE void finish_tile(int2 at, int thread, int threads) const
+    {
+        constexpr int V = CUDA_PACK, N = 8, PACKS = COLS / V;
+        FOR_ROLLED (int unit = thread; unit < ROWS / N * PACKS; unit += threads) {
+            const int r = unit / PACKS * N, c = unit % PACKS * V, row = at.x + r, col = at.y + c;
+            if (row >= p.x.count || col >= p.weight.count)
+                continue;
+            finish<V, N>(p.epilogue, row, p.x.count - row, col, [&](float(&v)[N][V]) {
+                load(cuda_view{(char *)s.product, 0, DT_BF16, 1}, r * PITCH + c, PITCH, N, v);
+                FOR_UNROLLED (int k = 0; BYTES && k < V; k++) {
+                    const float scale = scale_of(p.weight, col + k);
+                    FOR_UNROLLED (int i = 0; i < N; i++)
+                        v[i][k] *= scale;
+                }
+            });
+        }
+    }
+
+    DEVICE void run()
+    {
+        if (threadIdx.x == 0) {
+            for (int i = 0; i < STAGES; i++) {
+                s.filled[i].start(1);
+                s.emptied[i].start(2 * MULTIPLIERS / 32);
+            }
+            s.multiplied.start(MULTIPLIERS);
+            s.finished.start(FINISHERS);
+            asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        }
+        arrive_at_cluster();
+        wait_for_cluster();
+
+        const int last = turns() - 1, finisher = (int)threadIdx.x - (THREADS - FINISHERS);
+        if (threadIdx.x < MULTIPLIERS) {
+            FOR_ROLLED (int turn = 0; turn <= last; turn++)
+                multiply(corner(turn), turn);
+        } else if (finisher >= 0) {
+            FOR_ROLLED (int turn = 0;; turn++) {
+                expect(p.epilogue.times, corner(turn), finisher);
+                expect(p.epilogue.residual, corner(turn), finisher);
+                if (turn == last)
+                    break;
+                s.multiplied.wait(turn);
+                finish_tile(corner(turn), finisher, FINISHERS);
+                s.finished.arrive();
+            }
+        } else if (threadIdx.x == MULTIPLIERS) {
+            FOR_ROLLED (int turn = 0; turn <= last; turn++)
+                fetch(corner(turn));
+        }
+
+        /* Nothing is left to hide the last epilogue behind, so all warps share it. A block must not end
+         * while the other may still arrive at its barriers. */
+        __syncthreads();
+        arrive_at_cluster();
+        finish_tile(corner(last), threadIdx.x, THREADS);
+        wait_for_cluster();
+    }
+};
+
+#define PRODUCT_KERNEL(name, bytes, cols)                                                      \
+    extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(THREADS, 1)               \
+        name(const __grid_constant__ cuda_hopper_args a)                                       \
+    {                                                                                          \
+        extern __shared__ __align__(1024) char memory[];                                       \
+        Block<bytes, cols>{a, a.product, *(Block<bytes, cols>::Shared *)memory}.run();         \
+    }
+#define PRODUCT_KERNELS(cols) \
+    PRODUCT_KERNEL(hopper_##cols##_bf16, false, cols) PRODUCT_KERNEL(hopper_##cols##_bytes, true, cols)
+CUDA_HOPPER_WIDTHS(PRODUCT_KERNELS)

@@ -1,0 +1,101 @@
+/* Rounds rows to bytes, for the integer products. A block takes one row, and each thread 32 of its values.
+ *
+ * A row has one scale, so an outlier would cost all other values their precision. Each group of 256 is
+ * therefore first turned by an orthogonal matrix of +-1/16, which spreads an outlier over the group. Both
+ * operands of a product are turned and reordered alike, so the product stays the same. */
+#pragma once
+
+#include "expand.cuh"
+
+constexpr int GROUP_LANES = OP_BYTE_GROUP / CUDA_PACK_VALUES, PACK_RUNS = CUDA_PACK_VALUES / CUDA_EXPAND_RUN;
+
+/* `first` is the first of this thread's runs in the row. */
+DEVICE void read_runs(const cuda_pack_args &a, const uint8_t *row, int first, Run (&v)[PACK_RUNS])
+{
+    if ((a.type == DT_BF16 || a.type == DT_F16) && (uintptr_t)row % 16 == 0) {
+        Packs<4, 2 * PACK_RUNS> packs;
+        FOR_UNROLLED (int n = 0; n < PACK_RUNS; n++) {
+            const uint4 w = ((const uint4 *)row)[first + n * GROUP_LANES];
+            packs.bits[2 * n][0] = w.x, packs.bits[2 * n][1] = w.y;
+            packs.bits[2 * n + 1][0] = w.z, packs.bits[2 * n + 1][1] = w.w;
+        }
+        const cuda_view stored = {nullptr, 0, a.type == DT_F16 ? DT_F16 : DT_BF16, 1};
+        return packs.convert(stored, (float(&)[2 * PACK_RUNS][4])v);
+    }
+    with_format(a.type, [&](auto format) {
+        FOR_UNROLLED (int n = 0; n < PACK_RUNS; n++)
+            format.read(row, a.stored_end, first + n * GROUP_LANES, v[n]);
+    });
+}
+
+/* Hadamard's transform, times 16. The signs before it are a bent function of the index: they keep a
+ * group's mean from ending up in one value. */
+DEVICE void turn(float (&v)[CUDA_PACK_VALUES])
+{
+    const int lane = threadIdx.x;
+    const float low_sign = (lane & 6) == 6 ? -1 : 1, high_sign = lane & 1 ? -low_sign : low_sign;
+    FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i++) {
+        const float sign = i & 16 ? high_sign : low_sign;
+        v[i] *= ((i & 3) == 3) != ((i & 12) == 12) ? -sign : sign;
+    }
+    FOR_UNROLLED (int gap = 1; gap < CUDA_PACK_VALUES; gap *= 2)
+        FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i++)
+            if (!(i & gap)) {
+                const float sum = v[i] + v[i | gap];
+                v[i | gap] = v[i] - v[i | gap];
+                v[i] = sum;
+            }
+    FOR_UNROLLED (int gap = 1; gap < GROUP_LANES; gap *= 2) {
+        const float sign = lane & gap ? -1 : 1;
+        FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i++)
+            v[i] = v[i] * sign + __shfl_xor_sync(WHOLE_WARP, v[i], gap);
+    }
+}
+
+/* Of the whole block. As integers, a NaN is larger than any number. */
+DEVICE float largest_size(const float (&v)[CUDA_PACK_VALUES])
+{
+    __shared__ int of_warp[32];
+    float mine = 0;
+    FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i++)
+        mine = fmaxf(mine, fabsf(v[i]));
+    auto over_warp = [](int bits) {
+        FOR_UNROLLED (int gap = 16; gap > 0; gap /= 2)
+            bits = max(bits, __shfl_xor_sync(WHOLE_WARP, bits, gap));
+        return bits;
+    };
+    const int lane = threadIdx.x % 32; /* turning has brought any NaN or infinity to v[0] */
+    const int bits = over_warp(__float_as_int(fabsf(mine + 0 * v[0])));
+    if (lane == 0)
+        of_warp[threadIdx.x / 32] = bits;
+    __syncthreads();
+    return __int_as_float(over_warp(lane < blockDim.x / 32 ? of_warp[lane] : 0));
+}
+
+KERNEL(pack_rows, cuda_pack_args, OP_BYTE_MOST_COLS / CUDA_PACK_VALUES)
+{
+    const int64_t row = gridDim.x - 1 - blockIdx.x; /* the last rows are still in the cache */
+    const int group = threadIdx.x / GROUP_LANES, lane = threadIdx.x % GROUP_LANES;
+    const bool inside = group * OP_BYTE_GROUP < a.out.depth;
+    float v[CUDA_PACK_VALUES] = {};
+    if (inside)
+        read_runs(a, a.stored + row * a.stored_pitch, group * GROUP_LANES * PACK_RUNS + lane,
+                  (Run(&)[PACK_RUNS])v);
+    turn(v);
+    const float top = largest_size(v), inverse = top > 1e-30f ? 127 / top : 0;
+    if (!inside)
+        return;
+
+    /* Adding 1.5 * 2^23 leaves the nearest integer in the low byte. */
+    auto two = [&](int i) {
+        return __byte_perm(__float_as_uint(v[i] * inverse + 12582912.0f),
+                           __float_as_uint(v[i + 1] * inverse + 12582912.0f), 0x40);
+    };
+    auto four = [&](int i) { return __byte_perm(two(i), two(i + 2), 0x5410); };
+    char *out = a.out.data + row * a.out.pitch;
+    FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i += 16)
+        *(uint4 *)(out + group * OP_BYTE_GROUP + i * GROUP_LANES + lane * 16) =
+            make_uint4(four(i), four(i + 4), four(i + 8), four(i + 12));
+    if (threadIdx.x == 0)
+        *(float *)(out + a.out.depth) = top / (127 * 16);
+}

@@ -1,0 +1,147 @@
+/* OP_LINEAR by our own kernels, which apply the epilogue themselves: in bytes on every card, and in bf16 on
+ * Hopper. */
+#include "backends/cuda/device.h"
+
+#define PIECE_BYTES (96 * MIB) /* for one piece of x in bytes, and as much for one of a weight */
+
+/* A row's scale follows its bytes, and the next row starts on a line of the cache. */
+enum { SCALE_BYTES = 128 };
+
+/* With fewer, cuBLASLt's split of the sums fills the card better. */
+enum { HOPPER_FEWEST_TILES = 64 };
+
+#define WIDTH(cols) cols,
+static const int hopper_widths[] = {CUDA_HOPPER_WIDTHS(WIDTH)};
+
+static cuda_rows rows_of(const op_tensor *t, int64_t depth)
+{
+    return (cuda_rows){cuda_address(t), dt_bytes(t->type, t->stride), (int)t->rows, (int)depth};
+}
+
+static gesso_status pack_rows(const cuda_device *d, const op_tensor *t, cuda_rows out, gesso_error *err)
+{
+    cuda_pack_args args = {out, (const uint8_t *)cuda_address(t), NULL, dt_bytes(t->type, t->stride), t->type};
+    args.stored_end = args.stored + dt_bytes(t->type, (t->rows - 1) * t->stride + t->cols);
+    return cuda_launch_threads(d, CUDA_PACK_ROWS, t->rows, (int)ROUND_UP(t->cols / CUDA_PACK_VALUES, 32), &args,
+                               err);
+}
+
+gesso_status cuda_pack(be_device *device, const op_tensor *weight, gesso_error *err)
+{
+    const cuda_device *d = (cuda_device *)device;
+    TRY(cuda_enter(d, err));
+    return pack_rows(d, weight, rows_of(weight, weight->cols), err);
+}
+
+static gesso_status describe_boxes(const cuda_device *d, cuda_rows t, int rows, cuda_boxes *boxes,
+                                   gesso_error *err)
+{
+    CUtensorMap map;
+    cuuint64_t sizes[] = {(cuuint64_t)t.depth, (cuuint64_t)t.count}, pitch = (cuuint64_t)t.pitch;
+    cuuint32_t box[] = {CUDA_HOPPER_DEPTH, (cuuint32_t)rows}, steps[] = {1, 1};
+    TRY(CUDA_CALL(&d->api, err, cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, t.data, sizes,
+                  &pitch, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    _Static_assert(sizeof map == sizeof *boxes, "cuda_boxes is a CUtensorMap");
+    memcpy(boxes, &map, sizeof map);
+    return GESSO_OK;
+}
+
+/* Takes the width and the pairing whose rounds end soonest, counting a tile's fixed cost as 32 columns. */
+static gesso_status multiply_on_hopper(const cuda_device *d, const cuda_product_args *p, bool in_bytes,
+                                       gesso_error *err)
+{
+    cuda_hopper_args args = {.product = *p};
+    int64_t least = INT64_MAX, slots = MAX(d->multiprocessors / 2, 1);
+    int best = 0;
+    for (int i = 0; i < (int)COUNT(hopper_widths); i++) {
+        for (int beside = 0; beside < 2; beside++) {
+            int down = CEIL_DIV(p->x.count, (2 - beside) * CUDA_PRODUCT_ROWS);
+            int across = CEIL_DIV(p->weight.count, (1 + beside) * hopper_widths[i]);
+            int64_t cost = CEIL_DIV((int64_t)down * across, slots) * (hopper_widths[i] + 32);
+            if (cost < least) {
+                least = cost, best = i;
+                args.pairs_down = down, args.pairs_across = across, args.side_by_side = beside;
+            }
+        }
+    }
+    TRY(describe_boxes(d, p->x, CUDA_PRODUCT_ROWS / 2, &args.x, err));
+    TRY(describe_boxes(d, p->weight, hopper_widths[best] / 2, &args.weight, err));
+    return cuda_launch(d, CUDA_HOPPER_BF16 + 2 * best + in_bytes,
+                       2 * MIN(slots, (int64_t)args.pairs_down * args.pairs_across), &args, err);
+}
+
+static cuda_product_args product_args(const cuda_run *r, cuda_rows x, cuda_rows weight)
+{
+    cuda_product_args args = {x, weight, cuda_epilogue_of(r->o, r->headroom), cuda_epilogue_packed(r->o)};
+    args.epilogue.factor = cuda_input(&r->o->x, r->headroom).factor;
+    return args;
+}
+
+/* Its product passes through bf16. */
+static bool suits_hopper(const cuda_device *d, const op *o)
+{
+    return d->hopper_module && o->x.type == DT_BF16 && cuda_epilogue_packed(o);
+}
+
+bool cuda_fuses(const cuda_device *d, const op *o)
+{
+    int64_t tiles = CEIL_DIV(o->out.rows, CUDA_PRODUCT_ROWS) * CEIL_DIV(o->out.cols, 256);
+    return suits_hopper(d, o) && cuda_aligned(&o->x, 8) && o->x.cols % 8 == 0 && tiles >= HOPPER_FEWEST_TILES;
+}
+
+gesso_status cuda_run_fused(const cuda_run *r, gesso_error *err)
+{
+    int64_t depth = dt_bytes(DT_BF16, r->o->x.cols);
+    cuda_product_args args = product_args(r, rows_of(&r->o->x, depth), rows_of(&r->o->weight, depth));
+    return multiply_on_hopper(r->device, &args, false, err);
+}
+
+/* Of `rows`, those that are packed into scratch at a time. */
+static int64_t piece_rows(const op *o, int64_t rows)
+{
+    int64_t pieces = CEIL_DIV(rows * (o->x.cols + SCALE_BYTES), PIECE_BYTES);
+    return MIN(rows, ROUND_UP(CEIL_DIV(rows, pieces), 256));
+}
+
+int64_t cuda_bytes_scratch(const op *o)
+{
+    int64_t weight_rows = op_is_packed(o) ? 0 : piece_rows(o, o->weight.rows);
+    return (piece_rows(o, o->x.rows) + weight_rows) * (o->x.cols + SCALE_BYTES);
+}
+
+static cuda_rows in_scratch(const op *o, int64_t first, int64_t rows)
+{
+    int64_t pitch = o->x.cols + SCALE_BYTES;
+    return (cuda_rows){cuda_address(&o->scratch) + first * pitch, pitch, (int)rows, (int)o->x.cols};
+}
+
+static gesso_status multiply_bytes(const cuda_run *r, cuda_rows x, cuda_rows weight, gesso_error *err)
+{
+    cuda_product_args args = product_args(r, x, weight);
+    if (suits_hopper(r->device, r->o))
+        return multiply_on_hopper(r->device, &args, true, err);
+    int64_t tiles = (int64_t)CEIL_DIV(x.count, CUDA_PRODUCT_ROWS) * CEIL_DIV(weight.count, CUDA_BYTES_COLS);
+    return cuda_launch(r->device, CUDA_PRODUCT_BYTES, tiles, &args, err);
+}
+
+gesso_status cuda_run_bytes(const cuda_run *r, gesso_error *err)
+{
+    const op *o = r->o;
+    int64_t rows = piece_rows(o, o->x.rows);
+    int64_t cols = op_is_packed(o) ? o->weight.rows : piece_rows(o, o->weight.rows);
+    for (int64_t row = 0; row < o->x.rows; row += rows) {
+        for (int64_t col = 0; col < o->weight.rows; col += cols) {
+            op piece = cuda_linear_part(o, row, MIN(rows, o->x.rows - row), col, MIN(cols, o->weight.rows - col));
+            cuda_rows x = in_scratch(o, 0, piece.x.rows), weight = rows_of(&piece.weight, o->x.cols);
+            if (!op_is_packed(o)) {
+                weight = in_scratch(o, rows, piece.weight.rows);
+                TRY(pack_rows(r->device, &piece.weight, weight, err));
+            }
+            if (col == 0)
+                TRY(pack_rows(r->device, &piece.x, x, err));
+            TRY(multiply_bytes(&(cuda_run){r->device, &piece, NULL, r->headroom}, x, weight, err));
+        }
+    }
+    return GESSO_OK;
+}
