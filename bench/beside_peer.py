@@ -47,7 +47,13 @@ def measure(program: str, job: list[str], first: list[np.ndarray], limit: float)
     is_gesso = "--report" in subprocess.run([words[0], "--help"], capture_output=True, text=True).stdout
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
-        command = [*words, *job, "-o", f"{folder}/picture.png", *(("--report", str(report)) if is_gesso else ("-v",))]
+        command = [
+            *words,
+            *job,
+            "-o",
+            f"{folder}/picture.png",
+            *(("--report", str(report)) if is_gesso else ("-v",)),
+        ]
         start = time.monotonic()
         try:
             done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=limit)
@@ -60,7 +66,9 @@ def measure(program: str, job: list[str], first: list[np.ndarray], limit: float)
         picture = np.asarray(Image.open(max(Path(folder).glob("*.png"))).convert("RGB"), float)
     line = "".join(f"{row[name]:9.4f}" for name in COLUMNS)
     if first:
-        line += f"  {10 * np.log10(255**2 / max(np.mean((picture - first[0]) ** 2), 1e-9)):.1f} dB from the first"
+        line += (
+            f"  {10 * np.log10(255**2 / max(np.mean((picture - first[0]) ** 2), 1e-9)):.1f} dB from the first"
+        )
     first.append(picture)
     buffers = re.findall(r"vae compute buffer size: ([\d.]+)", done.stdout)
     return line + (f", decodes in {max(map(float, buffers)):.0f} MiB" if buffers else "")

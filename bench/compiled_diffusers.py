@@ -27,7 +27,11 @@ def places(text_rows, *sides):
 
 def klein(tensors):
     model = diffusers.Flux2Transformer2DModel(
-        num_layers=5, num_single_layers=20, num_attention_heads=24, joint_attention_dim=7680, guidance_embeds=False
+        num_layers=5,
+        num_single_layers=20,
+        num_attention_heads=24,
+        joint_attention_dim=7680,
+        guidance_embeds=False,
     )
     return model, converters.convert_flux2_transformer_checkpoint_to_diffusers(tensors)
 
@@ -41,7 +45,9 @@ def anima(tensors):
 
 
 def krea2(tensors):
-    return diffusers.Krea2Transformer2DModel(), converters.convert_krea2_transformer_checkpoint_to_diffusers(tensors)
+    return diffusers.Krea2Transformer2DModel(), converters.convert_krea2_transformer_checkpoint_to_diffusers(
+        tensors
+    )
 
 
 def inputs(family):
@@ -52,7 +58,10 @@ def inputs(family):
         return own | {"hidden_states": noise(1, 4096, 128), "encoder_hidden_states": noise(1, 512, 7680)}
     if family == "anima":
         own = {"padding_mask": 0 * noise(1, 1, 128, 128)}
-        return own | {"hidden_states": noise(2, 16, 1, 128, 128), "encoder_hidden_states": noise(2, 512, 1024)}
+        return own | {
+            "hidden_states": noise(2, 16, 1, 128, 128),
+            "encoder_hidden_states": noise(2, 512, 1024),
+        }
     own = {"position_ids": places(7, 1, 74, 56)}
     return own | {"hidden_states": noise(1, 74 * 56, 64), "encoder_hidden_states": noise(1, 7, 12, 2560)}
 
@@ -79,12 +88,17 @@ def main():
         torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    with torch.inference_mode(), sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.MATH], set_priority=True):
+    with (
+        torch.inference_mode(),
+        sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.MATH], set_priority=True),
+    ):
         print(f"{options.family}: compiled in {step():.0f} s", flush=True)
         if options.wait:
             input()
         seconds = statistics.median([step() for _ in range(options.steps)][1:])
-    print(f"{options.family}: step {seconds:.4f} s (diffusers {diffusers.__version__}, torch {torch.__version__})")
+    print(
+        f"{options.family}: step {seconds:.4f} s (diffusers {diffusers.__version__}, torch {torch.__version__})"
+    )
 
 
 if __name__ == "__main__":

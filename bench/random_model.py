@@ -1,6 +1,6 @@
 """Writes a family of tests/families at full size, with random bf16 weights, and prints the flags that load it.
 
-    python bench/random_model.py sdxl FOLDER
+python bench/random_model.py sdxl FOLDER
 """
 
 import functools
@@ -51,7 +51,10 @@ def write(path, recipes):
 
 def main():
     family, folder = sys.argv[1], Path(sys.argv[2])
-    parts = {part: family_models.build(recipe, Recipes) for part, recipe in family_models.SIZES["full"][family].items()}
+    parts = {
+        part: family_models.build(recipe, Recipes)
+        for part, recipe in family_models.SIZES["full"][family].items()
+    }
     if prefixes := family_models.PREFIXES.get(family):
         whole = {prefixes[part] + name: recipe for part in parts for name, recipe in parts[part].items()}
         print("-m", write(folder / f"{family}.safetensors", whole))

@@ -161,7 +161,7 @@ static double measure_limit(bench *b)
         o.act = ACT_NONE, o.out.type = b->compute;
         if (o.kind == OP_LINEAR && (o.weight.type != b->compute || o.in_bytes))
             o.weight = bench_tensor(b, b->compute, o.weight.rows, o.weight.cols, 0.02F);
-        o.in_bytes = false;
+        o.in_bytes = o.passes_bytes = false;
         b->ops[count++] = o;
     }
     prepare(b, b->ops, count, states);

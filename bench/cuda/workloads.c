@@ -28,6 +28,9 @@ static op_tensor linear(bench *b, const char *name, op_tensor x, op o)
     o.kind = OP_LINEAR, o.x = x;
     o.weight = bench_tensor(b, b->weights, o.out.cols, x.cols, 2 / sqrtf((float)x.cols));
     o.in_bytes = b->in_bytes && x.cols % OP_BYTE_GROUP == 0;
+    for (size_t i = 0; i < b->count; i++)
+        o.passes_bytes |=
+            b->ops[i].kind == OP_NORM && b->ops[i].passes_bytes && b->ops[i].out.buffer == x.buffer;
     bench_add(b, name, o);
     return o.out;
 }
@@ -50,6 +53,7 @@ static op_tensor modulate(bench *b, op_tensor stream, bool centred)
             .scale = vector(b, stream.cols),
             .shift = vector(b, stream.cols),
             .eps = 1e-6F,
+            .passes_bytes = b->in_bytes,
             .centred = centred};
     if (!centred)
         o.weight = vector(b, stream.cols);

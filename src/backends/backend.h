@@ -78,7 +78,7 @@ struct backend {
     /* `state` is NULL for an OP_MAP that was not prepared. For `headroom`, see op.h. */
     gesso_status (*run)(be_device *device, const op *o, void *state, float headroom, gesso_error *err);
 
-    /* With has_bytes: rewrites a weight, in place and row by row, for ops that are `in_bytes`. It joins the
+    /* With has_bytes: rewrites a matrix, in place and row by row, for ops that are `in_bytes`. It joins the
      * main queue, and allocates nothing. */
     gesso_status (*pack)(be_device *device, const op_tensor *weight, gesso_error *err);
 

@@ -99,9 +99,11 @@ typedef struct op {
     op_tensor scratch; /* as many bytes as `query` asked for, aligned to 256, holding anything */
 
     float eps;
-    bool may_round; /* OP_LINEAR, OP_CONV: x and the weight may be rounded to 15 bits of the length of each
-                       row */
-    bool in_bytes;  /* OP_LINEAR in 16 bits, on a device that has_bytes: likewise to 8 bits */
+    bool may_round;    /* OP_LINEAR, OP_CONV: x and the weight may be rounded to 15 bits of the length of each
+                          row */
+    bool in_bytes;     /* OP_LINEAR in 16 bits, on a device that has_bytes: likewise to 8 bits */
+    bool passes_bytes; /* OP_NORM: leaves `out` as the back end's `pack` would. With in_bytes: x is so. Either
+                          is whole rows of a buffer. */
     bool causal;
     bool centred; /* OP_NORM: LayerNorm rather than RMS */
     bool halves;  /* OP_ROPE: pair j is (j, j + head_dim / 2) rather than (2 j, 2 j + 1) */

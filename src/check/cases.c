@@ -191,7 +191,8 @@ static void check_rounding(check *c)
 
 static void check_bytes(check *c, dtype compute)
 {
-    static const int extras[] = {WITH_WEIGHT_SCALE | WITH_BIAS, OUTLIERS, OFFSET, PLANTED_NAN, LARGE | F32_OUT};
+    static const int extras[] = {WITH_WEIGHT_SCALE | WITH_BIAS, OUTLIERS, OFFSET, PLANTED_NAN,
+                                 LARGE | F32_OUT};
     check_case k = {OP_LINEAR, compute, .rows = 37, .cols = 72, .in = 512, .weight = compute};
     for (size_t i = 0; i < COUNT(epilogues); i++) {
         k.act = epilogues[i].act, k.flags = epilogues[i].flags | IN_BYTES;

@@ -310,8 +310,8 @@ static gesso_status run_on(const trial *c, be_device *device, op o, uint8_t **re
 
 /* Relative to a value's size plus the output's RMS: four roundings to the compute type, and the random
  * walk of an f32 sum. Rounding errors of x's mean, or of a score, grow with those. In bytes, each
- * operand's step is about 4 deviations / 127, so a product is off by 1.3% of the RMS. An epilogue may triple that for
- * a value, and five such deviations pass. */
+ * operand's step is about 4 deviations / 127, so a product is off by 1.3% of the RMS. An epilogue may triple
+ * that for a value, and five such deviations pass. */
 static double tolerance(const check_case *k, const op *o)
 {
     bool products = k->kind <= OP_ATTENTION;
@@ -381,7 +381,7 @@ void check_op(check *c, const check_case *k)
                                         "rope",   "group_stats", "group_apply", "map"};
     const be_info *info = &c->device->info;
     if ((k->compute == DT_BF16 && !info->has_bf16) || (k->compute == DT_F16 && !info->has_f16) ||
- (k->flags & IN_BYTES && !info->has_bytes))
+        (k->flags & IN_BYTES && !info->has_bytes))
         return;
     trial t = {.heap = c->heap, .device = c->device, .k = k, .random = (uint64_t)++c->cases};
     op o = build(&t);

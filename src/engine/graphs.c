@@ -49,6 +49,7 @@ static void build_pass(gesso_job *job, int pass, model_size size)
                            job->answers > job->branches};
     model_step_graph(m, start_graph(job, PROGRAM_STEP + pass, MODEL_DENOISER, true), canvas, job->prompts,
                      job->branches);
+    graph_pass_bytes(&job->programs[PROGRAM_STEP + pass].graph);
 
     int previewer = preview > GESSO_PREVIEW_LINEAR ? job_preview_program(job, pass) : -1;
     if (pass == PASS_FINAL || job->hires.through_pixels || previewer == PROGRAM_DECODE + pass)

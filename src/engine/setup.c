@@ -31,7 +31,8 @@ static gesso_status check_features(const char *without, gesso_error *err)
         char name[RUN_MAX_WITHOUT_BYTES];
         snprintf(name, sizeof name, "%.*s", (int)length, word);
         if (!be_lacks(features, name))
-            return err_fail(err, GESSO_BAD_ARGUMENT, "unknown device feature '%s'. Choose from %s.", name, features);
+            return err_fail(err, GESSO_BAD_ARGUMENT, "unknown device feature '%s'. Choose from %s.", name,
+                            features);
         word += length + (word[length] == ',');
     }
     return GESSO_OK;

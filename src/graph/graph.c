@@ -54,6 +54,31 @@ int graph_add_op(graph *g, const graph_op *o)
     return (int)g->op_count++;
 }
 
+/* The operand through which an op could pass bytes, or NULL. */
+static const op_tensor *byte_operand(const op *o)
+{
+    return o->kind == OP_NORM ? &o->out : o->in_bytes ? &o->x : NULL;
+}
+
+void graph_pass_bytes(graph *g)
+{
+    for (const graph_op *o = g->ops; o < g->ops + g->op_count; o++) {
+        for (int i = 0; i < OP_OPERANDS; i++) {
+            const op_tensor *t = &o->op.operands[i];
+            if (!op_has(t))
+                continue;
+            graph_buffer *b = &g->buffers[o->buffers[i]];
+            b->read_in_bytes |= o->op.in_bytes;
+            b->needs_values |= t != byte_operand(&o->op) || t->cols != b->cols || b->role != ROLE_WORK;
+        }
+    }
+    for (graph_op *o = g->ops; o < g->ops + g->op_count; o++) {
+        const op_tensor *t = byte_operand(&o->op);
+        const graph_buffer *b = t ? &g->buffers[o->buffers[t - o->op.operands]] : NULL;
+        o->op.passes_bytes = b && b->read_in_bytes && !b->needs_values;
+    }
+}
+
 double graph_flops(const op *o)
 {
     double outputs = (double)o->out.rows * (double)o->out.cols;

@@ -33,11 +33,12 @@ typedef enum graph_role { ROLE_WORK, ROLE_WEIGHT, ROLE_INPUT, ROLE_TABLE, ROLE_O
 typedef struct graph_buffer {
     graph_role role;
     int64_t rows, cols, bytes;
-    const char *name;     /* of an input or output */
-    float *table;         /* ROLE_TABLE: the values, known when the graph is built */
-    graph_weight weight;  /* ROLE_WEIGHT */
-    size_t weight_number; /* the graph's weights are counted from 0 */
-    int64_t port_offset;  /* set by the planner */
+    const char *name;                 /* of an input or output */
+    float *table;                     /* ROLE_TABLE: the values, known when the graph is built */
+    graph_weight weight;              /* ROLE_WEIGHT */
+    size_t weight_number;             /* the graph's weights are counted from 0 */
+    int64_t port_offset;              /* set by the planner */
+    bool read_in_bytes, needs_values; /* set by graph_pass_bytes */
 } graph_buffer;
 
 /* An operand's offset counts from the start of its buffer. */
@@ -52,7 +53,7 @@ typedef enum graph_rounding { ROUND_NONE, ROUND_QUANTISED, ROUND_ALL } graph_rou
 typedef struct graph_options {
     dtype compute;
     graph_rounding rounding;
-    bool has_bytes; /* large products that may be rounded are `in_bytes` */
+    bool has_bytes;    /* large products that may be rounded are `in_bytes` */
     bool retype;       /* give ops 16-bit weights in the compute type, if that has 16 bits too */
     dtype quantise_to; /* a block type for large matrices that are stored wider; DT_F32 for none */
     struct type_rules *type_rules; /* override that by name; or NULL */
@@ -89,6 +90,10 @@ typedef struct graph {
 /* Reports the first failure, if there was one. */
 gesso_status graph_finish(const graph *g, gesso_error *err);
 void graph_clear(graph *g);
+
+/* Has each norm round its result to bytes, if only products that are `in_bytes` read it. For a whole graph.
+ */
+void graph_pass_bytes(graph *g);
 
 /* The index of the nth input or output of this name, or -1. */
 int graph_port(const graph *g, const char *name, int nth);

@@ -52,7 +52,7 @@ gesso_status plan_limit(const graph *g, graph *limit, size_t *setup_ops, gesso_e
         graph_op o = g->ops[i];
         if (!is_product(&o.op))
             continue;
-        o.op.act = ACT_NONE;
+        o.op.act = ACT_NONE, o.op.passes_bytes = false;
         o.op.weight_scale = o.op.bias = o.op.times = o.op.gate = o.op.residual = (op_tensor){0};
         for (size_t j = 0; j < COUNT(replaced); j++) {
             op_tensor *t = &o.op.operands[replaced[j] - names.operands];

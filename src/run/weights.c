@@ -5,7 +5,7 @@ static bool same_weight(const graph_weight *a, const graph_weight *b)
 {
     return a->tensor == b->tensor && a->first_row == b->first_row && a->rows == b->rows &&
            a->cols == b->cols && a->form == b->form && a->type == b->type && a->is_vector == b->is_vector &&
- a->packed == b->packed;
+           a->packed == b->packed;
 }
 
 gesso_status run_find_weight(run_device *d, const graph_weight *what, size_t *index, gesso_error *err)

@@ -104,7 +104,8 @@ static void own_products(void **state)
     check *c = open_without(*state);
     dtype compute = check_info(c)->has_bf16 ? DT_BF16 : DT_F16;
     for (size_t i = 0; i < COUNT(shapes); i++) {
-        check_case k = {OP_LINEAR, compute, shapes[i][0], shapes[i][1], 72, compute, .flags = epilogues[i % 2]};
+        check_case k = {
+            OP_LINEAR, compute, shapes[i][0], shapes[i][1], 72, compute, .flags = epilogues[i % 2]};
         if (!*state)
             check_op(c, &k);
         k.in = 256, k.weight = DT_Q8_0, k.flags = IN_BYTES | (i % 2 ? SLICED : F32_OUT);

@@ -90,8 +90,8 @@ def krea2_encoder(s):
     tower.linear("deepstack_merger_list.0.linear_fc1", 32, 32, bias=True)
 
 
-def klein_dit(s):
-    width, head_dim, mlp = 64, 32, 192
+def klein_dit(s, width=64):
+    head_dim, mlp = 32, 3 * width
 
     def head_norms(block):
         block.norm("norm.query_norm.scale", head_dim, SHARP)
@@ -143,8 +143,8 @@ def anima_adapter(s, width):
     s.norm("norm.weight", width)
 
 
-def anima_dit(s):
-    width, head_dim, text, rank = 96, 32, 32, 64
+def anima_dit(s, width=96):
+    head_dim, text, rank = 32, 32, 64
     s = s / "net"
     anima_adapter(s / "llm_adapter", text)
     s.linear("x_embedder.proj.1", width, 68)
@@ -180,13 +180,13 @@ def krea2_block(s, width, kv_width, head_dim, mlp, gain):
     s.linear("mlp.down", width, mlp)
 
 
-def krea2_dit(s):
+def krea2_dit(s, width=256):
     """256 wide, which is the block of a K-quant and the group of ConvRot."""
-    width, text = 256, 32
+    text = 32
     for i in range(BLOCKS):
         for stack in ("layerwise_blocks", "refiner_blocks"):
             krea2_block(s / f"txtfusion.{stack}.{i}", text, text, head_dim=16, mlp=96, gain=1.5)
-        krea2_block(s / f"blocks.{i}", width, 128, head_dim=64, mlp=512, gain=3)
+        krea2_block(s / f"blocks.{i}", width, 128, head_dim=64, mlp=2 * width, gain=3)
         s.random(f"blocks.{i}.mod.lin", 6 * width, 0, 0.3)
     s.linear("txtfusion.projector", 1, 12)
     s.norm("txtmlp.0.scale", text, 0)

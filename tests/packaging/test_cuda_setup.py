@@ -185,6 +185,7 @@ def test_every_kernel_fits_each_cards_shared_memory(with_driver, bin_dir):
     assert len(cubins) >= 2
     for cubin in cubins:
         sm = int(re.findall(r"sm_?(\d+)", str(cubin.relative_to(bin_dir.parent)))[-1])
+        is_hoppers = cubin.stem == "hopper"
         (ptx,) = cubin.parent.glob("*.ptx")
         threads = dict(re.findall(r"\.entry (\w+)\([^{]*?\.maxntid (\d+)", ptx.read_text()))
         sections = subprocess.run(
@@ -193,9 +194,12 @@ def test_every_kernel_fits_each_cards_shared_memory(with_driver, bin_dir):
         declared = dict(re.findall(r"\.nv\.shared\.(\w+) +NOBITS +\w+ \w+ (\w+)", sections))
         bounds = {f"MOCK_THREADS_{name}": count for name, count in threads.items()}
         added = dict(re.findall(r"^shared (\w+) (\d+)$", planned(with_driver, MOCK_SM=sm, **bounds)[1], re.M))
+        if sm == 90:  # it loads Hopper's module and the common one
+            added = {name: size for name, size in added.items() if name.startswith("hopper") == is_hoppers}
         assert set(added) == {name for name in threads if sm >= 80 or not name.endswith("_bf16")}
-        assert declared.keys() & added.keys()
+        assert is_hoppers or declared.keys() & added.keys()
         most = max(int(added[name]) + int(declared.get(name, "0"), 16) for name in added)
         print(f"sm_{sm}: {len(added)} kernels, at most {most} bytes")
-        # A block's limits on GeForce cards, which may run any of this code or compile its PTX.
-        assert 48 << 10 < most <= (64 if sm == 75 else 99) << 10, sm
+        # A block's limits on GeForce cards, which may run any of this code or compile its PTX. Hopper's
+        # has the 1 KiB that the driver takes.
+        assert 48 << 10 < most <= (228 if is_hoppers else 64 if sm == 75 else 99) << 10, sm

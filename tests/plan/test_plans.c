@@ -226,6 +226,41 @@ static void each_allocation_may_fail(void **state)
     }
 }
 
+static void add_op(graph *g, op_kind kind, bool in_bytes, int out, int x, int64_t x_cols)
+{
+    graph_op o = {.op = {.kind = kind, .in_bytes = in_bytes}, .buffers = {out, x}};
+    o.op.out = (op_tensor){.rows = 4, .cols = 512, .stride = 512, .type = DT_BF16};
+    o.op.x = o.op.out, o.op.x.cols = x_cols;
+    graph_add_op(g, &o);
+}
+
+static void a_norm_passes_bytes_only_if_nothing_needs_its_values(void **state)
+{
+    (void)state;
+    static const struct {
+        op_kind writer, reader;
+        bool in_bytes;
+        int cols;
+        bool passes;
+    } cases[] = {{OP_NORM, OP_LINEAR, true, 512, true},
+                 {OP_NORM, OP_LINEAR, false, 512, false},
+                 {OP_NORM, OP_LINEAR, true, 256, false},
+                 {OP_NORM, OP_NORM, false, 512, false},
+                 {OP_MAP, OP_LINEAR, true, 512, false}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        graph g = {.heap = &(mem_heap){0}};
+        for (int b = 0; b < 3; b++)
+            graph_add_buffer(&g, (graph_buffer){.role = ROLE_WORK, .rows = 4, .cols = 512});
+        add_op(&g, cases[i].writer, false, 1, 0, 512);
+        add_op(&g, OP_LINEAR, true, 2, 1, 512);
+        add_op(&g, cases[i].reader, cases[i].in_bytes, 2, 1, cases[i].cols);
+        graph_pass_bytes(&g);
+        for (size_t at = 0; at < 3; at++)
+            assert_int_equal(g.ops[at].op.passes_bytes, cases[i].passes);
+        graph_clear(&g);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -233,6 +268,7 @@ int main(void)
         cmocka_unit_test(any_block_that_holds_a_few_lines_will_do),
         cmocka_unit_test(the_verifier_catches_planted_faults),
         cmocka_unit_test(each_allocation_may_fail),
+        cmocka_unit_test(a_norm_passes_bytes_only_if_nothing_needs_its_values),
     };
     return cmocka_run_group_tests(tests, random_weights_open, random_weights_close);
 }

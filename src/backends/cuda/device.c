@@ -5,6 +5,9 @@
 
 enum { FIRST_WITH_BF16 = 80, HOPPER = 90 };
 
+/* The major version whose full rate needs instructions that only cuBLASLt's 16-bit kernels use. */
+enum { SERVER_BLACKWELL = 10 };
+
 gesso_status cuda_enter(const cuda_device *d, gesso_error *err)
 {
     return CUDA_CALL(&d->api, err, cuCtxSetCurrent, d->context);
@@ -61,7 +64,7 @@ static gesso_status describe(cuda_device *d, int ordinal, const char *without, g
                       .gpu_class = attribute(d, CU_DEVICE_ATTRIBUTE_INTEGRATED) ? BE_INTEGRATED : BE_DISCRETE,
                       .has_bf16 = !d->as_sm75 && !be_lacks(without, "bf16"),
                       .has_f16 = true,
- .has_bytes = !be_lacks(without, "int8")};
+                      .has_bytes = major != SERVER_BLACKWELL && !be_lacks(without, "int8")};
     if (d->has_dnn)
         snprintf(dnn, sizeof dnn, "cuDNN %d.%d", (int)api->dnn_version / 10000,
                  (int)api->dnn_version / 100 % 100);

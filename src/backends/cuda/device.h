@@ -16,12 +16,13 @@ typedef enum cuda_kernel {
     CUDA_GROUP_STATS = CUDA_GROUP_APPLY_SINGLE + 2,
     CUDA_EXPAND,
     CUDA_PACK_ROWS,
+    CUDA_NORM_TO_BYTES,
     CUDA_PRODUCT_BYTES,
     CUDA_ATTENTION_GENERAL,
     CUDA_CONV_GENERAL,
     CUDA_ATTENTION_F16,                     /* a pair for each of CUDA_ATTENTION_SHAPES */
     CUDA_CONV_F16 = CUDA_ATTENTION_F16 + 6, /* a pair for each of CUDA_CONV_SHAPES */
-    CUDA_HOPPER_BF16 = CUDA_CONV_F16 + 6, /* then in bytes: a pair for each of CUDA_HOPPER_WIDTHS */
+    CUDA_HOPPER_BF16 = CUDA_CONV_F16 + 6,   /* then in bytes: a pair for each of CUDA_HOPPER_WIDTHS */
     CUDA_KERNELS = CUDA_HOPPER_BF16 + 8,
 } cuda_kernel;
 
@@ -59,7 +60,7 @@ typedef struct cuda_device {
     CUmodule module, hopper_module;
     cuda_function kernels[CUDA_KERNELS];
     cublasLtHandle_t blas;
-    cuda_dnn *dnn; /* made on first use */
+    cuda_dnn *dnn;           /* made on first use */
     cuda_list_states *lists; /* the latest first; new states go into that one */
 } cuda_device;
 
@@ -160,6 +161,7 @@ gesso_status cuda_record_product(cuda_device *d, const cuda_product *p, cuda_rec
 /* ---- products.c ---- */
 
 gesso_status cuda_pack(be_device *device, const op_tensor *weight, gesso_error *err);
+int cuda_pack_threads(int64_t cols);
 int64_t cuda_bytes_scratch(const op *o);
 gesso_status cuda_run_bytes(const cuda_run *r, gesso_error *err);
 

@@ -24,7 +24,7 @@ typedef struct kernel_info {
 
 static const kernel_info kernels[] = {
     PACKED(map) PACKED(norm_rows) PACKED(rope) PACKED(group_sums) PACKED(group_apply)
-    PLAIN("group_stats") PLAIN("expand") PLAIN("pack_rows")
+    PLAIN("group_stats") PLAIN("expand") PLAIN("pack_rows") PLAIN("norm_to_bytes")
     {"product_bytes", 0, 0, (CUDA_PRODUCT_ROWS + CUDA_BYTES_COLS) * CUDA_BYTES_DEPTH},
     PLAIN("attention_general") PLAIN("conv_general")
     CUDA_ATTENTION_SHAPES(ATTENTION)
@@ -35,14 +35,14 @@ static const kernel_info kernels[] = {
 _Static_assert(COUNT(kernels) == CUDA_KERNELS, "one entry for each cuda_kernel, in its order");
 
 /* A kernel's launch bound is the size of its blocks. */
-static gesso_status load_kernel(const cuda_device *d, CUmodule module, const kernel_info *info, cuda_function *f,
-                                gesso_error *err)
+static gesso_status load_kernel(const cuda_device *d, CUmodule module, const kernel_info *info,
+                                cuda_function *f, gesso_error *err)
 {
     TRY(CUDA_CALL(&d->api, err, cuModuleGetFunction, &f->function, module, info->name));
     TRY(CUDA_CALL(&d->api, err, cuFuncGetAttribute, &f->threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
                   f->function));
     f->shared_bytes = f->threads / 32 * info->warp_bytes + info->tile_bytes +
- (d->as_sm75 ? CUDA_BYTES_STAGES_SM75 : CUDA_BYTES_STAGES) * info->stage_bytes;
+                      (d->as_sm75 ? CUDA_BYTES_STAGES_SM75 : CUDA_BYTES_STAGES) * info->stage_bytes;
     return CUDA_CALL(&d->api, err, cuFuncSetAttribute, f->function,
                      CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, f->shared_bytes);
 }

@@ -3,7 +3,6 @@
  * products.c takes the last two steps in one where it can. */
 #include "backends/cuda/device.h"
 
-#include <stdlib.h>
 #define PIECE_BYTES (96 * MIB) /* for one piece's expanded weight and product */
 #define WORKSPACE_BYTES \
     (4 * MIB) /* the most for cuBLASLt, which keeps partial sums of small products there */
@@ -59,7 +58,7 @@ static layout lay_out(const cuda_device *d, const op *o)
     l.product_type = narrow ? compute : DT_F32;
     l.keeps_apart = (reads_rows && !l.adds) || l.product_type != o->out.type;
     l.maps = l.keeps_apart || changed || (compute == DT_F16 && l.product_type == DT_F32);
-    l.fuses = (l.maps || getenv("FUSE_ALL")) && narrow && cuda_fuses(d, o) && !getenv("FUSE_NONE");
+    l.fuses = l.maps && narrow && cuda_fuses(d, o);
     l.keeps_apart &= !l.fuses;
 
     int64_t value_bytes = l.keeps_apart ? dt_block_bytes(l.product_type) : 0;
@@ -157,8 +156,8 @@ gesso_status cuda_prepare_linear(cuda_device *d, const op *o, void **state, gess
     if (o->in_bytes)
         return GESSO_OK;
     layout l = lay_out(d, o);
-    linear_state *s =
-        mem_arena_alloc(&d->lists->memory, 1, sizeof *s + (size_t)piece_count(o, &l) * sizeof(cuda_recording *));
+    linear_state *s = mem_arena_alloc(&d->lists->memory, 1,
+                                      sizeof *s + (size_t)piece_count(o, &l) * sizeof(cuda_recording *));
     if (!s)
         return err_no_memory(err);
     s->layout = l;

@@ -19,7 +19,8 @@ static bool same_place(const op_tensor *s, const op_tensor *t)
 static bool alike(const op *a, const op *b)
 {
     bool same = a->kind == b->kind && a->act == b->act && a->head_dim == b->head_dim &&
-                a->batches == b->batches && a->causal == b->causal && a->in_bytes == b->in_bytes;
+                a->batches == b->batches && a->causal == b->causal && a->in_bytes == b->in_bytes &&
+                a->passes_bytes == b->passes_bytes;
     for (int i = 0; same && i < OP_OPERANDS; i++)
         same = same_shape(&a->operands[i], &b->operands[i]);
     return same;
@@ -70,7 +71,8 @@ static gesso_status prepare_anew(cuda_device *d, const op *ops, size_t count, ge
         if (twin > 0)
             continue;
         TRY(cuda_run_op(&d->base, o, list->states[i], 1, err));
-        if (o->kind == OP_ATTENTION && o->x.type == DT_F16 && list->states[i]) /* headroom takes another kernel */
+        if (o->kind == OP_ATTENTION && o->x.type == DT_F16 &&
+            list->states[i]) /* headroom takes another kernel */
             TRY(cuda_run_op(&d->base, o, list->states[i], 2, err));
     }
     return CUDA_CALL(&d->api, err, cuStreamSynchronize, d->stream);

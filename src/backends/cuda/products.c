@@ -18,12 +18,17 @@ static cuda_rows rows_of(const op_tensor *t, int64_t depth)
     return (cuda_rows){cuda_address(t), dt_bytes(t->type, t->stride), (int)t->rows, (int)depth};
 }
 
+int cuda_pack_threads(int64_t cols)
+{
+    return (int)ROUND_UP(cols / CUDA_PACK_VALUES, 32);
+}
+
 static gesso_status pack_rows(const cuda_device *d, const op_tensor *t, cuda_rows out, gesso_error *err)
 {
-    cuda_pack_args args = {out, (const uint8_t *)cuda_address(t), NULL, dt_bytes(t->type, t->stride), t->type};
+    cuda_pack_args args = {out, (const uint8_t *)cuda_address(t), NULL, dt_bytes(t->type, t->stride),
+                           t->type};
     args.stored_end = args.stored + dt_bytes(t->type, (t->rows - 1) * t->stride + t->cols);
-    return cuda_launch_threads(d, CUDA_PACK_ROWS, t->rows, (int)ROUND_UP(t->cols / CUDA_PACK_VALUES, 32), &args,
-                               err);
+    return cuda_launch_threads(d, CUDA_PACK_ROWS, t->rows, cuda_pack_threads(t->cols), &args, err);
 }
 
 gesso_status cuda_pack(be_device *device, const op_tensor *weight, gesso_error *err)
@@ -104,10 +109,15 @@ static int64_t piece_rows(const op *o, int64_t rows)
     return MIN(rows, ROUND_UP(CEIL_DIV(rows, pieces), 256));
 }
 
+static int64_t rows_of_x_in_scratch(const op *o)
+{
+    return o->passes_bytes ? 0 : piece_rows(o, o->x.rows);
+}
+
 int64_t cuda_bytes_scratch(const op *o)
 {
     int64_t weight_rows = op_is_packed(o) ? 0 : piece_rows(o, o->weight.rows);
-    return (piece_rows(o, o->x.rows) + weight_rows) * (o->x.cols + SCALE_BYTES);
+    return (rows_of_x_in_scratch(o) + weight_rows) * (o->x.cols + SCALE_BYTES);
 }
 
 static cuda_rows in_scratch(const op *o, int64_t first, int64_t rows)
@@ -132,13 +142,15 @@ gesso_status cuda_run_bytes(const cuda_run *r, gesso_error *err)
     int64_t cols = op_is_packed(o) ? o->weight.rows : piece_rows(o, o->weight.rows);
     for (int64_t row = 0; row < o->x.rows; row += rows) {
         for (int64_t col = 0; col < o->weight.rows; col += cols) {
-            op piece = cuda_linear_part(o, row, MIN(rows, o->x.rows - row), col, MIN(cols, o->weight.rows - col));
-            cuda_rows x = in_scratch(o, 0, piece.x.rows), weight = rows_of(&piece.weight, o->x.cols);
+            op piece =
+                cuda_linear_part(o, row, MIN(rows, o->x.rows - row), col, MIN(cols, o->weight.rows - col));
+            cuda_rows x = o->passes_bytes ? rows_of(&piece.x, o->x.cols) : in_scratch(o, 0, piece.x.rows);
+            cuda_rows weight = rows_of(&piece.weight, o->x.cols);
             if (!op_is_packed(o)) {
-                weight = in_scratch(o, rows, piece.weight.rows);
+                weight = in_scratch(o, rows_of_x_in_scratch(o), piece.weight.rows);
                 TRY(pack_rows(r->device, &piece.weight, weight, err));
             }
-            if (col == 0)
+            if (col == 0 && !o->passes_bytes)
                 TRY(pack_rows(r->device, &piece.x, x, err));
             TRY(multiply_bytes(&(cuda_run){r->device, &piece, NULL, r->headroom}, x, weight, err));
         }

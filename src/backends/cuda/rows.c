@@ -71,8 +71,12 @@ gesso_status cuda_run_norm(const cuda_run *r, gesso_error *err)
                            .eps = o->eps,
                            .centred = o->centred,
                            .act = o->act};
-    return cuda_launch(r->device, CUDA_NORM_SINGLE + packed, CEIL_DIV(o->x.rows * args.lanes, CUDA_THREADS),
-                       &args, err);
+    if (o->passes_bytes && packed && o->x.type == DT_F32 && o->act == ACT_NONE)
+        return cuda_launch_threads(r->device, CUDA_NORM_TO_BYTES, o->x.rows, cuda_pack_threads(o->x.cols),
+                                   &args, err);
+    TRY(cuda_launch(r->device, CUDA_NORM_SINGLE + packed, CEIL_DIV(o->x.rows * args.lanes, CUDA_THREADS),
+                    &args, err));
+    return o->passes_bytes ? cuda_pack(&r->device->base, &o->out, err) : GESSO_OK;
 }
 
 gesso_status cuda_run_rope(const cuda_run *r, gesso_error *err)

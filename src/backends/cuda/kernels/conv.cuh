@@ -101,8 +101,8 @@ template <dtype T, int COLS> DEVICE void convolve(const cuda_conv_args &a)
         const int left = channel + my_chunk * 8 < a.in ? a.cols - patch.col - my_row : 0;
         const uint16_t *from = my_weights + tap * a.in + channel;
         FOR_UNROLLED (int i = 0; i < COPIES; i++, from += 32 * a.weight.stride)
-            tap_copies[i].start(taps + buffer * TAP_BYTES + 32 * i * PITCH + shuffled_64(my_row, my_chunk), from,
-                                32 * i < left);
+            tap_copies[i].start(taps + buffer * TAP_BYTES + 32 * i * PITCH + shuffled_64(my_row, my_chunk),
+                                from, 32 * i < left);
         Copy::commit();
     };
     auto land_tap = [&] {

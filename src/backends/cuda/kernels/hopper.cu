@@ -11,11 +11,13 @@ constexpr int MULTIPLIERS = 256, FINISHERS = 96, THREADS = MULTIPLIERS + 32 + FI
 
 template <bool BYTES, int COLS> struct Block {
     static constexpr int STAGE_BYTES = (ROWS + COLS) * DEPTH, PITCH = COLS + 8;
-    static constexpr int STAGES = (CUDA_HOPPER_SHARED_BYTES - 256 - 2 * ROWS * PITCH) / STAGE_BYTES;
+    static constexpr int STAGES =
+        (CUDA_HOPPER_SHARED_BYTES - 256 - 4 * COLS - 2 * ROWS * PITCH) / STAGE_BYTES;
 
     struct Shared {
         char stages[STAGES][STAGE_BYTES];
         uint16_t product[ROWS][PITCH];
+        float weight_scales[COLS];
         Barrier filled[STAGES], emptied[STAGES], multiplied, finished;
     };
 
@@ -71,6 +73,8 @@ template <bool BYTES, int COLS> struct Block {
         FOR_UNROLLED (int h = 0; BYTES && h < 2; h++)
             scales[h] = scale_of(p.x, at.x + row + 8 * h + lane / 4);
 
+        const float weight_scale = BYTES ? scale_of(p.weight, at.y + threadIdx.x) : 1;
+
         uint32_t sums[128];
         FOR_ROLLED (int byte = 0; byte < p.x.depth; byte += DEPTH, next_stage()) {
             s.filled[stage].wait(round);
@@ -81,7 +85,11 @@ template <bool BYTES, int COLS> struct Block {
         }
 
         s.finished.wait(turn - 1);
-        auto value = [&](int i) { return BYTES ? (int)sums[i] * scales[i / 2 % 2] : __uint_as_float(sums[i]); };
+        if (BYTES && threadIdx.x < COLS)
+            s.weight_scales[threadIdx.x] = weight_scale;
+        auto value = [&](int i) {
+            return BYTES ? (int)sums[i] * scales[i / 2 % 2] : __uint_as_float(sums[i]);
+        };
         FOR_UNROLLED (int n = 0; n < COLS / 16; n++) {
             uint32_t pairs[4];
             FOR_UNROLLED (int i = 0; i < 4; i++)
@@ -94,10 +102,12 @@ template <bool BYTES, int COLS> struct Block {
     /* Brings a tile of an operand into the cache. */
     DEVICE void expect(const cuda_view &t, int2 at, int thread) const
     {
-        const int bytes = t.type == DT_F32 ? 4 : 2, lines = ceil_div(min(COLS, p.weight.count - at.y) * bytes, 128);
+        const int bytes = t.type == DT_F32 ? 4 : 2,
+                  lines = ceil_div(min(COLS, p.weight.count - at.y) * bytes, 128);
         for (int row = at.x + thread; t.data && row < min(at.x + ROWS, p.x.count); row += FINISHERS)
             for (int line = 0; line < lines; line++)
-                asm volatile("prefetch.global.L2 [%0];" ::"l"(t.data + (row * t.stride + at.y) * bytes + line * 128));
+                asm volatile(
+                    "prefetch.global.L2 [%0];" ::"l"(t.data + (row * t.stride + at.y) * bytes + line * 128));
     }
 
     DEVICE void finish_tile(int2 at, int thread, int threads) const
@@ -107,12 +117,12 @@ template <bool BYTES, int COLS> struct Block {
             const int r = unit / PACKS * N, c = unit % PACKS * V, row = at.x + r, col = at.y + c;
             if (row >= p.x.count || col >= p.weight.count)
                 continue;
-            finish<V, N>(p.epilogue, row, p.x.count - row, col, [&](float(&v)[N][V]) {
+            finish<V, N, true>(p.epilogue, row, p.x.count - row, col, [&](float(&v)[N][V]) {
                 load(cuda_view{(char *)s.product, 0, DT_BF16, 1}, r * PITCH + c, PITCH, N, v);
-                FOR_UNROLLED (int k = 0; BYTES && k < V; k++) {
-                    const float scale = scale_of(p.weight, col + k);
-                    FOR_UNROLLED (int i = 0; i < N; i++)
-                        v[i][k] *= scale;
+                if (BYTES) {
+                    float scales[V];
+                    read(&s.weight_scales[c], scales);
+                    each(v, [&](float &x, int, int k) { x *= scales[k]; });
                 }
             });
         }
@@ -160,12 +170,12 @@ template <bool BYTES, int COLS> struct Block {
     }
 };
 
-#define PRODUCT_KERNEL(name, bytes, cols)                                                      \
-    extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(THREADS, 1)               \
-        name(const __grid_constant__ cuda_hopper_args a)                                       \
-    {                                                                                          \
-        extern __shared__ __align__(1024) char memory[];                                       \
-        Block<bytes, cols>{a, a.product, *(Block<bytes, cols>::Shared *)memory}.run();         \
+#define PRODUCT_KERNEL(name, bytes, cols)                                              \
+    extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(THREADS, 1)       \
+        name(const __grid_constant__ cuda_hopper_args a)                               \
+    {                                                                                  \
+        extern __shared__ __align__(1024) char memory[];                               \
+        Block<bytes, cols>{a, a.product, *(Block<bytes, cols>::Shared *)memory}.run(); \
     }
 #define PRODUCT_KERNELS(cols) \
     PRODUCT_KERNEL(hopper_##cols##_bf16, false, cols) PRODUCT_KERNEL(hopper_##cols##_bytes, true, cols)

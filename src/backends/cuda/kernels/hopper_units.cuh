@@ -105,13 +105,15 @@ DEVICE uint64_t describe_rows(uint32_t address)
 
 /* Four warps start c[64, COLS] (+)= a b^T over 32 bytes of each row, in integers or from bf16. A warp has 16
  * rows, and each four of `c` are a fragment of `multiply`. */
-template <bool BYTES, int COLS> DEVICE void multiply_wide(uint32_t (&c)[128], uint64_t a, uint64_t b, int adds)
+template <bool BYTES, int COLS>
+DEVICE void multiply_wide(uint32_t (&c)[128], uint64_t a, uint64_t b, int adds)
 {
     CUDA_HOPPER_WIDTHS(MULTIPLY_IF_WIDTH)
 }
 
 /* The same over 128 bytes, to its end. */
-template <bool BYTES, int COLS> DEVICE void multiply_rows(uint32_t (&c)[128], uint32_t a, uint32_t b, bool adds)
+template <bool BYTES, int COLS>
+DEVICE void multiply_rows(uint32_t (&c)[128], uint32_t a, uint32_t b, bool adds)
 {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     FOR_UNROLLED (int k = 0; k < 4; k++)

@@ -20,7 +20,7 @@ DEVICE void read_runs(const cuda_pack_args &a, const uint8_t *row, int first, Ru
             packs.bits[2 * n + 1][0] = w.z, packs.bits[2 * n + 1][1] = w.w;
         }
         const cuda_view stored = {nullptr, 0, a.type == DT_F16 ? DT_F16 : DT_BF16, 1};
-        return packs.convert(stored, (float(&)[2 * PACK_RUNS][4])v);
+        return packs.convert(stored, (float(&)[2 * PACK_RUNS][4]) v);
     }
     with_format(a.type, [&](auto format) {
         FOR_UNROLLED (int n = 0; n < PACK_RUNS; n++)
@@ -52,38 +52,46 @@ DEVICE void turn(float (&v)[CUDA_PACK_VALUES])
     }
 }
 
-/* Of the whole block. As integers, a NaN is larger than any number. */
+/* Combines one number of each thread, of which 0 changes nothing. Each caller has its own F, and so its own
+ * shared memory. */
+template <typename T, typename F> DEVICE T over_block(T x, F combine)
+{
+    __shared__ T of_warp[32];
+    auto over_warp = [&](T y) {
+        FOR_UNROLLED (int gap = 16; gap > 0; gap /= 2)
+            y = combine(y, __shfl_xor_sync(WHOLE_WARP, y, gap));
+        return y;
+    };
+    const int lane = threadIdx.x % 32;
+    x = over_warp(x);
+    if (lane == 0)
+        of_warp[threadIdx.x / 32] = x;
+    __syncthreads();
+    return over_warp(lane < blockDim.x / 32 ? of_warp[lane] : 0);
+}
+
+/* Turning has brought any NaN or infinity to v[0]. As integers, a NaN is larger than any number. */
 DEVICE float largest_size(const float (&v)[CUDA_PACK_VALUES])
 {
-    __shared__ int of_warp[32];
     float mine = 0;
     FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i++)
         mine = fmaxf(mine, fabsf(v[i]));
-    auto over_warp = [](int bits) {
-        FOR_UNROLLED (int gap = 16; gap > 0; gap /= 2)
-            bits = max(bits, __shfl_xor_sync(WHOLE_WARP, bits, gap));
-        return bits;
-    };
-    const int lane = threadIdx.x % 32; /* turning has brought any NaN or infinity to v[0] */
-    const int bits = over_warp(__float_as_int(fabsf(mine + 0 * v[0])));
-    if (lane == 0)
-        of_warp[threadIdx.x / 32] = bits;
-    __syncthreads();
-    return __int_as_float(over_warp(lane < blockDim.x / 32 ? of_warp[lane] : 0));
+    return __int_as_float(
+        over_block(__float_as_int(fabsf(mine + 0 * v[0])), [](int p, int q) { return max(p, q); }));
 }
 
-KERNEL(pack_rows, cuda_pack_args, OP_BYTE_MOST_COLS / CUDA_PACK_VALUES)
+/* This thread's first column. Its runs lie a run of each lane apart. */
+DEVICE int first_column()
 {
-    const int64_t row = gridDim.x - 1 - blockIdx.x; /* the last rows are still in the cache */
-    const int group = threadIdx.x / GROUP_LANES, lane = threadIdx.x % GROUP_LANES;
-    const bool inside = group * OP_BYTE_GROUP < a.out.depth;
-    float v[CUDA_PACK_VALUES] = {};
-    if (inside)
-        read_runs(a, a.stored + row * a.stored_pitch, group * GROUP_LANES * PACK_RUNS + lane,
-                  (Run(&)[PACK_RUNS])v);
+    return threadIdx.x / GROUP_LANES * OP_BYTE_GROUP + threadIdx.x % GROUP_LANES * CUDA_EXPAND_RUN;
+}
+
+/* Threads past the row's `cols` bring zeros. */
+DEVICE void write_bytes(float (&v)[CUDA_PACK_VALUES], char *out, int cols, float factor)
+{
     turn(v);
     const float top = largest_size(v), inverse = top > 1e-30f ? 127 / top : 0;
-    if (!inside)
+    if (first_column() >= cols)
         return;
 
     /* Adding 1.5 * 2^23 leaves the nearest integer in the low byte. */
@@ -92,10 +100,54 @@ KERNEL(pack_rows, cuda_pack_args, OP_BYTE_MOST_COLS / CUDA_PACK_VALUES)
                            __float_as_uint(v[i + 1] * inverse + 12582912.0f), 0x40);
     };
     auto four = [&](int i) { return __byte_perm(two(i), two(i + 2), 0x5410); };
-    char *out = a.out.data + row * a.out.pitch;
+    const int group = threadIdx.x / GROUP_LANES, lane = threadIdx.x % GROUP_LANES;
     FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i += 16)
         *(uint4 *)(out + group * OP_BYTE_GROUP + i * GROUP_LANES + lane * 16) =
             make_uint4(four(i), four(i + 4), four(i + 8), four(i + 12));
     if (threadIdx.x == 0)
-        *(float *)(out + a.out.depth) = top / (127 * 16);
+        *(float *)(out + cols) = top * factor / (127 * 16);
+}
+
+KERNEL(pack_rows, cuda_pack_args, OP_BYTE_MOST_COLS / CUDA_PACK_VALUES)
+{
+    const int64_t row = gridDim.x - 1 - blockIdx.x; /* the last rows are still in the cache */
+    float v[CUDA_PACK_VALUES] = {};
+    if (first_column() < a.out.depth)
+        read_runs(a, a.stored + row * a.stored_pitch, first_column() / CUDA_EXPAND_RUN, (Run(&)[PACK_RUNS])v);
+    write_bytes(v, a.out.data + row * a.out.pitch, a.out.depth, 1);
+}
+
+/* norm_rows of an f32 stream, without an activation, and then pack_rows. */
+KERNEL(norm_to_bytes, cuda_norm_args, OP_BYTE_MOST_COLS / CUDA_PACK_VALUES)
+{
+    const int64_t row = gridDim.x - 1 - blockIdx.x;
+    const bool inside = first_column() < a.cols;
+    float v[CUDA_PACK_VALUES] = {};
+    auto apply = [&](const float *from, auto f) {
+        if (!from || !inside)
+            return;
+        FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i += 4) {
+            float w[4];
+            read(from + first_column() + i / CUDA_EXPAND_RUN * CUDA_EXPAND_RUN * GROUP_LANES +
+                     i % CUDA_EXPAND_RUN,
+                 w);
+            FOR_UNROLLED (int k = 0; k < 4; k++)
+                v[i + k] = f(v[i + k], w[k]);
+        }
+    };
+    float sum = 0, squares = 0;
+    apply((const float *)a.x.data + row * a.x.stride, [&](float, float x) { return sum += x, x; });
+    const float mean = a.centred ? over_block(sum, [](float p, float q) { return p + q; }) / a.cols : 0;
+    FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i++) {
+        v[i] -= inside ? mean : 0;
+        squares += v[i] * v[i];
+    }
+    const float inverse =
+        rsqrtf(over_block(squares, [](float p, float q) { return p + q; }) / a.cols + a.eps);
+    FOR_UNROLLED (int i = 0; i < CUDA_PACK_VALUES; i++)
+        v[i] *= inverse;
+    apply(a.weight.data, [](float x, float w) { return x * w; });
+    apply(a.scale.data, [](float x, float w) { return x * w + x; });
+    apply(a.shift.data, [](float x, float w) { return x + w; });
+    write_bytes(v, a.out.data + 2 * row * a.out.stride, a.cols, a.out.factor);
 }

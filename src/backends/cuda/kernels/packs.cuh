@@ -196,8 +196,27 @@ template <int V, int N> DEVICE void activate(op_act act, float (&v)[N][V])
         each(v, [](float &x, int, int) { x = x < 0 ? 0.2f * x : x; });
 }
 
+/* For values that were rounded to bf16: the hardware's tanh is within 2^-11. The polynomial is a fit of
+ * artanh(erf(x / sqrt 2)), which gives GELU within 3e-5. */
+template <int V, int N> DEVICE void activate_roughly(op_act act, float (&v)[N][V])
+{
+    auto step = [](float u) {
+        asm("tanh.approx.f32 %0, %0;" : "+f"(u));
+        return 0.5f + 0.5f * u;
+    };
+    if (act == ACT_SILU)
+        each(v, [&](float &x, int, int) { x *= step(0.5f * x); });
+    else if (act == ACT_GELU_ERF)
+        each(v, [&](float &x, int, int) {
+            const float square = fminf(x * x, 50);
+            x *= step(x * (0.7975079f + square * (0.03700565f - 0.000351517f * square)));
+        });
+    else
+        activate(act, v);
+}
+
 /* Applies the epilogue to one pack in each of `count` rows, which `produce` supplies, and stores them. */
-template <int V, int N, typename F>
+template <int V, int N, bool ROUGH = false, typename F>
 DEVICE void finish(const cuda_epilogue &e, int64_t row, int count, int col, F produce)
 {
     Packs<V, N> times, residual;
@@ -212,7 +231,7 @@ DEVICE void finish(const cuda_epilogue &e, int64_t row, int count, int col, F pr
 
     produce(v);
     each(v, [&](float &x, int, int k) { x = x * (scale[k] * e.factor) + bias[k]; });
-    activate(e.act, v);
+    ROUGH ? activate_roughly(e.act, v) : activate(e.act, v);
     each(v, [&](float &x, int, int k) { x *= gate[k]; });
     if (e.times.data) {
         times.convert(e.times, other);

@@ -41,11 +41,11 @@ KERNEL(product_bytes, cuda_product_args, CUDA_THREADS, 1)
     constexpr int ROWS = CUDA_PRODUCT_ROWS, COLS = CUDA_BYTES_COLS, DEPTH = CUDA_BYTES_DEPTH;
     constexpr int STAGES = BY_ARCH(CUDA_BYTES_STAGES, CUDA_BYTES_STAGES_SM75);
     constexpr int STAGE_BYTES = (ROWS + COLS) * DEPTH, STEP = CUDA_THREADS / 4, COPIES = (ROWS + COLS) / STEP;
-    extern __shared__ __align__(128) char tiles[];
+    extern __shared__ __align__(128) char memory[];
     const int2 tile = tile_at(blockIdx.x, ceil_div(a.x.count, ROWS), ceil_div(a.weight.count, COLS), 16);
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     const int warp_row = warp / 4 * 64, warp_col = warp % 4 * 64;
-    const uint32_t base = shared_address(tiles);
+    const uint32_t base = shared_address(memory);
 
     /* Rows past the end repeat the last one, and their sums are dropped. */
     const char *sources[COPIES];
@@ -98,7 +98,7 @@ KERNEL(product_bytes, cuda_product_args, CUDA_THREADS, 1)
     each(col_scales, [&](float &s, int n, int k) { s = scale_of(a.weight, col + 8 * n + lane % 4 * 2 + k); });
     Copy::wait<0>();
     __syncthreads();
-    SumStrip &strip = ((SumStrip *)tiles)[warp];
+    SumStrip &strip = ((SumStrip *)memory)[warp];
     FOR_ROLLED (int part = 0; part < 4; part++) {
         FOR_UNROLLED (int m = 0; m < 4; m++) /* registers need a constant index */
             if (m == part)

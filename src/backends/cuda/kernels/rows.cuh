@@ -35,7 +35,7 @@ template <int V> DEVICE void norm_rows(const cuda_norm_args &a)
 {
     constexpr int N = CUDA_NORM_PACKS;
     const int shift = __ffs(a.lanes) - 1, step = a.lanes * V;
-    const int64_t row = ((int64_t)blockIdx.x * CUDA_THREADS + threadIdx.x) >> shift;
+    const int64_t row = ((int64_t)(gridDim.x - 1 - blockIdx.x) * CUDA_THREADS + threadIdx.x) >> shift;
     const int first = (threadIdx.x & (a.lanes - 1)) * V, end = row < a.rows ? a.cols : 0;
     const bool fits = a.cols <= N * step;
 

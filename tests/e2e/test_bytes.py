@@ -1,0 +1,67 @@
+"""Products on CUDA's 8-bit units, with denoisers that are wide enough to use them.
+
+They are held to the CPU in f32, which test_pictures.py holds to diffusers. `-s` prints the errors.
+"""
+
+import re
+
+import pictures
+import pytest
+from containers import write_gguf, write_safetensors
+from tiny_models import BUILDERS, FAMILIES, Scope
+from weight_types import to_gguf
+
+# What writes to a residual stream first, and what makes the inputs of attention's and the MLP's last layers.
+SOURCES = r"(^(img|txt)_in|x_embedder.*|^first|qkv|linear1|_mlp\.0|v_proj|layer1|wv|mlp\.up)\.weight"
+SIZE = ("-W", 128, "-H", 96)
+
+
+def wide_denoiser(family, outliers):
+    """Trained models have a few channels that are far larger than the rest: here one in 128, 32 times."""
+    tensors = {}
+    BUILDERS[family]["dit"](Scope(tensors), width=512)
+    for name, values in tensors.items():
+        if outliers and len(values) >= 512 and re.search(SOURCES, name):
+            # klein's fused matrices also hold SwiGLU's gate, which would square the factor.
+            gate = range(0, 1536) if "_mlp.0" in name else range(1536, 3072) if "linear1" in name else ()
+            values[[row for row in range(5, len(values), 128) if row not in gate]] *= 32
+    return tensors
+
+
+@pytest.fixture
+def compare(draw, need_device, family):
+    """Gives the picture in bytes."""
+
+    def compare_with_f32(file, *flags):
+        flags = (*SIZE, "--backend", need_device("cuda0"), *flags)
+        exact = draw(family, *SIZE, "--precision", "f32", dit=file)
+        in_bytes = draw(family, *flags, dit=file)
+        in_halves = draw(family, *flags, "--without", "int8", dit=file)
+        print(
+            f"{pictures.psnr(in_bytes, exact):.1f} dB, and {pictures.psnr(in_halves, exact):.1f} in 16 bits"
+        )
+        assert (in_bytes != in_halves).any()
+        pictures.assert_close(in_bytes, exact, "auto")
+        return in_bytes
+
+    need_device("cuda0")
+    return compare_with_f32
+
+
+@pytest.mark.parametrize("outliers", [False, True], ids=["cuda0", "cuda0-outliers"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_precision_fast(compare, tmp_path, family, outliers):
+    compare(
+        write_safetensors(tmp_path / "dit.safetensors", wide_denoiser(family, outliers)),
+        "--precision",
+        "fast",
+    )
+
+
+@pytest.mark.parametrize("without", ["sm90", "sm80"], ids=lambda level: f"cuda0-without-{level}")
+@pytest.mark.parametrize(("family", "type_name"), [("krea2", "Q8_0"), ("klein", "Q4_K")])
+def test_quantised_files_use_bytes_by_default(compare, draw, tmp_path, family, type_name, without):
+    file = write_gguf(tmp_path / "dit.gguf", to_gguf(wide_denoiser(family, False), type_name)[0])
+    whole = compare(file, "--without", without)
+    cut = draw(family, *SIZE, "--backend", "cuda0", "--without", without, "--max-buffer", 1, dit=file)
+    pictures.assert_close(cut, whole, "auto")
