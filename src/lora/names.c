@@ -23,8 +23,12 @@ static const struct fusion {
     {{".self_attn.in_proj"}, {".self_attn.q_proj", ".self_attn.k_proj", ".self_attn.v_proj"}},
 };
 
-/* Its two spellings hold its halves in opposite orders. */
-static const char swapped_layer[] = "final_layer.adaLN_modulation.1.weight";
+/* Where the last layer has a shift and a scale, the two spellings hold them in opposite orders. */
+static bool is_swapped(const char *name, const lora_target *t)
+{
+    return util_starts_with(name, "final_layer.") && util_ends_with(name, ".adaLN_modulation.1.weight") &&
+           t->rows == 2 * t->cols;
+}
 
 /* What trainers put before a name, in any number. */
 static const char *const wrappers[] = {
@@ -113,7 +117,7 @@ static void add_name(lister *list, const char *name, lora_alias alias)
         char spelled[SOURCE_NAME_BYTES];
         source_spell(&(source){.spelling = spellings[i]}, name, spelled);
         int64_t half = t->rows / 2;
-        if (strcmp(name, swapped_layer) == 0 && spellings[i] != t->src->spelling) {
+        if (is_swapped(name, t) && spellings[i] != t->src->spelling) {
             add_key(list, "", spelled, (lora_alias){NULL, alias.target, t->rows, 0, half, half});
             add_key(list, "", spelled, (lora_alias){NULL, alias.target, t->rows, half, 0, half});
         } else {

@@ -6,7 +6,7 @@ import pytest
 from containers import store, write_safetensors
 from family_cases import EXPECTED, random_adapter, with_kernels
 from family_models import weights
-from family_spellings import transformers_clip_g
+from family_spellings import diffusers_z_image, transformers_clip_g
 from lora_files import change, difference, random_module, spell
 
 
@@ -75,3 +75,9 @@ def test_kohya_names_reach_flux1_and_t5(same):
     own, text = random_adapter("lora", dit, "blocks"), random_adapter("lora", t5, r"\.([qkvo]|wi_0)\.")
     tensors = spell(own, "lora_unet_") | spell(text, "lora_te3_")
     same("flux1-schnell", tensors, **{"diffusion-model": merged(dit, own), "t5xxl": merged(t5, text)})
+
+
+def test_z_image_has_no_shift_and_scale_to_exchange_between_spellings(same):
+    base = diffusers_z_image(weights("z-image", "dit"))
+    adapter = random_adapter("lora", base, "final_layer")
+    same("z-image", spell(adapter), **{"diffusion-model": merged(base, adapter)})
