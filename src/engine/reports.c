@@ -25,8 +25,10 @@ static json_t *describe_file(const ckpt *file)
     }
     for (int role = 0; role < MODEL_PARTS; role++) {
         const char *kind = model_recognise(file, role);
+        int64_t width = role == MODEL_DENOISER ? model_encoder_width(file) : 0;
         if (kind)
-            json_push(&parts, json_pack("{ss ss}", "role", model_role_name(role), "kind", kind));
+            json_push(&parts, json_pack("{ss ss so*}", "role", model_role_name(role), "kind", kind,
+                                        "encoder_width", width > 0 ? json_integer(width) : NULL));
     }
     return json_pack("{so ss sI sI sI so so so}", "path", json_text(ckpt_path(file)), "format",
                      ckpt_format(file), "tensor_count", (json_int_t)ckpt_count(file), "bytes", bytes,

@@ -82,6 +82,9 @@ const char *model_role_name(int part);
 /* The title of the network that the file holds as this part, or NULL. */
 const char *model_recognise(const ckpt *file, int part);
 
+/* The width of the Qwen text encoder that the file's denoiser takes; 0 if it takes none, or does not tell. */
+int64_t model_encoder_width(const ckpt *denoiser);
+
 /* Whether this denoiser needs the part, and whether the file could be it. Without a denoiser that is known,
  * the three roles are needed, and any network of the role will do. */
 bool model_needs(const ckpt *denoiser, int part);

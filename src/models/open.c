@@ -26,14 +26,21 @@ static const network *network_of(const family *f, int part)
     }
 }
 
+/* 0 if the network lacks the layer that takes them. */
+static int64_t features_taken(const family *f, const source *net)
+{
+    char name[SOURCE_NAME_BYTES];
+    snprintf(name, sizeof name, "%s.weight", f->features_layer);
+    const ckpt_tensor *taker = source_find(net, name);
+    return taker && taker->rank == 2 ? taker->shape[1] : 0;
+}
+
 /* The two CLIPs have the same tensors. Side by side they make SDXL's context, of which CLIP-G's is the larger
  * share. `denoiser` may be NULL. */
 static bool find_clip(const family *f, const source *denoiser, const ckpt *file, int part, source *found)
 {
-    char name[SOURCE_NAME_BYTES];
-    snprintf(name, sizeof name, "%s.weight", f->features_layer);
-    const ckpt_tensor *taker = denoiser && f->reader->clips == 2 ? source_find(denoiser, name) : NULL;
-    int64_t both = taker && taker->rank == 2 ? taker->shape[1] : SDXL_CONTEXT_WIDTH;
+    int64_t taken = denoiser && f->reader->clips == 2 ? features_taken(f, denoiser) : 0;
+    int64_t both = taken > 0 ? taken : SDXL_CONTEXT_WIDTH;
     for (int i = 0; i < MOST_CLIPS && source_detect_next(file, &clip_network, i, found); i++)
         if ((clip_width(found) > both / 2) == (part == MODEL_CLIP_G))
             return true;
@@ -60,6 +67,15 @@ const char *model_recognise(const ckpt *file, int part)
 {
     const family *f = find_family(file, part, &(source){0});
     return f ? network_of(f, part)->title : NULL;
+}
+
+int64_t model_encoder_width(const ckpt *denoiser)
+{
+    source taker;
+    const family *f = find_family(denoiser, MODEL_DENOISER, &taker);
+    if (!f || f->features_taps == 0 || (f->adapter && !source_detect(denoiser, f->adapter, &taker)))
+        return 0;
+    return features_taken(f, &taker) / f->features_taps;
 }
 
 bool model_needs(const ckpt *denoiser, int part)

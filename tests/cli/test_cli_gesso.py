@@ -135,6 +135,12 @@ def test_inspect(run, tiny_models):
         assert re.search(f" {' x '.join(map(str, shape))} +{name}\n", full)
 
 
+@pytest.mark.parametrize(("family", "width"), [("klein", 32), ("anima", 64), ("krea2", 32)])
+def test_inspect_gives_the_width_of_a_denoisers_encoder(run, tiny_models, family, width):
+    result = json.loads(run("gesso", "inspect", tiny_models / family / "dit.safetensors", "--json").stdout)
+    assert [part["encoder_width"] for part in result["parts"]] == [width]
+
+
 def test_bench(cli):
     result = json.loads(cli("--repeats", 1, "--json", program="gesso bench").stdout)
     assert [stage["name"] for stage in result["stages"]] == ["encode", "prompt", "step", "decode"]
