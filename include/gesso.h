@@ -235,7 +235,7 @@ typedef struct gesso_request {
     const char *rng;         /* from GESSO_LIST_RNGS */
     const char *sampler_rng; /* for noise added while sampling; NULL continues `rng` */
     float eta;               /* how much noise the sampler adds; NaN for the sampler's own */
-    float flow_shift; /* the shift for Anima and Z-Image, else its logarithm; NaN for the model's own */
+    float flow_shift; /* the shift for Anima, Z-Image and FLUX.3, else its log; NaN for the model's own */
 
     /* Falling noise levels, in place of `scheduler` and `steps`: from at most 1, or for Stable Diffusion from
      * about 14.6. A final 0 is implied. */

@@ -39,6 +39,7 @@ from make_tokenizer_tables import ROOT, clip_vocabulary
 from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor
+from transformers.initialization import no_init_weights
 
 sys.path += [str(ROOT / "tests" / folder) for folder in ("families", "edit", "lora")]
 
@@ -64,7 +65,7 @@ def check_spelling(ours: Arrays, converted: dict[str, Tensor]) -> None:
 
 def load(kind: Any, arrays: Arrays, *arguments: Any, **options: Any) -> Any:
     """Skips the initialisation, which takes minutes at the real widths."""
-    with transformers.initialization.no_init_weights():
+    with no_init_weights():
         module = kind(*arguments, **options)
     own = module.state_dict()
     state = {name if name in own else name.removeprefix("text_model."): v for name, v in arrays.items()}

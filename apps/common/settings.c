@@ -18,6 +18,7 @@ static gesso_status check_overrides(const app_options *o, const json_t *descript
         {"sd1", "eps, v", "auto"},
         {"z-image", "sd3_flow", "auto, flux"},
         {"flux1", "flux_flow", "auto, flux"},
+        {"flux3", "flux3_flow", "auto, flux2"},
     };
     const char *title = app_json_string(description, "title");
     for (size_t i = 0; i < APP_COUNT(own); i++) {

@@ -39,6 +39,20 @@
         CATALOG_DENOISER, "FLUX.1", "FLUX.1-" repository, FLUX1 repository "/flux1-" file ".safetensors", \
             size, FLUX1 repository "/transformer", {__VA_ARGS__}, "flux1" stem                            \
     }
+#define FLUX3 "black-forest-labs/flux-3-image-klein"
+#define FLUX3_FOLDERS(folder) FLUX3 "/" folder ", " FLUX3 "-base/" folder
+#define FLUX3_ENCODERS \
+    FLUX3 "-comfy/text_encoders/qwen3vl_4b_bf16.safetensors, " FLUX3_FOLDERS("text_encoder")
+#define FLUX3_AUTOENCODERS \
+    FLUX3 "-comfy/vae/flux2-vae.safetensors, " FLUX3_FOLDERS("ae.safetensors") ", " FLUX3_FOLDERS("vae")
+#define FLUX3_DENOISER(ending, stem, size)                                                             \
+    {                                                                                                  \
+        CATALOG_DENOISER, "FLUX.3-klein", "FLUX.3-klein" ending,                                       \
+            FLUX3 "-comfy/diffusion_models/flux3-image-klein" ending "-bf16.safetensors", size,        \
+            FLUX3 ending "/model.safetensors, " FLUX3 ending "/transformer",                           \
+            {"leejet/flux-3-image-klein" ending "-GGUF", "unsloth/flux-3-image-klein" ending "-GGUF"}, \
+            "flux3imageklein" stem                                                                     \
+    }
 #define CHECKPOINT(kind, title, key, size)                       \
     {                                                            \
         CATALOG_DENOISER, kind, title, key, size, "", {NULL}, "" \
@@ -85,7 +99,7 @@ static const catalog_part qwen3_vl_4b = {
     .title = "Qwen3-VL-4B-Instruct",
     .key = "Comfy-Org/Krea-2/text_encoders/qwen3vl_4b_bf16.safetensors",
     .bytes = 8875719384,
-    .copies = KREA2_FOLDERS("text_encoder"),
+    .copies = KREA2_FOLDERS("text_encoder") ", " FLUX3_ENCODERS,
     .gguf_repositories = {"Qwen/Qwen3-VL-4B-Instruct-GGUF"},
     .gguf_stems = "qwen3vl4binstruct",
 };
@@ -131,7 +145,7 @@ static const catalog_part flux2_vae = {
     .bytes = 336211292,
     .copies = "Comfy-Org/flux2-dev/split_files/vae/flux2-vae.safetensors, "
               "black-forest-labs/FLUX.2-dev/ae.safetensors, " KLEIN_FOLDERS("4B", "vae") ", " KLEIN_FOLDERS(
-                  "9B", "vae"),
+                  "9B", "vae") ", " FLUX3_AUTOENCODERS,
     .gguf_stems = "",
 };
 
@@ -147,6 +161,7 @@ static const catalog_part qwen_image_vae = {
 
 static const char apache[] = "Apache-2.0";
 static const char flux[] = "FLUX Non-Commercial";
+static const char kommunity[] = "FLUX Kommunity: limits revenue";
 static const char circlestone[] = "CircleStone Non-Commercial and NVIDIA Open Model";
 static const char krea[] = "Krea 2 Community: limits revenue, requires content filters";
 
@@ -160,6 +175,10 @@ static const catalog_model models[] = {
      &flux2_vae, NULL},
     {"klein-base-9b", "base", flux, true, KLEIN_DENOISER("base-9B", "base-9b", "base9b", 18157185168),
      &qwen3_8b, &flux2_vae, NULL},
+    {"flux3-klein", "distilled", kommunity, true, FLUX3_DENOISER("", "", 11097404512), &qwen3_vl_4b,
+     &flux2_vae, NULL},
+    {"flux3-klein-base", "base", kommunity, true, FLUX3_DENOISER("-base", "base", 11076957072), &qwen3_vl_4b,
+     &flux2_vae, NULL},
     {"anima",
      "base",
      circlestone,

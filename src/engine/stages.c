@@ -164,9 +164,11 @@ static gesso_status modulate(gesso_job *job, int pass, int first, gesso_error *e
     int branches = job_time_branches(job);
     for (int row = 0; row < in.rows; row++) {
         run_port context = job_port(job, PROGRAM_STEP + pass, "context", row % branches);
-        int evaluation = MIN(first + row / branches, smp_evaluations(p->sampler) - 1);
-        model_moment at = {smp_evaluation_sigmas(p->sampler)[evaluation], job->request.guidance, p->size,
-                           context.values + (context.rows - 1) * context.cols};
+        int last = smp_evaluations(p->sampler) - 1, evaluation = MIN(first + row / branches, last);
+        const float *sigma = smp_evaluation_sigmas(p->sampler) + evaluation;
+        model_moment at = {*sigma, job->request.guidance, p->size,
+                           context.values + (context.rows - 1) * context.cols,
+                           evaluation < last ? sigma[1] : 0};
         model_embed(&job->engine->model, at, in.values + row * in.cols, in.cols);
     }
     return run(job, PROGRAM_TIME, MODEL_DENOISER, err);

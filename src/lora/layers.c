@@ -93,7 +93,8 @@ static graph *watch(survey *s, model_role role, bool for_prompts)
 static gesso_status watch_graphs(survey *s, model_prompt *p, gesso_error *err)
 {
     const model *m = s->layers->model;
-    model_canvas canvas = {.size = {m->size_multiple, m->size_multiple}};
+    model_size size = {m->size_multiple, m->size_multiple};
+    model_canvas canvas = {size, &size, .reference_count = m->reference_pixels > 0};
     TRY(model_tokenize(m, s->graph.heap, &(model_text){.text = "", .clip_skip = 1}, p,
                        err)); /* every layer */
     model_encode_graph(m, watch(s, MODEL_ENCODER, true), p);

@@ -20,6 +20,7 @@ static const struct fusion {
     {{".self_attn.to_qkv", ".self_attn.qkv_proj"},
      {".self_attn.q_proj", ".self_attn.k_proj", ".self_attn.v_proj"}},
     {{".attention.qkv"}, {".attention.to_q", ".attention.to_k", ".attention.to_v"}},
+    {{".qkv"}, {".q_proj", ".k_proj", ".v_proj"}},
     {{".self_attn.in_proj"}, {".self_attn.q_proj", ".self_attn.k_proj", ".self_attn.v_proj"}},
 };
 

@@ -114,6 +114,8 @@ typedef struct qwen3_use {
 
     /* The result is the states after these many layers, side by side; with none, the final normed one. */
     int taps[QWEN3_MAX_TAPS], tap_count;
+
+    bool pads_at_one; /* all padding has the place 1, as Qwen3-VL's had in transformers 4 */
 } qwen3_use;
 
 extern const network qwen3_network;
@@ -143,8 +145,10 @@ g_value table_of_angles(g_scope s, rope_axes axes, int64_t text_rows, int height
 /* A picture's grid of patches, and its place on the first axis. */
 typedef struct rope_grid {
     int height, width, number;
-    int top, left; /* the place of its first patch */
-    int more;      /* grids like it that follow, with the next numbers */
+    int top, left;  /* the place of its first patch */
+    int more;       /* grids like it that follow, with the next numbers */
+    int text_place; /* its place on the text's axis */
+    bool closer;    /* its patches are half a place apart */
 } rope_grid;
 
 /* The same for several pictures in turn. */
@@ -199,6 +203,10 @@ enum {
     FLUX_FINAL_PIECES = 2
 };
 
+/* An MLP's hidden values, from the layer's rows from `first` on. For SwiGLU those are the gate's, then as
+ * many that it multiplies. */
+g_value flux_hidden(g_scope s, flux_kind kind, const char *layer, g_value h, int64_t first, g_value into);
+
 void flux_double_block(g_scope s, flux_kind kind, g_value x, int64_t text_rows, g_value modulation,
                        g_value angles);
 void flux_single_block(g_scope s, flux_kind kind, g_value x, g_value modulation, g_value angles);
@@ -226,6 +234,7 @@ typedef struct family {
     const char *before_prompt, *after_prompt;
     int dropped_tokens;      /* the denoiser does not get the encoder's first rows */
     int padded_tokens;       /* Qwen's tokens are padded to this many */
+    int token_multiple;      /* unless 0, and then to a multiple of this */
     bool context_follows_t5; /* the context has a row for each T5 token, and the weights go with those */
     int min_context_rows;
     int context_multiple; /* unless 0, the prompt graph pads its rows to this */
@@ -235,8 +244,8 @@ typedef struct family {
     bool is_diffusion;
     const float *aligned_steps;
 
-    /* The time graph's further inputs: a summary, then the embeddings of the numbers that `conditions` gives.
-     */
+    /* The time graph's further inputs: any summary, then the embeddings of the numbers that `conditions`
+     * gives. */
     const char *condition_layers[2];
     int (*conditions)(model_moment at, double numbers[FAMILY_MAX_CONDITIONS]);
 
@@ -263,6 +272,6 @@ typedef struct family {
 } family;
 
 extern const family klein_family, anima_family, krea2_family, sdxl_family, sd1_family, z_image_family,
-    flux1_family;
+    flux1_family, flux3_family;
 
 #endif

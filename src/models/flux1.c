@@ -96,8 +96,8 @@ static g_value angles_of(g_scope s, const step_inputs *in, int64_t text_rows)
         int height = in->references[i].height, width = in->references[i].width;
         bool beside = height + bottom > width + right;
         int top = beside ? 0 : bottom, left = beside ? right : 0;
-        grids[i + 1] = (rope_grid){CEIL_DIV(height, 16), CEIL_DIV(width, 16), 1,
-                                   CEIL_DIV(top, 16),    CEIL_DIV(left, 16),  0};
+        grids[i + 1] = (rope_grid){CEIL_DIV(height, 16), CEIL_DIV(width, 16), .number = 1,
+                                   .top = CEIL_DIV(top, 16), .left = CEIL_DIV(left, 16)};
         bottom = MAX(bottom, top + height);
         right = MAX(right, left + width);
     }
@@ -145,7 +145,7 @@ const family flux1_family = {
     .reference_pixels = 1024 * 1024,
     .variants = {{"dev", 1024, 50, 1, "euler", "flux", .guidance = 3.5F},
                  {"kontext", 1024, 30, 1, "euler", "flux", .guidance = 2.5F},
-                 {"schnell", 1024, 4, 1, "euler", "simple", .shift = 1}},
+                 {"schnell", 1024, 4, 1, "euler", "simple", .shift = 1, .peer_shift = 1}},
     .variant_marker = "guidance_in.in_layer.weight",
     .peer_scheduler = "flux",
     .flow_shift = 1.15F,

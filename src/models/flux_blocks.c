@@ -32,8 +32,7 @@ static g_value attend(g_scope s, g_value qkv, g_value angles, g_value into)
                        .values = g_piece(s, qkv, 2, 3), .head_dim = (int)angles.cols, .into = into);
 }
 
-/* From the layer's rows from `first` on. For SwiGLU those are the gate's, then as many that it multiplies. */
-static g_value hidden(g_scope s, flux_kind kind, const char *layer, g_value h, int64_t first, g_value into)
+g_value flux_hidden(g_scope s, flux_kind kind, const char *layer, g_value h, int64_t first, g_value into)
 {
     if (g_outs(s, layer) != first + (1 + kind.gated) * into.cols)
         g_misfit(s, g_sized_by(s, layer, h).origin, into.origin);
@@ -81,8 +80,8 @@ void flux_double_block(g_scope s, flux_kind kind, g_value x, int64_t text_rows, 
                  .biased = kind.biased, .gate = piece(s, modulation, x, streams[i].pieces + GATE),
                  .residual = stream);
         g_value h = modulated(s, stream, modulation, streams[i].pieces + MLP);
-        h = hidden(mlp, kind, "0", h, 0,
-                   g_sized_by(mlp, "2", g_buffer(s, g_compute(s), rows, g_ins(mlp, "2"))));
+        h = flux_hidden(mlp, kind, "0", h, 0,
+                        g_sized_by(mlp, "2", g_buffer(s, g_compute(s), rows, g_ins(mlp, "2"))));
         g_linear(mlp, "2", h, .biased = kind.biased,
                  .gate = piece(s, modulation, x, streams[i].pieces + MLP + GATE), .residual = stream);
     }
@@ -101,8 +100,8 @@ void flux_single_block(g_scope s, flux_kind kind, g_value x, g_value modulation,
     }
     turn_queries_and_keys(s, qkv, angles);
     attend(s, qkv, angles, g_cols(s, both, 0, x.cols));
-    hidden(s, kind, kind.splits_single ? "proj_mlp" : "linear1", h, kind.splits_single ? 0 : 3 * x.cols,
-           g_cols(s, both, x.cols, both.cols - x.cols));
+    flux_hidden(s, kind, kind.splits_single ? "proj_mlp" : "linear1", h, kind.splits_single ? 0 : 3 * x.cols,
+                g_cols(s, both, x.cols, both.cols - x.cols));
     g_linear(s, "linear2", both, .biased = kind.biased, .gate = piece(s, modulation, x, GATE), .residual = x);
 }
 

@@ -26,9 +26,8 @@ const char *model_peer_scheduler(const model *m)
 
 float model_peer_flow_shift(const model *m)
 {
-    const family *f = m->family;
-    bool is_marked = !f->variant_marker || source_find(&m->parts[MODEL_DENOISER], f->variant_marker);
-    return is_marked ? f->flow_shift : 1;
+    float own = model_variant(m, 0)->peer_shift;
+    return own != 0 ? own : m->family->flow_shift;
 }
 
 double model_shift(const model *m, const model_settings *settings, float flow_shift, int64_t image_tokens)
@@ -65,7 +64,7 @@ void model_time_graph(const model *m, graph *g, int rows)
     g_scope s = scope(g, &m->parts[MODEL_DENOISER]);
     int64_t cols = g_ins(s, f->time_layer);
     for (size_t i = 0; i < COUNT(f->condition_layers) && f->condition_layers[i]; i++)
-        if (i == 0 || g_has(g_in(s, "%s", f->condition_layers[i]), "weight"))
+        if ((i == 0 && m->summary_cols > 0) || g_has(g_in(s, "%s", f->condition_layers[i]), "weight"))
             cols += g_ins(s, f->condition_layers[i]);
     int64_t rest = cols - m->time_cols - m->summary_cols;
     double numbers[FAMILY_MAX_CONDITIONS];

@@ -41,8 +41,9 @@ typedef struct model_settings {
     float cfg_scale;
     const char *sampler, *scheduler;
     bool shift_follows_size;
-    float shift;    /* unless 0, in place of the family's, and never a logarithm */
-    float guidance; /* for a model that takes it as an input */
+    float shift;      /* unless 0, in place of the family's, and never a logarithm */
+    float guidance;   /* for a model that takes it as an input */
+    float peer_shift; /* unless 0, stable-diffusion.cpp's flow shift, in place of the family's */
 } model_settings;
 
 /* A colour from -1 to 1 is the first row, plus a row for each of the decoder's channels times its value. */
@@ -198,6 +199,7 @@ typedef struct model_moment {
     float sigma, guidance;
     model_size size;
     const float *summary; /* the last row of a context */
+    float next_sigma;     /* of the model's next pass, or 0 after the last */
 } model_moment;
 
 void model_embed(const model *m, model_moment at, float *embedding, int64_t cols);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 static const family *const families[] = {&klein_family, &anima_family,   &krea2_family, &sdxl_family,
-                                         &sd1_family,   &z_image_family, &flux1_family};
+                                         &sd1_family,   &z_image_family, &flux1_family, &flux3_family};
 
 enum { SDXL_CONTEXT_WIDTH = 2048, MOST_CLIPS = 4 };
 
@@ -172,7 +172,7 @@ static gesso_status check_graphs(model *m, graph *g, model_prompt *p, gesso_erro
     TRY(finish(g, "modulation", &m->modulation_cols, err));
     model_decode_graph(m, g, size, false);
     TRY(finish(g, NULL, NULL, err));
-    model_step_graph(m, g, (model_canvas){.size = size}, p, 1);
+    model_step_graph(m, g, (model_canvas){size, &size, .reference_count = m->reference_pixels > 0}, p, 1);
     return finish(g, NULL, NULL, err);
 }
 

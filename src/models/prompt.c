@@ -68,7 +68,7 @@ static gesso_status qwen_tokenize(const model *m, const model_text *text, const 
     TRY(prompt_check_count(&p->qwen, err));
     TRY(prompt_check_count(&p->t5, err));
     p->real_tokens = (int64_t)p->qwen.count;
-    while (p->qwen.count < (size_t)f->padded_tokens)
+    while (p->qwen.count < (size_t)f->padded_tokens || p->qwen.count % (size_t)MAX(f->token_multiple, 1) != 0)
         TRY(text_tokens_add(&p->qwen, TEXT_QWEN_PAD, 1, err));
     p->encoded_rows = (int64_t)p->qwen.count - f->dropped_tokens;
     p->context_rows =

@@ -63,7 +63,8 @@ void qwen3_encode(g_scope s, const qwen3_use *use, const model_prompt *p)
 
     g_value x = g_map(s, table_of_tokens(s, "embed_tokens", QWEN3_VOCABULARY, &p->qwen), .f32 = true);
     rope_axes axes = {.text = g_head_dim(s, "layers.0.self_attn.q_norm.weight", 8), .theta = use->theta};
-    g_value angles = table_of_angles(s, axes, x.rows, 0, 0);
+    rope_grid padding = {1, use->pads_at_one ? (int)(x.rows - p->real_tokens) : 0, .text_place = 1};
+    g_value angles = table_of_grids(s, axes, x.rows - padding.width, &padding, 1);
     g_value out = g_output(s, "encoded", x.rows, MAX(use->tap_count, 1) * x.cols);
 
     for (int done = 0, tap = 0; done < layers && g_ok(s);) {

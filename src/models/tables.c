@@ -17,10 +17,10 @@ g_value table_of_tokens(g_scope s, const char *layer, int64_t vocabulary, const 
 }
 
 /* Fills one axis of a row of angles, given its first cosine. */
-static void turn(float *cosines, int64_t pairs, int dims, double theta, int64_t position)
+static void turn(float *cosines, int64_t pairs, int dims, double theta, double position)
 {
     for (int j = 0; j < dims / 2; j++) {
-        double angle = position ? (double)position * pow(theta, -2.0 * j / dims) : 0;
+        double angle = position != 0 ? position * pow(theta, -2.0 * j / dims) : 0;
         cosines[j] = (float)cos(angle);
         cosines[pairs + j] = (float)sin(angle);
     }
@@ -36,17 +36,20 @@ static void copy_axis(float *cosines, const float *from, int64_t pairs, int dims
 static float *turn_grid(float *cosines, rope_axes axes, int64_t dims, rope_grid grid)
 {
     int64_t pairs = dims / 2;
-    int row_at = axes.picture / 2, column_at = row_at + axes.row / 2;
+    int row_at = axes.picture / 2, column_at = row_at + axes.row / 2, text_at = column_at + axes.column / 2;
+    double spacing = grid.closer ? 0.5 : 1;
     for (int y = 0; y < grid.height; y++) {
         for (int x = 0; x < grid.width; x++, cosines += dims) {
             if (x == 0) {
                 turn(cosines, pairs, axes.picture, axes.theta, grid.number);
-                turn(cosines + row_at, pairs, axes.row, axes.theta, grid.top + y);
+                turn(cosines + row_at, pairs, axes.row, axes.theta, grid.top + spacing * y);
+                turn(cosines + text_at, pairs, axes.text, axes.theta, grid.text_place);
             } else {
                 copy_axis(cosines, cosines - dims, pairs, axes.picture + axes.row);
+                copy_axis(cosines + text_at, cosines + text_at - dims, pairs, axes.text);
             }
             if (y == 0)
-                turn(cosines + column_at, pairs, axes.column, axes.theta, grid.left + x);
+                turn(cosines + column_at, pairs, axes.column, axes.theta, grid.left + spacing * x);
             else
                 copy_axis(cosines + column_at, cosines + column_at - grid.width * dims, pairs, axes.column);
         }
@@ -67,7 +70,7 @@ g_value table_of_grids(g_scope s, rope_axes axes, int64_t text_rows, const rope_
         for (int64_t j = 0; j < pairs; j++)
             values[i * dims + j] = 1;
     for (int64_t i = 0; i < text_rows; i++, values += dims)
-        turn(values + pairs - axes.text / 2, pairs, axes.text, axes.theta, i);
+        turn(values + pairs - axes.text / 2, pairs, axes.text, axes.theta, (double)i);
     for (int i = 0; i < count; i++)
         for (rope_grid grid = grids[i]; grid.more >= 0; grid.more--, grid.number++)
             values = turn_grid(values, axes, dims, grid);

@@ -52,9 +52,10 @@ void model_embed(const model *m, model_moment at, float *embedding, int64_t cols
     const family *f = m->family;
     embed_number(m->is_diffusion ? timestep_of(m, at.sigma) : f->time_start + f->time_scale * at.sigma,
                  embedding, m->time_cols);
-    if (m->summary_cols == 0)
+    if (!f->conditions)
         return;
-    memcpy(embedding + m->time_cols, at.summary, (size_t)m->summary_cols * sizeof *embedding);
+    if (m->summary_cols > 0)
+        memcpy(embedding + m->time_cols, at.summary, (size_t)m->summary_cols * sizeof *embedding);
     double numbers[FAMILY_MAX_CONDITIONS];
     int count = f->conditions(at, numbers);
     int64_t first = m->time_cols + m->summary_cols, each = (cols - first) / count;

@@ -28,11 +28,17 @@ def published(tmp_path_factory):
 
 
 @pytest.fixture
-def launch(run, published, tmp_path):  # noqa: F811
+def cases():
+    """A module with cases of its own replaces this, and `published`."""
+    return CASES
+
+
+@pytest.fixture
+def launch(run, cases, published, tmp_path):  # noqa: F811
     """Runs sd-cli on a case, on one CPU thread and in f32; later flags win. `model` replaces the model's."""
 
     def launch_case(name, *flags, status=0, model=None, **options):
-        case = CASES[name]
+        case = cases[name]
         model = published(case.family, case.variant) if model is None else model
         (tmp_path / "picture.png").unlink(missing_ok=True)
         usual = [

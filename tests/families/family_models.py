@@ -1,7 +1,7 @@
-"""SDXL, SD 1.5, Z-Image and FLUX.1 with the real files' tensor names and seeded random weights.
+"""SDXL, SD 1.5, Z-Image, FLUX.1 and FLUX.3-klein with the real files' tensor names and seeded random weights.
 
 Each comes in three sizes: "tiny" for the tests, "wide" with the real widths and few blocks, and "full".
-After changing anything here, run tools/make_family_expected.py.
+After changing anything here, run tools/make_family_expected.py, or make_flux3_expected.py.
 """
 
 import functools
@@ -22,6 +22,7 @@ from tiny_models import (
     flux2_middle,
     flux2_resnet,
     group_norm,
+    krea2_encoder,
     qwen3,
 )
 
@@ -261,6 +262,48 @@ def flux1(s, width, head_dim, features, summary, doubles, singles):
     linear(s, "final_layer.linear", 64, width)
 
 
+def flux3(s, width, head_dim, features, own_blocks, shared_blocks):
+    """FLUX.3-klein, distilled. The base model lacks ref_time_in."""
+
+    def block(s):
+        for name in ("q_proj", "k_proj", "v_proj"):
+            s.linear(name, width, width)
+        s.norm("norm.query_norm.scale", head_dim, SHARP)
+        s.norm("norm.key_norm.scale", head_dim, SHARP)
+        s.linear("attn_out", width, width, 1.5)
+        s.linear("mlp_in", 6 * width, width)
+        s.linear("mlp_out", width, 3 * width, 0.5)
+
+    s.linear("txt_in", width, features)
+    for name in ("time_in", "ref_time_in"):
+        s.linear(f"{name}.in_layer", width, 256, 1.5)
+        s.linear(f"{name}.out_layer", width, width)
+    for mode in ("txt", "image", "image_cond"):
+        s.linear(f"early_stream_modulations.{mode}.lin", 3 * width, width)
+        s.linear(f"single_stream_modulations.{mode}.lin", 3 * width, width)
+        if mode != "txt":
+            s.linear(f"emb_in.{mode}", width, 128)
+        for i in range(own_blocks):
+            block(s / ("txt_mode_blocks" if mode == "txt" else f"content_mode_blocks.{mode}") / i)
+    for i in range(shared_blocks):
+        block(s / "single_blocks" / i)
+    s.linear("final_layer.image.adaLN_modulation.1", 2 * width, width)
+    s.linear("final_layer.image.linear", 128, width)
+
+
+def flux2_vae(s, widths, blocks):
+    vae(s, 32, widths, blocks)
+    s.conv("encoder.quant_conv", 64, 64, POINT, 0.5)
+    s.conv("decoder.post_quant_conv", 32, 32, POINT)
+    s.random("bn.running_mean", 128, 0, 0.3)
+    s.random("bn.running_var", 128, 3, 1)
+
+
+def wide_qwen3_vl(s):
+    """The real stream, and the small heads and MLPs of the tiny one."""
+    qwen3(s / "model.language_model", layers=33, width=2560)
+
+
 TINY_VAE, REAL_VAE = ((32, 32, 32, 64), 1), ((128, 256, 512, 512), 2)
 SDXL, SD1 = (320, 640, 1280), (320, 640, 1280, 1280)
 
@@ -289,6 +332,11 @@ SIZES = {
             "clip_l": (clip_l, 64, 3),
             "vae": (vae, 16, *TINY_VAE),
         },
+        "flux3": {
+            "dit": (flux3, 96, 32, 256, 2, 3),
+            "encoder": (krea2_encoder,),
+            "vae": (flux2_vae, *TINY_VAE),
+        },
     },
     "wide": {
         "sdxl": {
@@ -312,6 +360,11 @@ SIZES = {
             "encoder": (t5, 4096, 64, 64, 10240, 1),
             "clip_l": (clip_l, 768, 2),
             "vae": (vae, 16, *REAL_VAE),
+        },
+        "flux3": {
+            "dit": (flux3, 3072, 128, 20480, 1, 1),
+            "encoder": (wide_qwen3_vl,),
+            "vae": (flux2_vae, *REAL_VAE),
         },
     },
     "full": {
@@ -337,9 +390,14 @@ SIZES = {
             "clip_l": (clip_l, 768, 12),
             "vae": (vae, 16, *REAL_VAE),
         },
+        "flux3": {
+            "dit": (flux3, 3072, 128, 20480, 5, 28),
+            "encoder": (qwen3_4b,),
+            "vae": (flux2_vae, *REAL_VAE),
+        },
     },
 }
-FAMILIES = tuple(SIZES["tiny"])
+FAMILIES = ("sdxl", "sd1", "z-image", "flux1")  # those whose jobs are in family_cases.py
 
 # Where Stable Diffusion's single files keep their parts.
 PREFIXES = {
