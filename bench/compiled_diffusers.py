@@ -51,7 +51,7 @@ def krea2(tensors):
 
 
 def inputs(family):
-    """Anima's two passes are one batch. Krea2's prompt is not padded, and 888 pixels are rounded up to 896."""
+    """Anima's two passes are one batch. Krea2's prompt is not padded, and 888 pixels become 896."""
     if family == "klein":
         ids = places(512, 1, 64, 64, 1)
         own = {"img_ids": ids[512:], "txt_ids": ids[:512]}
@@ -97,7 +97,7 @@ def main():
             input()
         seconds = statistics.median([step() for _ in range(options.steps)][1:])
     print(
-        f"{options.family}: step {seconds:.4f} s (diffusers {diffusers.__version__}, torch {torch.__version__})"
+        f"{options.family}: {seconds:.4f} s (diffusers {diffusers.__version__} torch {torch.__version__})"
     )
 
 

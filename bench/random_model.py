@@ -1,4 +1,4 @@
-"""Writes a family of tests/families at full size, with random bf16 weights, and prints the flags that load it.
+"""Writes a family of tests/families at full size, with random bf16 weights, and prints its flags.
 
 python bench/random_model.py sdxl FOLDER
 """
