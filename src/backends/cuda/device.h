@@ -20,6 +20,7 @@ typedef enum cuda_kernel {
     CUDA_PRODUCT_BYTES,
     CUDA_ATTENTION_GENERAL,
     CUDA_CONV_GENERAL,
+    CUDA_GATHER_TAPS,
     CUDA_ATTENTION_F16,                     /* a pair for each of CUDA_ATTENTION_SHAPES */
     CUDA_CONV_F16 = CUDA_ATTENTION_F16 + 6, /* a pair for each of CUDA_CONV_SHAPES */
     CUDA_HOPPER_BF16 = CUDA_CONV_F16 + 6,   /* then in bytes: a pair for each of CUDA_HOPPER_WIDTHS */
@@ -185,6 +186,8 @@ void cuda_dnn_close(cuda_device *d);
 
 /* ---- conv.c ---- */
 
+int64_t cuda_conv_scratch(const cuda_device *d, const op *o);
+gesso_status cuda_prepare_conv(cuda_device *d, const op *o, void **state, gesso_error *err);
 gesso_status cuda_run_conv(const cuda_run *r, gesso_error *err);
 
 #endif

@@ -12,7 +12,7 @@ static const struct {
     gesso_status (*run)(const cuda_run *r, gesso_error *err);
 } kinds[] = {
     [OP_LINEAR] = {cuda_linear_scratch, cuda_prepare_linear, cuda_run_linear},
-    [OP_CONV] = {.run = cuda_run_conv},
+    [OP_CONV] = {cuda_conv_scratch, cuda_prepare_conv, cuda_run_conv},
     [OP_ATTENTION] = {cuda_attention_scratch, cuda_prepare_attention, cuda_run_attention},
     [OP_NORM] = {.run = cuda_run_norm},
     [OP_ROPE] = {.run = cuda_run_rope},

@@ -8,7 +8,7 @@
 enum { SCALE_BYTES = 128 };
 
 /* With fewer, cuBLASLt's split of the sums fills the card better. */
-enum { HOPPER_FEWEST_TILES = 64 };
+enum { HOPPER_FEWEST_TILES = 32 };
 
 #define WIDTH(cols) cols,
 static const int hopper_widths[] = {CUDA_HOPPER_WIDTHS(WIDTH)};

@@ -11,6 +11,13 @@ constexpr int HALO_PIXELS = HALO_WIDTH * HALO_HEIGHT;
 /* One row of a patch, with 64 columns, on its way from a warp's registers to the epilogue. */
 typedef float Strip[CUDA_CONV_WIDTH][64 + 8];
 
+/* The row of x for a place in the upsampled and padded picture; negative in the padding. */
+DEVICE int row_of_tap(const op_conv &c, int y, int x)
+{
+    const unsigned from_y = (y - c.pad_top) >> c.upsample, from_x = (x - c.pad_left) >> c.upsample;
+    return from_y < c.height && from_x < c.width ? (int)(from_y * c.width + from_x) : -1;
+}
+
 struct Patch {
     int y, x, col;
 
@@ -22,13 +29,9 @@ struct Patch {
         x = tile % a.tiles_across * CUDA_CONV_WIDTH;
     }
 
-    /* The row of a.x for a place in the halo; negative in the padding. */
     DEVICE int source(const cuda_conv_args &a, int halo_y, int halo_x) const
     {
-        const op_conv &c = a.conv;
-        const unsigned from_y = (y + halo_y - c.pad_top) >> c.upsample,
-                       from_x = (x + halo_x - c.pad_left) >> c.upsample;
-        return from_y < c.height && from_x < c.width ? (int)(from_y * c.width + from_x) : -1;
+        return row_of_tap(a.conv, y + halo_y, x + halo_x);
     }
 
     template <int V>
@@ -228,5 +231,19 @@ KERNEL(conv_general, cuda_conv_args, CUDA_THREADS, 2)
             shared.strips[warp][x + i][col + k] = half ? sums[1][i][k] : sum;
         });
         patch.finish_strip(a, shared.strips[warp], warp, 64 * half, 64);
+    }
+}
+
+/* A block copies the nine taps of one pixel of the result, as they are stored, to a row of a.epilogue.out. */
+KERNEL(gather_taps, cuda_conv_args, CUDA_THREADS)
+{
+    const op_conv &c = a.conv;
+    const int y = blockIdx.x / a.out_width * c.stride, x = blockIdx.x % a.out_width * c.stride;
+    const int chunks = a.in / 8;
+    uint4 *to = (uint4 *)a.epilogue.out.data + (int64_t)blockIdx.x * 9 * chunks;
+    _Pragma("unroll 4") for (int i = threadIdx.x; i < 9 * chunks; i += CUDA_THREADS)
+    {
+        const int tap = i / chunks, row = row_of_tap(c, y + tap / 3, x + tap % 3);
+        to[i] = row < 0 ? uint4{} : __ldg((const uint4 *)(a.x.data + 2 * row * a.x.stride) + i % chunks);
     }
 }
