@@ -96,9 +96,7 @@ def main():
         if options.wait:
             input()
         seconds = statistics.median([step() for _ in range(options.steps)][1:])
-    print(
-        f"{options.family}: {seconds:.4f} s (diffusers {diffusers.__version__} torch {torch.__version__})"
-    )
+    print(f"{options.family}: {seconds:.4f} s (diffusers {diffusers.__version__} torch {torch.__version__})")
 
 
 if __name__ == "__main__":

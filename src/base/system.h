@@ -13,6 +13,9 @@ double os_seconds(void); /* monotonic */
 /* Physical cores that this process may run on. */
 int os_cores(void);
 
+/* Linux lets a process use AMX's registers only once it has asked. Its signal stacks must then hold them. */
+bool os_allow_amx(void);
+
 /* Memory that can be taken without swapping, within the limits on the process's address space and control
  * group; INT64_MAX if the system does not say. */
 int64_t os_available_bytes(void);

@@ -27,6 +27,11 @@ int os_cores(void)
     return MAX(cores, 1);
 }
 
+bool os_allow_amx(void)
+{
+    return false; /* it has not been tried */
+}
+
 int64_t os_page_bytes(void)
 {
     SYSTEM_INFO info;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "backends/backend.h"
+#include "base/system.h"
 #include "support/unit.h"
 
 enum { THREADS = 16 };
@@ -34,7 +35,7 @@ static int expected_level(void)
 {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
-        return __builtin_cpu_supports("avx512bf16") ? 4 : 3;
+        return !__builtin_cpu_supports("avx512bf16") ? 3 : os_allow_amx() ? 5 : 4;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return 2;
     return __builtin_cpu_supports("avx") && !__builtin_cpu_is("sandybridge") && !__builtin_cpu_is("bdver1");
@@ -48,7 +49,7 @@ static int expected_level(void)
 #ifdef __aarch64__
 static const char *const names[] = {"plain C", "NEON"};
 #else
-static const char *const names[] = {"plain C", "AVX", "AVX2", "AVX-512", "AVX-512 bf16"};
+static const char *const names[] = {"plain C", "AVX", "AVX2", "AVX-512", "AVX-512 bf16", "AMX"};
 #endif
 
 static void each_missing_feature_removes_the_levels_above(void **state)
@@ -56,7 +57,8 @@ static void each_missing_feature_removes_the_levels_above(void **state)
     static const struct {
         const char *without;
         int level;
-    } cases[] = {{NULL, 4}, {"cudnn", 4}, {"bf16", 3}, {"avx512", 2}, {"bf16,avx2", 1}, {"avx,neon", 0}};
+    } cases[] = {{NULL, 5},     {"cudnn", 5},     {"amx", 4},     {"bf16", 3},
+                 {"avx512", 2}, {"bf16,avx2", 1}, {"avx,neon", 0}};
     be_options options = ((fixture *)*state)->options;
     for (size_t i = 0; i < COUNT(cases); i++) {
         gesso_error err;
@@ -67,7 +69,7 @@ static void each_missing_feature_removes_the_levels_above(void **state)
         char ending[64];
         snprintf(ending, sizeof ending, ", %s kernels", names[level]);
         assert_true(util_ends_with(device->info.description, ending));
-        assert_int_equal(device->info.has_bf16, level == 4);
+        assert_int_equal(device->info.has_bf16, level >= 4);
         be_cpu.close(device);
     }
 }

@@ -15,7 +15,8 @@ static const check_case larger[] = {
     {OP_CONV, .in = 64, .cols = 121, .conv = {35, 37, false, 2, 0, 1, 0, 1}, .flags = WITH_BIAS},
     {OP_CONV, .in = 40, .cols = 136, .conv = {34, 36, false, 2, 1, 1, 1, 1}, .flags = WITH_RESIDUAL | RAGGED},
     /* Deep enough to be gathered. */
-    {OP_CONV, .in = 640, .cols = 24, .conv = SAME_SIZE(3, 5, true), .flags = WITH_BIAS | WITH_RESIDUAL | F32_OUT | SLICED},
+    {OP_CONV, .in = 640, .cols = 24, .conv = SAME_SIZE(3, 5, true),
+     .flags = WITH_BIAS | WITH_RESIDUAL | F32_OUT | SLICED},
     {OP_CONV, .in = 648, .cols = 20, .conv = {9, 12, false, 2, 1, 0, 1, 1}, .flags = WITH_BIAS},
 
     {OP_ATTENTION, .rows = 300, .cols = 256, .head_dim = 128, .keys = 300, .kv_heads = 1,

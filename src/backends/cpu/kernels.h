@@ -17,7 +17,7 @@ enum {
     CPU_LINE_BYTES = 64,
     CPU_MAX_DEPTH = 512,
     CPU_MAX_LANES = 16,
-    CPU_MAX_TILE_ROWS = 12,
+    CPU_MAX_TILE_ROWS = 32,
     CPU_MAX_BLOCK_COLS = 256,
     CPU_DOT_COLS = 4,
     CPU_INTEGER_WORDS = 2, /* the depth of integers is a multiple of this */
@@ -133,7 +133,7 @@ typedef struct cpu_kernels {
     } integers;
 } cpu_kernels;
 
-extern const cpu_kernels cpu_plain, cpu_neon, cpu_avx, cpu_avx2, cpu_avx512, cpu_avx512_bf16;
+extern const cpu_kernels cpu_plain, cpu_neon, cpu_avx, cpu_avx2, cpu_avx512, cpu_avx512_bf16, cpu_amx;
 
 /* The best level that the processor and the system support, short of the features in `without`. */
 const cpu_kernels *cpu_choose_kernels(const char *without);

@@ -41,7 +41,8 @@ static op as_product(const op *o)
     op product = *o;
     int64_t bytes = gathered_bytes(o);
     product.kind = OP_LINEAR;
-    product.x = (op_tensor){o->scratch.buffer, o->scratch.offset_bytes, o->out.rows, o->weight.cols, o->weight.cols, o->x.type};
+    product.x = (op_tensor){o->scratch.buffer, o->scratch.offset_bytes, o->out.rows,
+                            o->weight.cols,    o->weight.cols,          o->x.type};
     product.scratch.offset_bytes += bytes;
     product.scratch.stride = product.scratch.cols -= bytes;
     return product;

@@ -3,6 +3,7 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/kernels.h"
+#include "base/system.h"
 
 #ifdef CPU_X86_LEVELS
 #include <cpuid.h>
@@ -34,7 +35,7 @@ static bool all(unsigned bits, unsigned wanted)
 
 const cpu_kernels *cpu_choose_kernels(const char *without)
 {
-    enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6 };
+    enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6, TILE_STATE = 3 << 17, AMX_BF16 = 1 << 22, AMX_TILE = 1 << 24 };
     registers basic = cpuid(1, 0), extended = cpuid(7, 0);
     if (be_lacks(without, "avx") || !all(basic.c, bit_OSXSAVE | bit_AVX | bit_F16C) ||
         !all(saved_state(), YMM_STATE))
@@ -46,7 +47,10 @@ const cpu_kernels *cpu_choose_kernels(const char *without)
         return &cpu_avx2;
     if (be_lacks(without, "bf16") || extended.a < 1 || !all(cpuid(7, 1).a, bit_AVX512BF16))
         return &cpu_avx512;
-    return &cpu_avx512_bf16;
+    if (be_lacks(without, "amx") || !all(extended.d, AMX_BF16 | AMX_TILE) ||
+        !all(saved_state(), TILE_STATE) || !os_allow_amx())
+        return &cpu_avx512_bf16;
+    return &cpu_amx;
 }
 
 void cpu_processor_name(char name[CPU_NAME_BYTES])

@@ -4,12 +4,13 @@
 
 #if LEVEL == LEVEL_AVX2
 #include "backends/cpu/kernels/integers.h"
+#elif LEVEL == LEVEL_AMX
+#include "backends/cpu/kernels/matrices.h"
 #endif
 
 const cpu_kernels LEVEL_TABLE = {
     .name = LEVEL_NAME,
     .has_bf16 = LEVEL >= LEVEL_AVX512_BF16,
-    .tile_rows = TILE_ROWS,
     .tile_cols = TILE_COLS,
 
     /* Processors with AVX-512 have 1 MiB of level 2 cache or more, and older ones as little as 256 KiB. */
@@ -18,13 +19,19 @@ const cpu_kernels LEVEL_TABLE = {
     .convert = convert,
     .pack_rows = pack_rows,
     .pack_columns = pack_columns,
-    .multiply = multiply,
     .dots = dots,
     .softmax = softmax,
     .finish = finish,
     .norm = norm,
     .rope = rope,
     .moments = moments,
+#if LEVEL == LEVEL_AMX
+    .tile_rows = STRIP_ROWS,
+    .multiply = multiply_with_matrices,
+#else
+    .tile_rows = TILE_ROWS,
+    .multiply = multiply,
+#endif
 #if LEVEL == LEVEL_AVX2
     .integers = {round_row, pack_integers, multiply_integers},
 #endif

@@ -12,6 +12,7 @@
 #define LEVEL_AVX2 3
 #define LEVEL_AVX512 4
 #define LEVEL_AVX512_BF16 5
+#define LEVEL_AMX 6
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
