@@ -135,8 +135,8 @@ typedef struct gesso_engine_options {
     int tiny_previews_only;
 
     /* Which official settings apply where the tensors cannot tell: "distilled" or "base" for klein, "turbo"
-     * or "raw" for Krea2, "base" or "turbo" for Z-Image, "dev" or "kontext" for FLUX.1. By default the second
-     * if the path has that word, else the first. */
+     * or "raw" for Krea2, "base" or "turbo" for Z-Image and Qwen-Image 2.1, "dev" or "kontext" for FLUX.1. By
+     * default the second if the path has that word, else the first. */
     const char *variant;
 
     /* A name from gesso_devices, or "auto". The next two default to it. */
@@ -172,6 +172,9 @@ typedef struct gesso_engine_options {
     const char
         *inversions; /* a folder of textual inversions, which Stable Diffusion's prompts call by name */
     const char *prediction; /* "eps" or "v", for Stable Diffusion; by default as its files say */
+
+    /* Qwen3-VL's, where `text_encoder` lacks it. Models that show their encoder no pictures ignore it. */
+    const char *vision_tower;
 } gesso_engine_options;
 
 /* Reads the files' headers, checks every tensor that the model needs, and opens the devices. Weights are
@@ -258,7 +261,8 @@ typedef struct gesso_request {
     int mask_padding; /* pixels around that area that the model sees too */
     int mask_fill;    /* not zero: the masked area starts from the colours around it */
 
-    /* Editing, for models that take reference pictures: at most 16. */
+    /* Editing, for models that take reference pictures: at most 16. Qwen-Image 2.1 and Krea2 scale them to
+     * the job's area too, unless `reference_pixels` is 8192 * 8192 or more. */
     const gesso_image *references;
     int reference_count;
     int reference_pixels; /* a larger one is scaled down to this area; 0 for the model's own limit */
@@ -295,6 +299,8 @@ typedef struct gesso_request {
     int clip_skip; /* Stable Diffusion: 1 takes CLIP's last layer, 2 the one before; 0 or less for the model's
                       own */
     float guidance; /* FLUX.1 dev and Kontext: the guidance that they were distilled to imitate */
+
+    const char *reference_args; /* "key=value,..." as in docs/editing.md, or NULL */
 } gesso_request;
 
 typedef enum gesso_defaults {

@@ -326,7 +326,7 @@ class Flux(Reference):
             zip(("d_model", "num_heads", "d_kv", "d_ff", "num_layers"), recipes["encoder"][1:], strict=True)
         )
         t5 = parts["encoder"] | {"encoder.embed_tokens.weight": parts["encoder"]["shared.weight"]}
-        self.pipeline = (diffusers.FluxKontextPipeline if case.reference else diffusers.FluxPipeline)(
+        self.pipeline = (diffusers.FluxKontextPipeline if case.references else diffusers.FluxPipeline)(
             scheduler=diffusers.FlowMatchEulerDiscreteScheduler(),
             vae=autoencoder(recipes["vae"], parts["vae"], **FLUX_LATENT),
             text_encoder=clip(parts["clip_l"], False),
@@ -361,9 +361,9 @@ class Flux(Reference):
             }
         if case.cfg_scale != 1:
             result |= {"negative_prompt": case.negative, "true_cfg_scale": case.cfg_scale}
-        if case.reference:
+        if case.references:
             result |= {
-                "image": scene(*case.reference, 1),
+                "image": case.reference_pictures()[0],
                 "_auto_resize": False,
                 "max_area": np.prod(case.size),
             }

@@ -82,6 +82,8 @@ static uint64_t digest_model(const app_options *o, const json_t *model)
     for (size_t i = 0; (part = app_json_item(model, "parts", i)) != NULL; i++)
         digest = add_file(digest, app_json_string(part, "path"));
     digest = add_file(digest, o->tiny_previews_only ? NULL : o->tiny_autoencoder);
+    if (o->vision_tower)
+        digest = add_file(digest, o->vision_tower);
     digest = add_folder(digest, o->inversion_folder);
     return add_number(add_file(digest, o->upscale_model), o->no_metadata);
 }

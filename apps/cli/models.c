@@ -54,6 +54,7 @@ static gesso_status take_recorded(app_options *o, gesso_error *err)
         find_companion(o, &files, names->autoencoder, &o->autoencoder);
         find_companion(o, &files, names->clip_l, &o->clip_l);
         find_companion(o, &files, names->clip_g, &o->clip_g);
+        find_companion(o, &files, names->vision_tower, &o->vision_tower);
     }
     local_clear(&files);
     const char *missing = *names->diffusion_model ? names->diffusion_model : names->model;
@@ -79,6 +80,7 @@ gesso_status models_resolve(app_options *o, gesso_error *err)
         .text_encoder = o->text_encoder,
         .autoencoder = o->autoencoder,
         .clip_l = o->clip_l,
+        .vision_tower = o->vision_tower,
         .variant = o->variant,
     };
     store_paths *paths = pool_keep(&o->memory, malloc(sizeof *paths));
@@ -91,6 +93,7 @@ gesso_status models_resolve(app_options *o, gesso_error *err)
     o->text_encoder = found.text_encoder;
     o->autoencoder = found.autoencoder;
     o->clip_l = found.clip_l;
+    o->vision_tower = found.vision_tower;
     o->variant = found.variant;
     return GESSO_OK;
 }

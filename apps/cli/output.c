@@ -138,7 +138,8 @@ static gesso_status check_path(const app_options *o, const char *path, bool in_p
     if (exists && (app_same_file(path, o->model) || app_same_file(path, o->diffusion_model) ||
                    app_same_file(path, o->text_encoder) || app_same_file(path, o->autoencoder) ||
                    app_same_file(path, o->clip_l) || app_same_file(path, o->clip_g) ||
-                   app_same_file(path, o->tiny_autoencoder) || app_same_file(path, o->upscale_model)))
+                   app_same_file(path, o->vision_tower) || app_same_file(path, o->tiny_autoencoder) ||
+                   app_same_file(path, o->upscale_model)))
         return refuse(path, "it is one of the model's files", err);
     if (exists && !sys_is_writable(path))
         return refuse(path, strerror(errno), err);

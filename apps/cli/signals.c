@@ -9,7 +9,7 @@ static _Atomic(gesso_job *) watched;
 static _Atomic(gesso_upscaler *) watched_upscaler;
 static atomic_int first_signal, signal_count, handlers_running;
 static atomic_bool is_writing;
-static const char *model_paths[6];
+static const char *model_paths[7];
 static bool on_terminal;
 
 static void on_stop(int number)
@@ -50,8 +50,8 @@ static void on_lost_file(const char *path)
 
 void signals_install(const app_options *o)
 {
-    const char *const paths[APP_COUNT(model_paths)] = {o->model,       o->diffusion_model, o->text_encoder,
-                                                       o->autoencoder, o->clip_l,          o->clip_g};
+    const char *const paths[APP_COUNT(model_paths)] = {
+        o->model, o->diffusion_model, o->text_encoder, o->autoencoder, o->clip_l, o->clip_g, o->vision_tower};
     memcpy(model_paths, paths, sizeof paths);
     on_terminal = sys_is_terminal(stderr);
     sys_on_stop(on_stop);

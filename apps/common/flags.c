@@ -21,7 +21,9 @@ static const flag model_flags[] = {
     {"-m, --model", FLAG_PATH, TO(model), .help = "a folder, an all-in-one file, or demo"},
     {"--diffusion-model", FLAG_PATH, TO(diffusion_model), .help = "the denoiser: safetensors or GGUF"},
     {"--llm, --qwen2vl", FLAG_PATH, TO(text_encoder), .help = "the text encoder"},
-    {"--t5xxl", FLAG_PATH, TO(text_encoder), .help = "the same, for FLUX.1"},
+    {"--llm_vision, --qwen2vl_vision", FLAG_PATH_OR_NONE, TO(vision_tower),
+     .help = "its vision tower, for references, if that is a file of its own"},
+    {"--t5xxl", FLAG_PATH, TO(text_encoder), .help = "the text encoder, for FLUX.1"},
     {"--clip_l", FLAG_PATH, TO(clip_l), .help = "CLIP-L, for Stable Diffusion and FLUX.1"},
     {"--clip_g", FLAG_PATH, TO(clip_g), .help = "CLIP-G, for SDXL"},
     {"--embd-dir", FLAG_PATH_OR_NONE, TO(inversion_folder),
@@ -109,7 +111,7 @@ static const flag input_flags[] = {
      .help = "pixels around that area that the model sees (32)"},
     {"-r, --ref-image", FLAG_PATHS, TO(references), .help = "a picture to edit or draw from; up to 16 times"},
     {"--ref-image-args", FLAG_LIST, TO(reference_arguments),
-     .help = "vae_input_max_pixels=N or resize_before_vae=0"},
+     .help = "such as vae_input_max_pixels=N, resize_before_vae=0 or preset=krea2_edit"},
     {"--disable-auto-resize-ref-image", FLAG_SWITCH, TO(keep_reference_size),
      .help = "as resize_before_vae=0"},
     {"--img-cfg-scale", FLAG_FLOAT, TO(image_cfg_scale),
@@ -245,7 +247,6 @@ static const flag tuning_flags[] = {
 /* Front ends send these whatever the job. Each only adjusts another model, or a feature that is refused. */
 static const flag dependent_flags[] = {
     {"--model-args", FLAG_LIST, TO(model_arguments), .help = "only Chroma's and Qwen-Image's are accepted"},
-    {"--llm_vision, --qwen2vl_vision", .kind = FLAG_PATH},
     {"--increase-ref-index, --metadata-raw, --metadata-all, --canny, --control-net-cpu, "
      "--force-sdxl-vae-conv-scale, --chroma-disable-dit-mask, --chroma-enable-t5-mask, "
      "--qwen-image-zero-cond-t",

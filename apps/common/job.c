@@ -37,19 +37,16 @@ static gesso_status load_mask(const char *path, gesso_image **mask, gesso_error 
     return GESSO_OK;
 }
 
-/* One "key=value" of --ref-image-args. Those that choose how a model takes references may only agree with
- * klein. */
+/* The keys of --ref-image-args that the library reads. */
+static const char *const passed_keys[] = {
+    "preset",          "ref_index_mode", "pass_to_dit",  "pass_to_vlm", "force_ref_timestep_zero",
+    "vlm_resize_mode", "vlm_size",       "vlm_min_size", "vlm_max_size"};
+
+/* One "key=value" of --ref-image-args. `passed` keeps the last of each of those keys. */
 static gesso_status read_reference_argument(app_job *job, const value_entry *e, bool *resize,
-                                            gesso_error *err)
+                                            value_entry passed[APP_COUNT(passed_keys)], gesso_error *err)
 {
     static const char yes[] = "1, true, on, yes", no[] = "0, false, off, no";
-    static const char *const agreeing[][2] = {
-        {"preset", "flux2, flux_kontext, default"},
-        {"ref_index_mode", "increase"},
-        {"pass_to_dit", yes},
-        {"pass_to_vlm", no},
-        {"force_ref_timestep_zero", no},
-    };
     if (strcmp(e->key, "vae_input_max_pixels") == 0)
         return value_int("--ref-image-args vae_input_max_pixels", e->value, 1, MOST_SIDE * MOST_SIDE,
                          &job->reference_pixels, err);
@@ -58,23 +55,32 @@ static gesso_status read_reference_argument(app_job *job, const value_entry *e, 
         *resize = app_is_listed(yes, e->value);
         return GESSO_OK;
     }
-    bool accepted = app_is_listed("vlm_resize_mode, vlm_size, vlm_min_size, vlm_max_size", e->key);
-    for (size_t i = 0; i < APP_COUNT(agreeing); i++)
-        accepted |= strcmp(agreeing[i][0], e->key) == 0 && app_is_listed(agreeing[i][1], e->value);
-    if (!accepted)
-        return app_fail(err, GESSO_UNSUPPORTED, "--ref-image-args %s=%s: Gesso does not support it", e->key,
-                        e->value);
-    return GESSO_OK;
+    for (size_t i = 0; i < APP_COUNT(passed_keys); i++) {
+        if (strcmp(e->key, passed_keys[i]) == 0) {
+            passed[i] = *e;
+            return GESSO_OK;
+        }
+    }
+    return app_fail(err, GESSO_UNSUPPORTED, "--ref-image-args %s=%s: Gesso does not support it", e->key,
+                    e->value);
 }
 
 static gesso_status load_references(app_job *job, gesso_error *err)
 {
     const app_options *o = job->options;
     bool resize = !o->keep_reference_size;
+    value_entry passed[APP_COUNT(passed_keys)] = {0};
     for (const char *list = o->reference_arguments; list && *list;) {
         value_entry e;
         APP_TRY(value_next_entry("--ref-image-args", &list, &e, err));
-        APP_TRY(read_reference_argument(job, &e, &resize, err));
+        APP_TRY(read_reference_argument(job, &e, &resize, passed, err));
+    }
+    for (const value_entry *e = passed; e < passed + APP_COUNT(passed); e++) {
+        const char *before = job->reference_arguments;
+        if (*e->key &&
+            !(job->reference_arguments = pool_print(&job->memory, "%s%s%s=%s", before ? before : "",
+                                                    before ? "," : "", e->key, e->value)))
+            return app_no_memory(err);
     }
     if (!resize)
         job->reference_pixels = MOST_SIDE * MOST_SIDE;
@@ -269,6 +275,7 @@ static void set_pictures(gesso_request *r, const app_job *job)
     r->references = o->references.count > 0 ? job->references : NULL;
     r->reference_count = o->references.count;
     r->reference_pixels = job->reference_pixels;
+    r->reference_args = r->references ? job->reference_arguments : NULL;
     r->image_cfg_scale = r->references && o->image_cfg_scale >= 0 ? o->image_cfg_scale : 1;
     r->preprocess = r->init_image || r->references ? o->image_preprocess : NULL;
 }

@@ -9,7 +9,7 @@ typedef struct app_job {
     const app_options *options;
     gesso_request request;
 
-    const char *prompt, *hires_upscaler, *cache_arguments;
+    const char *prompt, *hires_upscaler, *cache_arguments, *reference_arguments;
     lora_list loras;
     int reference_pixels;
     gesso_image *init_image, *mask, *loaded_references[APP_MOST_REFERENCES];

@@ -106,6 +106,15 @@ static json_t *add_extras(json_t *root, const app_options *o, const gesso_reques
     return failed ? NULL : root;
 }
 
+static json_t *describe_reference_arguments(const gesso_request *r)
+{
+    const char *rest = r->reference_args;
+    if (!r->reference_pixels)
+        return rest ? app_json_text(rest) : NULL;
+    return json_sprintf("vae_input_max_pixels=%d%s%s", r->reference_pixels, rest ? "," : "",
+                        rest ? rest : "");
+}
+
 /* Everything but the seed, which need not fit jansson's signed integers. */
 static json_t *describe(const app_options *o, const gesso_request *r, const json_t *report)
 {
@@ -115,19 +124,19 @@ static json_t *describe(const app_options *o, const gesso_request *r, const json
                             : json_pack("{s:s, s:s}", "name", "Gesso", "version", gesso_version());
     json_t *prompt = json_pack("{s:s, s:s}", "positive", r->prompt, "negative",
                                r->negative_prompt ? r->negative_prompt : "");
-    json_t *models = json_pack(
-        "{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "model",
-        name_of(o->model_name ? o->model_name : o->model), "llm", name_of(o->text_encoder), "clip_l",
-        name_of(o->clip_l), "clip_g", name_of(o->clip_g), "diffusion_model", name_of(o->diffusion_model),
-        "vae", name_of(o->autoencoder), "taesd", name_of(o->tiny_previews_only ? NULL : o->tiny_autoencoder));
-    json_t *limit = r->reference_pixels ? json_sprintf("vae_input_max_pixels=%d", r->reference_pixels) : NULL;
+    json_t *models = json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "model",
+                               name_of(o->model_name ? o->model_name : o->model), "llm",
+                               name_of(o->text_encoder), "llm_vision", name_of(o->vision_tower), "clip_l",
+                               name_of(o->clip_l), "clip_g", name_of(o->clip_g), "diffusion_model",
+                               name_of(o->diffusion_model), "vae", name_of(o->autoencoder), "taesd",
+                               name_of(o->tiny_previews_only ? NULL : o->tiny_autoencoder));
     return json_pack("{s:s, s:s, s:o, s:i, s:i, s:o, s:o, s:o, s:i, s:f, s:s, s:s*, s:o*, s:o*, s:o*, s:o}",
                      "schema", "sdcpp.image.params/v1", "mode", "img_gen", "generator", generator, "width",
                      r->width, "height", r->height, "prompt", prompt, "sampling",
                      describe_sampling(r, report), "models", models, "clip_skip", o->clip_skip, "strength",
                      (double)o->strength, "rng", r->rng, "sampler_rng", r->sampler_rng, "ref_image_args",
-                     limit, "loras", describe_loras(r), "hires", describe_hires(r), "gesso",
-                     describe_own(o, r));
+                     describe_reference_arguments(r), "loras", describe_loras(r), "hires", describe_hires(r),
+                     "gesso", describe_own(o, r));
 }
 
 /* ---- The line of settings ---- */

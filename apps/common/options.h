@@ -33,7 +33,7 @@ typedef struct app_paths {
 
 /* The names that a picture records of its model's files; "" for none. They are untrusted. */
 typedef struct app_recorded {
-    const char *model, *diffusion_model, *text_encoder, *autoencoder, *clip_l, *clip_g;
+    const char *model, *diffusion_model, *text_encoder, *autoencoder, *clip_l, *clip_g, *vision_tower;
 } app_recorded;
 
 /* A setting that has no default and was not given is NULL, 0 or, for a float, NaN. Pointers lead into argv or
@@ -47,7 +47,7 @@ typedef struct app_options {
     const char *model;      /* or another command's operand */
     const char *model_name; /* `model` as it was given, if its files were then looked up */
     const char *diffusion_model, *text_encoder, *autoencoder, *tiny_autoencoder;
-    const char *clip_l, *clip_g, *inversion_folder;
+    const char *clip_l, *clip_g, *vision_tower, *inversion_folder;
     app_recorded recorded;
     const char *variant, *prediction, *vae_format, *tokenizer, *model_arguments;
     bool tiny_previews_only;

@@ -240,8 +240,9 @@ static gesso_status note_model(recipe *r, gesso_error *err)
         take(r, "TE"),
         take(r, "VAE"),
         pool_print(&o->memory, "%s", app_json_string(app_json_at(r->sdcpp, "models"), "clip_l")),
-        pool_print(&o->memory, "%s", app_json_string(app_json_at(r->sdcpp, "models"), "clip_g"))};
-    if (!o->recorded.clip_l || !o->recorded.clip_g)
+        pool_print(&o->memory, "%s", app_json_string(app_json_at(r->sdcpp, "models"), "clip_g")),
+        pool_print(&o->memory, "%s", app_json_string(app_json_at(r->sdcpp, "models"), "llm_vision"))};
+    if (!o->recorded.clip_l || !o->recorded.clip_g || !o->recorded.vision_tower)
         return app_no_memory(err);
     const char *given = o->diffusion_model ? o->diffusion_model : o->model;
     const char *made_by = *o->recorded.diffusion_model ? o->recorded.diffusion_model : o->recorded.model;

@@ -14,6 +14,7 @@ static gesso_status check_overrides(const app_options *o, const json_t *descript
         {"klein", "flux_flow, flux2_flow", "auto, flux2"},
         {"anima", "sd3_flow", "auto, wan"},
         {"krea2", "flux_flow", "auto, wan"},
+        {"qwen-image-2.1", "flux_flow", "auto, wan"},
         {"sdxl", "eps, v", "auto"},
         {"sd1", "eps, v", "auto"},
         {"z-image", "sd3_flow", "auto, flux"},
@@ -60,6 +61,7 @@ gesso_status settings_open_engine(const app_options *o, gesso_engine **engine, j
     options.autoencoder = o->autoencoder;
     options.clip_l = o->clip_l;
     options.clip_g = o->clip_g;
+    options.vision_tower = o->vision_tower;
     options.inversions = o->inversion_folder;
     options.prediction = o->prediction && app_is_listed("eps, v", o->prediction) ? o->prediction : NULL;
     options.tiny_autoencoder = o->tiny_autoencoder;

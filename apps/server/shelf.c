@@ -132,7 +132,7 @@ static void add_entry(opening *at, app_options o, const char *name)
         return;
     o.model_name = o.diffusion_model = o.variant = NULL;
     if (info.kind == SYS_FOLDER)
-        o.text_encoder = o.autoencoder = o.clip_l = o.clip_g = NULL;
+        o.text_encoder = o.autoencoder = o.clip_l = o.clip_g = o.vision_tower = NULL;
     if (add_model(at, &o, &err) != GESSO_OK)
         log_line(LOG_WARN, "'%s' is not offered: %s", o.model, err.message);
 }
@@ -204,6 +204,7 @@ void shelf_assign(const shelf_model *m, app_options *o)
     o->autoencoder = m->options.autoencoder;
     o->clip_l = m->options.clip_l;
     o->clip_g = m->options.clip_g;
+    o->vision_tower = m->options.vision_tower;
     o->variant = m->options.variant;
     o->placement = m->options.placement;
 }

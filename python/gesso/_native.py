@@ -47,7 +47,7 @@ class gesso_engine_options(c.Structure):
         (c.c_int64, "max_device_bytes max_buffer_bytes max_host_bytes"),
         (c.c_char_p, "device_profile"),
         (c.c_int, "threads no_mmap"),
-        (c.c_char_p, "type_rules tokenizer clip_l clip_g inversions prediction"),
+        (c.c_char_p, "type_rules tokenizer clip_l clip_g inversions prediction vision_tower"),
     )
 
 
@@ -86,6 +86,7 @@ class gesso_request(c.Structure):
         (c.c_char_p, "sample_args cache_mode cache_args preprocess"),
         (c.c_int, "clip_skip"),
         (c.c_float, "guidance"),
+        (c.c_char_p, "reference_args"),
     )
 
 

@@ -41,6 +41,7 @@ class EngineOptions(DeviceOptions, total=False):
     autoencoder: Path | None
     clip_l: Path | None
     clip_g: Path | None
+    vision_tower: Path | None
     inversions: Path | None
     prediction: Literal["eps", "v"] | None
     tiny_autoencoder: Path | None
@@ -89,6 +90,7 @@ class Request(TypedDict, total=False):
     mask_fill: bool | None
     references: Sequence[Picture] | None
     reference_pixels: int | None
+    reference_args: str | None
     image_cfg_scale: float | None
     preprocess: str | None
 

@@ -1,8 +1,6 @@
 /* Cuts and scales the request's pictures for the model, and pastes what was repainted back. */
 #include "engine/engine.h"
 
-#include <math.h>
-
 static model_size size_of(const gesso_image *image)
 {
     return (model_size){image->width, image->height};
@@ -55,34 +53,6 @@ gesso_status canvas_scale_box(mem_arena *arena, const gesso_image *image, pixels
 bool canvas_is_blank(const uint8_t *pixels, model_size size)
 {
     return memcmp(pixels, pixels + 3, (job_area(size) - 1) * 3) == 0;
-}
-
-/* ---- References ---- */
-
-/* Down to the largest area if need be, then cut about the centre to whole patches. */
-static gesso_status take_reference(gesso_job *job, mem_arena *passing, int index, gesso_error *err)
-{
-    const model *m = &job->engine->model;
-    const gesso_image *given = &job->request.references[index];
-    double most = job->request.reference_pixels ? job->request.reference_pixels : m->reference_pixels;
-    double scale = fmin(sqrt(most / (double)job_area(size_of(given))), 1);
-    model_size scaled = {(int)(given->width * scale), (int)(given->height * scale)};
-    model_size size = {scaled.width - scaled.width % m->size_multiple,
-                       scaled.height - scaled.height % m->size_multiple};
-    if (MIN(size.width, size.height) == 0 || MAX(size.width, size.height) > JOB_MAX_SIDE)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "reference %d %s %dx%d, but each side must be from %d to %d",
-                        index + 1, scale < 1 ? "is scaled down to" : "is", scaled.width, scaled.height,
-                        m->size_multiple, JOB_MAX_SIDE);
-    gesso_image image = *given;
-    if (scale < 1)
-        TRY(canvas_scale_box(passing, given, whole(size_of(given)), PIXELS_LANCZOS, scaled, &image, err));
-    uint8_t *pixels = mem_arena_alloc(&job->memory, job_area(size), 3);
-    if (!pixels)
-        return err_no_memory(err);
-    pixels_crop(&image, centred(scaled, size.width, size.height), pixels);
-    job->canvas.references[index] = pixels;
-    job->canvas.reference_sizes[index] = size;
-    return GESSO_OK;
 }
 
 /* ---- Inpainting ---- */
@@ -301,8 +271,7 @@ static gesso_status prepare(gesso_job *job, mem_arena *passing, gesso_error *err
     job->pixels = job->passes[PASS_FINAL].pixels;
     job->image = (gesso_image){job->size.width, job->size.height, 3, NULL};
     TRY(preprocess_pictures(job, passing, err));
-    for (int i = 0; i < r->reference_count; i++)
-        TRY(take_reference(job, passing, i, err));
+    TRY(references_take(job, passing, err));
 
     /* At full strength the picture is left out, though a scheduler may start a little below pure noise.
      * Sigmas that were given say themselves how much of it remains. */

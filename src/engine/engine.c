@@ -130,6 +130,8 @@ static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, con
         e->model.colours = e->parts.colours;
     if (e->parts.tiny)
         TRY(model_add_tiny(&e->heap, e->parts.tiny, &e->model, err));
+    if (e->parts.tower)
+        TRY(model_add_tower(&e->heap, e->parts.tower, &e->model, err));
     e->maps_files = !o->no_mmap;
     e->decodes_tiny = e->parts.tiny && !o->tiny_previews_only;
 

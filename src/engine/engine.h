@@ -17,8 +17,8 @@ enum { ENGINE_MAX_DEVICES = 32, ENGINE_CACHED_PROMPTS = 37 };
 
 typedef struct engine_parts {
     const ckpt *files[MODEL_PARTS]; /* an all-in-one file is several parts */
-    const ckpt *adapter, *tiny;
-    ckpt *owned[MODEL_PARTS + 3];
+    const ckpt *adapter, *tiny, *tower;
+    ckpt *owned[MODEL_PARTS + 4];
     size_t owned_count;
     const model_settings *settings;     /* of a built-in model, or NULL */
     model_colours colours;              /* of a built-in autoencoder, or without rows */
@@ -113,7 +113,8 @@ enum {
     PROGRAM_TIME = PROGRAM_PREVIEW + PASSES,
     PROGRAM_UPSCALE,
     PROGRAM_UPSCALED, /* encodes the enlarged draft */
-    PROGRAM_PROMPT,   /* these two for each branch */
+    PROGRAM_PREFIX,
+    PROGRAM_PROMPT, /* these two for each branch */
     PROGRAM_ENCODE = PROGRAM_PROMPT + 2,
     PROGRAM_INIT = PROGRAM_ENCODE + 2,
     PROGRAM_REFERENCE,                                         /* for the first reference of each size */
@@ -137,6 +138,9 @@ typedef struct job_canvas {
     gesso_image init; /* at the first pass's size; without pixels if it has no effect */
     const uint8_t *references[MODEL_MAX_REFERENCES];
     model_size reference_sizes[MODEL_MAX_REFERENCES];
+    model_editing editing;                  /* zeros without references */
+    gesso_image seen[MODEL_MAX_REFERENCES]; /* the references as the text encoder takes them */
+    int seen_count;
     bool init_is_blank;
 
     /* Inpainting: the box `inner` of the final pass is scaled to the box `region` of the result, and laid
@@ -274,6 +278,20 @@ gesso_status canvas_create(gesso_job *job, gesso_error *err);
 void canvas_paste(gesso_job *job);
 
 bool canvas_is_blank(const uint8_t *pixels, model_size size);
+
+/* ---- references.c ---- */
+
+/* Fills the canvas's references. The request's `reference_count` then counts those that the denoiser takes.
+ */
+gesso_status references_take(gesso_job *job, mem_arena *passing, gesso_error *err);
+
+/* ---- prefix.c ---- */
+
+/* Before the other graphs: builds the prefix graph, if the model has one and the host has room for it. */
+void prefix_build(gesso_job *job);
+
+/* Once the steps have their contexts and references. */
+gesso_status prefix_run(gesso_job *job, gesso_error *err);
 
 /* ---- hires.c ---- */
 

@@ -63,13 +63,13 @@ gesso_status gesso_job_explain(const gesso_job *job, char **json, gesso_error *e
     static const struct {
         const char *name;
         int program;
-    } stages[] = {{"step", PROGRAM_STEP},          {"draft step", PROGRAM_STEP + PASS_DRAFT},
-                  {"decode", PROGRAM_DECODE},      {"draft decode", PROGRAM_DECODE + PASS_DRAFT},
-                  {"preview", PROGRAM_PREVIEW},    {"draft preview", PROGRAM_PREVIEW + PASS_DRAFT},
-                  {"time", PROGRAM_TIME},          {"upscale", PROGRAM_UPSCALE},
-                  {"upscaled", PROGRAM_UPSCALED},  {"prompt", PROGRAM_PROMPT},
-                  {"encode", PROGRAM_ENCODE},      {"init", PROGRAM_INIT},
-                  {"reference", PROGRAM_REFERENCE}};
+    } stages[] = {{"step", PROGRAM_STEP},         {"draft step", PROGRAM_STEP + PASS_DRAFT},
+                  {"decode", PROGRAM_DECODE},     {"draft decode", PROGRAM_DECODE + PASS_DRAFT},
+                  {"preview", PROGRAM_PREVIEW},   {"draft preview", PROGRAM_PREVIEW + PASS_DRAFT},
+                  {"time", PROGRAM_TIME},         {"upscale", PROGRAM_UPSCALE},
+                  {"upscaled", PROGRAM_UPSCALED}, {"prefix", PROGRAM_PREFIX},
+                  {"prompt", PROGRAM_PROMPT},     {"encode", PROGRAM_ENCODE},
+                  {"init", PROGRAM_INIT},         {"reference", PROGRAM_REFERENCE}};
     gesso_engine *e = job->engine;
     *json = NULL;
     if (!job->planned)

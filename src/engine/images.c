@@ -5,9 +5,10 @@ gesso_status job_from_pixels(gesso_job *job, int program, model_size size, const
                              float *latent, gesso_error *err)
 {
     const model *m = &job->engine->model;
-    float *values = job_port(job, program, "image", 0).values;
-    for (size_t i = 0, count = job_area(size) * 3; i < count; i++)
-        values[i] = (float)pixels[i] / 127.5F - 1;
+    run_port image = job_port(job, program, "image", 0);
+    for (int64_t i = 0; i < image.rows; i++)
+        for (int64_t k = 0; k < image.cols; k++) /* alpha is opaque */
+            image.values[i * image.cols + k] = k < 3 ? (float)pixels[3 * i + k] / 127.5F - 1 : 1;
     TRY(job_execute(job, program, model_role_name(MODEL_AUTOENCODER), m->parts[MODEL_AUTOENCODER].file, err));
     model_from_encoder(m, size, job_port(job, program, "latent", 0).values, latent);
     return GESSO_OK;
@@ -24,6 +25,16 @@ static void quantise(const float *restrict values, float black, uint8_t *restric
     }
 }
 
+/* Lays colours with alpha over white, as pictures are when they are read, and closes the gaps. */
+static void flatten(float *values, int64_t pixels)
+{
+    for (int64_t i = 0; i < pixels; i++) {
+        float alpha = (MIN(MAX(values[4 * i + 3], -1), 1) + 1) / 2;
+        for (int64_t k = 0; k < 3; k++)
+            values[3 * i + k] = 1 + alpha * (MIN(MAX(values[4 * i + k], -1), 1) - 1);
+    }
+}
+
 static gesso_status decode(gesso_job *job, int program, bool tiny, const job_pass *p, const float *latent,
                            gesso_error *err)
 {
@@ -33,11 +44,13 @@ static gesso_status decode(gesso_job *job, int program, bool tiny, const job_pas
                      job_port(job, program, "latent", 0).values);
     TRY(job_execute(job, program, model_role_name(MODEL_AUTOENCODER),
                     tiny ? m->tiny.file : m->parts[MODEL_AUTOENCODER].file, err));
-    const float *image = job_port(job, program, "image", 0).values;
+    run_port image = job_port(job, program, "image", 0);
+    if (image.cols > 3)
+        flatten(image.values, image.rows);
     size_t width = (size_t)p->size.width, left = ((size_t)seen.width - width) / 2;
     size_t top = (size_t)(seen.height - p->size.height) / 2;
     for (size_t y = 0; y < (size_t)p->size.height; y++)
-        quantise(image + 3 * ((top + y) * (size_t)seen.width + left), tiny ? 0 : -1,
+        quantise(image.values + 3 * ((top + y) * (size_t)seen.width + left), tiny ? 0 : -1,
                  p->pixels + 3 * y * width, 3 * width);
     return GESSO_OK;
 }

@@ -80,6 +80,8 @@ static gesso_status create_pass(gesso_job *job, job_pass *p, int steps, const fl
             tokens,          &job->tuning, m->is_diffusion ? m->levels : NULL,
             m->aligned_steps};
         TRY(smp_sigmas(&schedule, p->sigmas, err));
+        if (isnan(r->flow_shift) && strcmp(r->scheduler, job->engine->settings->scheduler) == 0)
+            model_adjust_sigmas(job->engine->settings, p->sigmas, steps);
     }
     if (job->tuning.strength_as_noise_level && p == &job->passes[job->first_pass] && strength < 1) {
         float sigma = m->is_diffusion ? strength / (1 - strength) : strength;
@@ -146,7 +148,7 @@ static void forget_borrowed(gesso_request *r)
 {
     r->scheduler = r->sigmas ? NULL : r->scheduler;
     r->sigmas = r->hires_sigmas = NULL;
-    r->rng = r->sampler_rng = r->cache_mode = r->preprocess = NULL;
+    r->rng = r->sampler_rng = r->cache_mode = r->preprocess = r->reference_args = NULL;
     r->init_image = r->mask = r->references = NULL;
     r->loras = NULL;
 }
@@ -156,20 +158,23 @@ static gesso_status create(gesso_job *job, const gesso_request *request, gesso_e
     gesso_engine *e = job->engine;
     TRY(job_take_request(job, request, err));
     TRY(create_passes(job, err));
+    const gesso_request *r = &job->request;
+    const job_canvas *c = &job->canvas;
+    if (!job->encodes_only || (r->reference_count > 0 && e->model.editing.to_encoder))
+        TRY(canvas_create(job, err));
     for (int b = 0; b < job->branches; b++) {
-        const gesso_request *r = &job->request;
-        model_text text = {job_text(job, b), r->prompt_weights != 0, b == 1, r->clip_skip,
-                           e->inversions,    r->on_warning,          r->user};
+        model_text text = {job_text(job, b), r->prompt_weights != 0, b == 1,  r->clip_skip,
+                           e->inversions,    r->on_warning,          r->user, c->editing,
+                           c->seen,          c->seen_count};
         gesso_status status = model_tokenize(&e->model, &e->heap, &text, &job->prompts[b], err);
         if (status != GESSO_OK) {
             err_prefix(err, b ? "the negative prompt" : "the prompt");
             return status;
         }
     }
-    if (!job->encodes_only)
-        TRY(canvas_create(job, err));
     TRY(adapters_open(&e->adapters, e, &job->request, job_programs(job), &job->adapters, err));
     forget_borrowed(&job->request);
+    prefix_build(job);
     TRY(job_plan(job, err));
     return job->encodes_only ? GESSO_OK : take_buffers(job, err);
 }

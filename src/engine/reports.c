@@ -30,6 +30,9 @@ static json_t *describe_file(const ckpt *file)
             json_push(&parts, json_pack("{ss ss so*}", "role", model_role_name(role), "kind", kind,
                                         "encoder_width", width > 0 ? json_integer(width) : NULL));
     }
+    const char *tower = model_recognise_tower(file);
+    if (tower)
+        json_push(&parts, json_pack("{ss ss}", "role", "vision tower", "kind", tower));
     return json_pack("{so ss sI sI sI so so so}", "path", json_text(ckpt_path(file)), "format",
                      ckpt_format(file), "tensor_count", (json_int_t)ckpt_count(file), "bytes", bytes,
                      "parameters", parameters, "types", types, "parts", parts, "tensors", tensors);
@@ -70,8 +73,9 @@ gesso_status gesso_engine_describe(const gesso_engine *engine, char **json, gess
     const char *prediction = !m->is_diffusion ? "flow" : m->predicts_v ? "v" : "eps";
     return json_finish(json_pack("{ss ss ss ss si sb so so}", "family", m->name, "title", m->title, "variant",
                                  engine->settings->variant, "prediction", prediction, "size_multiple",
-                                 m->size_multiple, "takes_references", m->reference_pixels > 0, "parts",
-                                 parts, "advice", json_text(engine->choices[0].advice)),
+                                 m->size_multiple, "takes_references",
+                                 m->reference_pixels > 0 && !m->edits_by_adapter, "parts", parts, "advice",
+                                 json_text(engine->choices[0].advice)),
                        json, err);
 }
 

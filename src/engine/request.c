@@ -65,7 +65,8 @@ static gesso_status check_references(const model *m, const gesso_request *r, ges
         TRY(check_range("the largest area of a reference", r->reference_pixels, 256, INT32_MAX, err));
     if (r->reference_count > 0 && m->reference_pixels == 0)
         return err_fail(err, GESSO_UNSUPPORTED,
-                        "%s takes no reference pictures. Edit with FLUX.2-klein or FLUX.1 Kontext, or use "
+                        "%s takes no reference pictures. Edit with FLUX.2-klein, FLUX.1 Kontext or "
+                        "Qwen-Image 2.1, or use "
                         "image to image.",
                         m->title);
     for (int i = 0; i < r->reference_count; i++)

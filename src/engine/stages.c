@@ -135,8 +135,9 @@ static gesso_status encode(gesso_job *job, gesso_error *err)
 {
     const job_canvas *c = &job->canvas;
     const job_pass *first = &job->passes[job->first_pass];
+    bool has_prefix = job->programs[PROGRAM_PREFIX].device != NULL;
     start_stage(job, GESSO_STAGE_ENCODE,
-                job->branches + job->request.reference_count + (c->init.pixels != NULL));
+                job->branches + job->request.reference_count + has_prefix + (c->init.pixels != NULL));
     for (int b = 0; b < job->branches; b++) {
         TRY(encode_prompt(job, b, err));
         report_progress(job, job->progress.done + 1);
@@ -145,6 +146,10 @@ static gesso_status encode(gesso_job *job, gesso_error *err)
     for (int i = 0; i < job->request.reference_count; i++) {
         TRY(encode_reference(job, i, rows, err));
         rows += model_patch_count(&job->engine->model, c->reference_sizes[i]);
+        report_progress(job, job->progress.done + 1);
+    }
+    if (has_prefix) {
+        TRY(prefix_run(job, err));
         report_progress(job, job->progress.done + 1);
     }
     if (c->init.pixels) {

@@ -6,7 +6,7 @@
 #include "graph/graph.h"
 #include "graph/source.h"
 
-enum { G_MAX_BLOCKS = 256, G_MAX_WIDTH = 1 << 18 };
+enum { G_MAX_BLOCKS = 256, G_MAX_WIDTH = 1 << 18, G_MAX_HEAD_DIM = 2048 };
 
 /* A matrix within a buffer; absent if it has no rows. */
 typedef struct g_value {
@@ -89,6 +89,7 @@ typedef struct g_args {
 
     int64_t first_out, outs; /* g_linear: only these rows of the weight, if `outs` is not 0 */
     bool transposed;         /* g_linear: `layer` names the tensor itself, which is [in, out] */
+    bool flattened;          /* g_linear: the weight is a kernel of any shape, and each row of x a patch */
 
     int height, width; /* g_conv: of x */
     bool upsample;

@@ -75,13 +75,13 @@ static g_value in_compute_type(g_scope s, g_value x)
 
 /* How many rows of `in` columns the tensor is, or 0. A 1 x 1 kernel is a matrix too. GGUF files drop outer
  * dimensions of 1, and may merge the outer two of five. */
-static int64_t matrix_rows(const ckpt_tensor *t, int64_t in)
+static int64_t matrix_rows(const ckpt_tensor *t, int64_t in, bool flattened)
 {
-    for (int i = 2; i < t->rank; i++)
+    for (int i = 2; i < t->rank && !flattened; i++)
         if (t->shape[i] != 1)
             return 0;
     bool fits = t->rank < 2 ? t->count == in : t->shape[1] == in || (t->rank == 4 && t->shape[1] == 1);
-    return fits && t->count % in == 0 && t->count / in <= G_MAX_WIDTH ? t->count / in : 0;
+    return (fits || flattened) && t->count % in == 0 && t->count / in <= G_MAX_WIDTH ? t->count / in : 0;
 }
 
 static graph_weight matrix_weight(graph *g, const ckpt_tensor *t, int64_t in)
@@ -206,7 +206,7 @@ g_value g_add_linear(g_scope s, const char *layer, g_args a)
     const ckpt_tensor *t = g_layer_tensor(s, layer, "weight");
     if (!t)
         return (g_value){0};
-    int64_t in = a.x.cols, rows = matrix_rows(t, in), outs = a.outs ? a.outs : rows;
+    int64_t in = a.x.cols, rows = matrix_rows(t, in, a.flattened), outs = a.outs ? a.outs : rows;
     if (rows == 0 || outs < 1 || a.first_out + outs > rows || (t->rotation_group && in % t->rotation_group)) {
         g_misfit(s, t, a.x.origin);
         return (g_value){0};
@@ -332,7 +332,7 @@ g_value g_add_attention(g_scope s, g_args a)
 {
     if (!g_ok(s))
         return (g_value){0};
-    if (a.head_dim % 8 != 0 || a.head_dim > 512 || a.keys.cols % a.head_dim != 0 ||
+    if (a.head_dim % 8 != 0 || a.head_dim > G_MAX_HEAD_DIM || a.keys.cols % a.head_dim != 0 ||
         a.x.cols % a.keys.cols != 0)
         g_misfit(s, a.x.origin, a.keys.origin);
     graph_op o = {.op = {.kind = OP_ATTENTION,

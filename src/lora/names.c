@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Layers that some code has whole and other code in parts, by the ends of the models' own names. The first
- * three parts of a weight that is stored whole are square. */
+/* Layers that some code has whole and other code in parts, by the ends of the models' own names. Two parts
+ * are halves. Of more, the first three of a weight that is stored whole are square. */
 static const struct fusion {
     const char *whole[2], *parts[4];
 } fusions[] = {
@@ -21,6 +21,7 @@ static const struct fusion {
      {".self_attn.q_proj", ".self_attn.k_proj", ".self_attn.v_proj"}},
     {{".attention.qkv"}, {".attention.to_q", ".attention.to_k", ".attention.to_v"}},
     {{".qkv"}, {".q_proj", ".k_proj", ".v_proj"}},
+    {{".img_mlp.gate_up"}, {".img_mlp.gate_layer", ".img_mlp.proj"}},
     {{".self_attn.in_proj"}, {".self_attn.q_proj", ".self_attn.k_proj", ".self_attn.v_proj"}},
 };
 
@@ -144,10 +145,11 @@ static void add_parts(lister *list, size_t target, const struct fusion *f)
     char name[SOURCE_NAME_BYTES];
     if (sibling(t, f->whole[0], f->whole[1], name))
         add_name(list, name, (lora_alias){NULL, target, t->rows, 0, 0, t->rows});
-    for (int64_t i = 0; i < (int64_t)COUNT(f->parts) && t->rows >= 3 * t->cols; i++) {
-        int64_t rows = i < 3 ? t->cols : t->rows - 3 * t->cols;
+    int64_t each = f->parts[2] ? t->cols : t->rows / 2;
+    for (int64_t i = 0; i < (int64_t)COUNT(f->parts) && (!f->parts[2] || t->rows >= 3 * each); i++) {
+        int64_t rows = i < 3 ? each : t->rows - 3 * each;
         if (rows > 0 && sibling(t, f->whole[0], f->parts[i], name))
-            add_name(list, name, (lora_alias){NULL, target, rows, 0, i * t->cols, rows});
+            add_name(list, name, (lora_alias){NULL, target, rows, 0, i * each, rows});
     }
 }
 
@@ -160,7 +162,7 @@ static void add_whole(lister *list, size_t first, const struct fusion *f)
     size_t count = 0;
     int64_t rows = 0;
     for (; count < COUNT(parts) && f->parts[0] && sibling(t, f->parts[0], f->parts[count], name); count++) {
-        size_t i = first;
+        size_t i = 0;
         while (i < l->target_count && (l->targets[i].src != t->src || strcmp(l->targets[i].name, name) != 0))
             i++;
         if (i == l->target_count || l->targets[i].cols != t->cols)

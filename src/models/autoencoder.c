@@ -71,6 +71,117 @@ static void listed_levels(g_scope s, const autoencoder *kind, picture *p, const 
         (i % period == period - 1 ? resample : residual_block)(g_in(s, "%s.%d", list, i), kind, p);
 }
 
+/* ---- Five levels, each with a shortcut that has no weights. They come from a network for video, in which
+ * the three deepest resamplers change the number of frames too ---- */
+
+enum { SHORTCUT_LEVELS = 5 };
+
+/* Every second channel, as one long column. */
+static g_value alternate(g_scope s, g_value x, int first)
+{
+    return g_cols(s, g_reshape(s, x, 2), first, 1);
+}
+
+/* Every second line of a picture, each as a row. */
+static g_value alternate_lines(g_scope s, g_value x, int width, int first)
+{
+    return g_piece(s, g_reshape(s, x, 2 * x.cols * width), first, 2);
+}
+
+/* Each pixel grows to 2 x 2. If that halves the channels, the upper line has those from `upper` on, and the
+ * lower line the odd ones. */
+static g_value enlarged(g_scope s, const picture *p, int64_t channels, int upper)
+{
+    g_value out = g_buffer(s, p->x.type, 4 * p->x.rows, channels), pairs = {0};
+    if (p->x.cols != channels && p->x.cols != 2 * channels)
+        g_misfit(s, p->x.origin, NULL);
+    for (int line = 0; line < 2; line++) {
+        if (line == 0 || (p->x.cols != channels && upper == 0)) {
+            g_value x = p->x;
+            if (x.cols != channels) {
+                x = g_buffer(s, x.type, x.rows, channels);
+                g_map(s, alternate(s, p->x, line ? 1 : upper), .into = g_reshape(s, x, 1));
+            }
+            pairs = g_buffer(s, x.type, x.rows, 2 * channels);
+            for (int i = 0; i < 2; i++)
+                g_map(s, x, .into = g_piece(s, pairs, i, 2));
+        }
+        g_map(s, g_reshape(s, pairs, pairs.cols * p->width),
+              .into = alternate_lines(s, out, 2 * p->width, line));
+    }
+    return out;
+}
+
+/* The sums of 2 x 2 pixels. */
+static g_value pooled(g_scope s, const picture *p)
+{
+    g_value lines = g_map(s, alternate_lines(s, p->x, p->width, 0), .f32 = true);
+    g_map(s, alternate_lines(s, p->x, p->width, 1), .residual = lines);
+    g_value pairs = g_reshape(s, lines, 2 * p->x.cols), sums = g_map(s, g_piece(s, pairs, 0, 2), .f32 = true);
+    return g_map(s, g_piece(s, pairs, 1, 2), .residual = sums);
+}
+
+typedef struct level {
+    g_scope blocks, resampler;
+    int count;
+} level;
+
+/* ComfyUI's files number a level's resampler with its blocks. */
+static level level_of(g_scope s, const char *way, int index)
+{
+    bool is_listed = s.src->spelling != NULL, resamples = index < SHORTCUT_LEVELS - 1;
+    g_scope l = g_in(s, is_listed ? "%ssamples.%d" : "%s_blocks.%d", way, index);
+    const char *list = !is_listed ? "resnets" : strcmp(way, "up") == 0 ? "upsamples" : "downsamples";
+    int count = g_blocks(l, list) - (is_listed && resamples);
+    g_scope blocks = g_in(l, "%s", list);
+    return (level){blocks, is_listed ? g_in(blocks, "%d", count) : g_in(l, "%ssampler", way), count};
+}
+
+static void level_blocks(const level *l, const autoencoder *kind, picture *p)
+{
+    for (int i = 0; i < l->count; i++)
+        residual_block(g_in(l->blocks, "%d", i), kind, p);
+}
+
+static void rising_levels(g_scope s, const autoencoder *kind, picture *p)
+{
+    for (int i = 0; i < SHORTCUT_LEVELS; i++) {
+        level l = level_of(s, "up", i);
+        if (i == SHORTCUT_LEVELS - 1) {
+            level_blocks(&l, kind, p);
+            return;
+        }
+        g_value shortcut = enlarged(s, p, g_outs(l.resampler, kind->resampler), i < 3);
+        level_blocks(&l, kind, p);
+        p->x = conv(l.resampler, kind->resampler, p,
+                    (g_args){.x = p->x, .upsample = true, .residual = shortcut});
+        p->height *= 2;
+        p->width *= 2;
+    }
+}
+
+/* Where frames are merged, the even channels come from the frame before the picture, which is zeros. */
+static void falling_levels(g_scope s, const autoencoder *kind, picture *p)
+{
+    g_value quarter = g_scalar(s, 0.25F);
+    for (int i = 0; i < SHORTCUT_LEVELS - 1; i++) {
+        level l = level_of(s, "down", i);
+        g_value sums = pooled(s, p);
+        level_blocks(&l, kind, p);
+        downsample(l.resampler, kind, p);
+        if (p->x.cols != (i > 0 ? 2 : 1) * sums.cols)
+            g_misfit(s, p->x.origin, NULL);
+        g_map(s, i > 0 ? g_reshape(s, sums, 1) : sums, .gate = quarter,
+              .residual = i > 0 ? alternate(s, p->x, 1) : p->x);
+    }
+    level last = level_of(s, "down", SHORTCUT_LEVELS - 1);
+    g_value shortcut = g_map(s, p->x, .f32 = has_f32_stream(s));
+    level_blocks(&last, kind, p);
+    g_map(s, shortcut, .residual = p->x);
+}
+
+/* ---- The whole ---- */
+
 static void middle(g_scope s, const autoencoder *kind, picture *p)
 {
     residual_block(g_in(s, "mid_block.resnets.0"), kind, p);
@@ -86,13 +197,15 @@ void autoencoder_decode(g_scope s, const autoencoder *kind, g_value latent, int 
     s = g_in(s, "decoder");
     p.x = conv(s, "conv_in", &p, (g_args){.x = p.x, .f32 = has_f32_stream(s)});
     middle(s, kind, &p);
-    if (g_has(s, "upsamples.0.conv1.weight") || g_has(s, "upsamples.0.conv2.weight"))
+    if (kind->has_shortcuts)
+        rising_levels(s, kind, &p);
+    else if (g_has(s, "upsamples.0.conv1.weight") || g_has(s, "upsamples.0.conv2.weight"))
         listed_levels(s, kind, &p, "upsamples", upsample);
     else
         levels(s, kind, &p, "up", upsample);
 
     g_value h = kind->norm(s, kind->last_norm, (g_args){.x = p.x, .act = ACT_SILU});
-    conv(s, "conv_out", &p, (g_args){.x = h, .into = g_output(s, "image", h.rows, 3)});
+    conv(s, "conv_out", &p, (g_args){.x = h, .into = g_output(s, "image", h.rows, 3 + kind->has_alpha)});
 }
 
 void autoencoder_encode(g_scope s, const autoencoder *kind, int height, int width, int channels)
@@ -102,9 +215,11 @@ void autoencoder_encode(g_scope s, const autoencoder *kind, int height, int widt
         g_fail(s,
                "this autoencoder has no encoder, so it cannot take a picture. Use the whole %s autoencoder.",
                kind->network.title);
-    picture p = {g_input(s, "image", (int64_t)height * width, 3), height, width};
+    picture p = {g_input(s, "image", (int64_t)height * width, 3 + kind->has_alpha), height, width};
     p.x = conv(e, "conv_in", &p, (g_args){.x = p.x, .f32 = has_f32_stream(s)});
-    if (kind->lists_encoder)
+    if (kind->has_shortcuts)
+        falling_levels(e, kind, &p);
+    else if (kind->lists_encoder)
         listed_levels(e, kind, &p, "down_blocks", downsample);
     else
         levels(e, kind, &p, "down", downsample);

@@ -5,7 +5,7 @@
 #include "graph/builder.h"
 #include "models/model.h"
 
-/* ---- Autoencoders: all reduce each side by 8 ---- */
+/* ---- Autoencoders ---- */
 
 /* It takes the sampler's latent as it is, and gives colours from 0 to 1. */
 typedef struct tiny_decoder {
@@ -27,13 +27,21 @@ typedef struct autoencoder {
     const char *resampler, *last_norm;
     bool lacks_quant_convs;
     bool lists_encoder; /* the layers of its four levels are numbered as one list */
+    bool has_shortcuts; /* it has five levels, not four, and a shortcut around each */
+    bool has_alpha;     /* its pictures have a fourth channel */
 
-    const tiny_decoder *tiny;
+    const tiny_decoder *tiny; /* may be NULL */
     model_colours colours;
 } autoencoder;
 
 extern const autoencoder sd_autoencoder, sdxl_autoencoder, flux1_autoencoder, flux2_autoencoder,
-    qwen_image_autoencoder;
+    qwen_image_autoencoder, qwen_image_2_autoencoder;
+
+/* The side, in pixels, of a position of its latent. */
+static inline int autoencoder_cell(const autoencoder *kind)
+{
+    return kind->has_shortcuts ? 16 : 8;
+}
 
 /* latent: [height * width, channels]. Writes the output "image". */
 void autoencoder_decode(g_scope s, const autoencoder *kind, g_value latent, int height, int width);
@@ -114,6 +122,7 @@ typedef struct qwen3_use {
 
     /* The result is the states after these many layers, side by side; with none, the final normed one. */
     int taps[QWEN3_MAX_TAPS], tap_count;
+    bool skips_norm; /* of that one */
 
     bool pads_at_one; /* all padding has the place 1, as Qwen3-VL's had in transformers 4 */
 } qwen3_use;
@@ -123,8 +132,25 @@ extern const network qwen3_network;
 int64_t qwen3_width(g_scope s);
 bool qwen3_has_vision(const ckpt *file);
 
-/* Writes the output "encoded". */
-void qwen3_encode(g_scope s, const qwen3_use *use, const model_prompt *p);
+/* Writes the output "encoded". Only a prompt with pictures needs the tower. */
+void qwen3_encode(g_scope s, const source *tower, const qwen3_use *use, const model_prompt *p);
+
+/* ---- Qwen3-VL's vision tower ---- */
+
+enum { VISION_DEEP_STACK = 3, VISION_PICTURE_TOKEN = 151655 };
+
+extern const network vision_network;
+
+static inline int64_t vision_tokens(const gesso_image *picture)
+{
+    return (int64_t)(picture->width / MODEL_SEEN_CELL) * (picture->height / MODEL_SEEN_CELL);
+}
+
+/* Writes the picture's tokens to `rows`, and gives what is added to them after each of the first layers. */
+void vision_encode(g_scope s, const gesso_image *picture, g_value rows, g_value deep[VISION_DEEP_STACK]);
+
+/* OP_ROPE's angles for a prompt with pictures, whose tokens have a row and a column too. */
+g_value vision_prompt_angles(g_scope s, const model_prompt *p, int head_dim, double theta);
 
 /* ---- Tables, made on the host ---- */
 
@@ -148,11 +174,27 @@ typedef struct rope_grid {
     int top, left;  /* the place of its first patch */
     int more;       /* grids like it that follow, with the next numbers */
     int text_place; /* its place on the text's axis */
+    bool diagonal;  /* each grid that follows is a row lower and a column further too */
     bool closer;    /* its patches are half a place apart */
 } rope_grid;
 
 /* The same for several pictures in turn. */
 g_value table_of_grids(g_scope s, rope_axes axes, int64_t text_rows, const rope_grid *grids, int count);
+
+/* The grids of references with patches of 16 pixels, beside that of a picture with the number 0. */
+void table_place_references(const model_size *references, int count, model_numbering numbering,
+                            rope_grid *grids);
+
+/* The time graph's input for a flow at sigma 0. */
+g_value table_of_time_zero(g_scope s, const char *time_layer);
+
+/* x = tanh x, in place, for rows as wide as the one that the tables were made for. */
+typedef struct tanh_tables {
+    g_value two, minus_half;
+} tanh_tables;
+
+tanh_tables table_for_tanh(g_scope s, int64_t cols);
+void table_tanh(g_scope s, g_value x, tanh_tables tables);
 
 /* Zeros, written to a view. */
 void table_clear(g_scope s, g_value into);
@@ -166,6 +208,8 @@ typedef struct step_inputs {
 
     const model_size *references; /* their patches follow the picture's */
     int reference_count;
+
+    const model_prompt *prompt;
 } step_inputs;
 
 /* ---- The blocks of FLUX.1 and FLUX.2. x: [tokens, width], the text's rows first ---- */
@@ -223,8 +267,6 @@ typedef struct family {
     const char *adapter_folder;
     const autoencoder *autoencoder;
 
-    int size_multiple; /* unless 0, in place of the latent's cell */
-
     const reader *reader;
     qwen3_use encoder;
     const char *encoder_advice;
@@ -232,10 +274,11 @@ typedef struct family {
     int features_taps;
 
     const char *before_prompt, *after_prompt;
-    int dropped_tokens;      /* the denoiser does not get the encoder's first rows */
-    int padded_tokens;       /* Qwen's tokens are padded to this many */
-    int token_multiple;      /* unless 0, and then to a multiple of this */
-    bool context_follows_t5; /* the context has a row for each T5 token, and the weights go with those */
+    const char *empty_prompt; /* unless NULL, stands for one that is empty */
+    int dropped_tokens;       /* the denoiser does not get the encoder's first rows */
+    int padded_tokens;        /* Qwen's tokens are padded to this many */
+    int token_multiple;       /* unless 0, and then to a multiple of this */
+    bool context_follows_t5;  /* the context has a row for each T5 token, and the weights go with those */
     int min_context_rows;
     int context_multiple; /* unless 0, the prompt graph pads its rows to this */
 
@@ -253,8 +296,11 @@ typedef struct family {
      */
     int patch, zero_channels;
     bool patches_by_position, velocity_by_position;
+    int size_multiple; /* unless 0, in place of the latent's cell */
 
-    int reference_pixels; /* the largest area of a reference; 0 if it takes none */
+    int reference_pixels;         /* the largest area of a reference; 0 if it takes none */
+    model_editing editing;        /* those that it takes always go to the denoiser */
+    const char *picture_label[3]; /* between pictures, then before and after each one's number */
 
     model_settings variants[3];
     const char
@@ -262,16 +308,22 @@ typedef struct family {
     const char *peer_sampler, *peer_scheduler; /* the first is NULL for Euler's */
     float flow_shift;
     bool shift_is_log;
+    double shift_per_token; /* where it follows the size: from 0.5 at 256 tokens */
 
+    bool edits_by_adapter;  /* so `editing` is only a default */
     bool has_unlike_blocks; /* so the blocks that an adapter reaches say nothing of its model's depth */
 
     void (*check)(g_scope s); /* refuses relatives that have the markers; may be NULL */
     void (*prompt)(g_scope s, const model_prompt *p, g_value encoded); /* writes "context" */
     void (*time)(g_scope s, g_value embedding);                        /* writes "modulation" */
     void (*step)(g_scope s, const step_inputs *in);
+
+    /* Both NULL unless prompt and references are a prefix that is the same in every step. */
+    void (*prefix)(g_scope s, const step_inputs *in); /* writes the outputs "prefix" */
+    int64_t (*prefix_bytes)(g_scope s, const model_prompt *p);
 } family;
 
 extern const family klein_family, anima_family, krea2_family, sdxl_family, sd1_family, z_image_family,
-    flux1_family, flux3_family;
+    flux1_family, flux3_family, qwen_image_2_family;
 
 #endif

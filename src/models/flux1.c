@@ -87,20 +87,10 @@ static void flux1_time(g_scope s, g_value embedding)
              .into = take(s, &out, FLUX_FINAL_PIECES * width));
 }
 
-/* References are all picture 1. As in ComfyUI and stable-diffusion.cpp, each lies beside or below the earlier
- * ones. */
 static g_value angles_of(g_scope s, const step_inputs *in, int64_t text_rows)
 {
     rope_grid grids[1 + MODEL_MAX_REFERENCES] = {{in->height, in->width, .number = 0}};
-    for (int i = 0, bottom = 0, right = 0; i < in->reference_count; i++) {
-        int height = in->references[i].height, width = in->references[i].width;
-        bool beside = height + bottom > width + right;
-        int top = beside ? 0 : bottom, left = beside ? right : 0;
-        grids[i + 1] = (rope_grid){CEIL_DIV(height, 16), CEIL_DIV(width, 16), .number = 1,
-                                   .top = CEIL_DIV(top, 16), .left = CEIL_DIV(left, 16)};
-        bottom = MAX(bottom, top + height);
-        right = MAX(right, left + width);
-    }
+    table_place_references(in->references, in->reference_count, MODEL_FIXED, grids + 1);
     int unit = g_head_dim(s, "single_blocks.0.norm.query_norm.scale", 32) / 16;
     return table_of_grids(s, (rope_axes){2 * unit, 7 * unit, 7 * unit, 0, 10000}, text_rows, grids,
                           1 + in->reference_count);

@@ -111,6 +111,7 @@ void model_from_encoder(const model *m, model_size size, const float *output, fl
 void model_to_colours(const model *m, model_size size, const float *latent, float *image)
 {
     grid at = grid_of(m, size);
+    int64_t zoom = autoencoder_cell(m->family->autoencoder) / 8, width = size.width / 8;
     for (int64_t i = 0; i < (int64_t)size.width * size.height / 64; i++)
         memcpy(image + 3 * i, m->colours.rows[0], sizeof m->colours.rows[0]);
     for (int64_t y = 0; y < at.height; y++) {
@@ -123,4 +124,8 @@ void model_to_colours(const model *m, model_size size, const float *latent, floa
                     to[3 * x * u.pixel_step + k] += from[x] * m->colours.rows[1 + u.channel][k];
         }
     }
+    /* Larger cells spread from the end, so that none is overwritten before it is read. */
+    for (int64_t i = width * (size.height / 8) - 1; zoom > 1 && i > 0; i--)
+        memcpy(image + 3 * i, image + 3 * (i / width / zoom * at.width + i % width / zoom),
+               3 * sizeof *image);
 }

@@ -35,11 +35,26 @@ double model_shift(const model *m, const model_settings *settings, float flow_sh
     double value = flow_shift;
     if (isnan(flow_shift) && settings->shift != 0)
         return settings->shift;
-    if (isnan(flow_shift) && settings->shift_follows_size) /* Krea's line, from 256 to 6400 tokens and on */
-        value = fmin(0.5 + 0.65 * (double)(image_tokens - 256) / 6144, 6.9);
+    if (isnan(flow_shift) && settings->shift_follows_size)
+        value = fmin(0.5 + m->family->shift_per_token * (double)(image_tokens - 256), 6.9);
     else if (isnan(flow_shift))
         value = m->family->flow_shift;
     return m->family->shift_is_log ? exp(value) : value;
+}
+
+/* For another number of steps, the makers' table is interpolated. */
+void model_adjust_sigmas(const model_settings *settings, float *sigmas, int steps)
+{
+    double last = sigmas[steps - 1];
+    for (int i = 0; i < steps; i++) {
+        if (settings->sigmas) {
+            const float *below = settings->sigmas + i * settings->steps / steps;
+            sigmas[i] =
+                below[0] + (below[1] - below[0]) * (float)(i * settings->steps % steps) / (float)steps;
+        } else if (settings->last_sigma != 0 && last < 1) {
+            sigmas[i] = (float)(1 - (1 - sigmas[i]) / (1 - last) * (1 - settings->last_sigma));
+        }
+    }
 }
 
 static g_scope scope(graph *g, const source *src)
@@ -89,6 +104,7 @@ void model_step_graph(const model *m, graph *g, model_canvas canvas, const model
     for (int i = 0; i < count; i++) {
         if (i == 0 || m->summary_cols > 0)
             in.modulation = g_input(s, "modulation", 1, m->modulation_cols);
+        in.prompt = &prompts[i];
         in.context =
             g_input(s, "context", MAX(prompts[i].context_rows, f->min_context_rows), m->context_cols);
         in.velocity = g_output(s, "velocity", rows, m->channels * area);
@@ -99,6 +115,30 @@ void model_step_graph(const model *m, graph *g, model_canvas canvas, const model
         in.reference_count = 0;
         in.velocity = g_output(s, "velocity", rows, m->channels * area);
         f->step(s, &in);
+    }
+}
+
+int64_t model_prefix_bytes(const model *m, const model_prompt *p, dtype compute)
+{
+    graph g = {.options.compute = compute};
+    return m->family->prefix ? m->family->prefix_bytes(scope(&g, &m->parts[MODEL_DENOISER]), p) : 0;
+}
+
+void model_prefix_graph(const model *m, graph *g, model_canvas canvas, const model_prompt *prompts, int count)
+{
+    const family *f = m->family;
+    g_scope s = scope(g, &m->parts[MODEL_DENOISER]);
+    step_inputs in = {.references = canvas.references, .reference_count = canvas.reference_count};
+    int64_t rows = 0;
+    for (int i = 0; i < canvas.reference_count; i++)
+        rows += model_patch_count(m, canvas.references[i]);
+    if (rows > 0)
+        in.patches =
+            g_input(s, "patches", rows, (int64_t)(m->channels + f->zero_channels) * f->patch * f->patch);
+    for (int i = 0; i < count; i++) {
+        in.prompt = &prompts[i];
+        in.context = g_input(s, "context", prompts[i].context_rows, m->context_cols);
+        f->prefix(s, &in);
     }
 }
 
@@ -118,7 +158,7 @@ void model_decode_graph(const model *m, graph *g, model_size size, bool tiny)
 {
     const autoencoder *kind = m->family->autoencoder;
     g_scope s = scope(g, tiny ? &m->tiny : &m->parts[MODEL_AUTOENCODER]);
-    int height = size.height / 8, width = size.width / 8;
+    int height = size.height / autoencoder_cell(kind), width = size.width / autoencoder_cell(kind);
     g_value latent = g_input(s, "latent", (int64_t)height * width, unpacked_channels(m));
     if (tiny)
         kind->tiny->decode(s, latent, height, width);

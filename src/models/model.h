@@ -7,13 +7,15 @@
  *     prompt   encoded                        -> context [rows, width]       once for each prompt
  *     time     embedding [sigmas, width]      -> modulation [sigmas, width]
  *     step     patches, modulation [1, width], a context for each prompt -> a velocity for each prompt
- *     decode   latent [pixels / 64, channels] -> image [pixels, 3], from -1 to 1
+ *     decode   latent [cells, channels]       -> image [pixels, 3], from -1 to 1; a fourth column is alpha
  *
  * If a model has `summary_cols`, the last row of `encoded` and of `context` starts with a summary of the
  * whole prompt. That goes into the embedding, so there is then a row of embedding and modulation for each
  * prompt too.
  *
- * A sixth, `picture`, is the reverse of `decode`.
+ * A sixth, `picture`, is the reverse of `decode`. Some models have a seventh, `prefix`, which takes the
+ * step's contexts and the references' patches. Its outputs "prefix" are, in order, the step's inputs of that
+ * name.
  */
 #ifndef GESSO_MODELS_MODEL_H
 #define GESSO_MODELS_MODEL_H
@@ -26,6 +28,8 @@ enum {
     MODEL_MAX_TOKENS = 4096,
     MODEL_MAX_CHANNELS = 1024,
     MODEL_MAX_REFERENCES = 16,
+    MODEL_SEEN_CELL = 32, /* the side, in pixels, of what a text encoder sees as one token */
+    MODEL_MAX_SEEN_TOKENS = 20000,
     MODEL_TIMESTEPS = 1000
 };
 
@@ -44,7 +48,23 @@ typedef struct model_settings {
     float shift;      /* unless 0, in place of the family's, and never a logarithm */
     float guidance;   /* for a model that takes it as an input */
     float peer_shift; /* unless 0, stable-diffusion.cpp's flow shift, in place of the family's */
+
+    /* These two change `scheduler`, at the model's own shift. */
+    float last_sigma;    /* unless 0, the schedule is stretched to end here */
+    const float *sigmas; /* unless NULL, the schedule for `steps` steps, with its final 0 */
 } model_settings;
+
+/* A reference's place on RoPE's first axis: 1, 2, ...; always 1, side by side; or 0, -1, ... */
+typedef enum model_numbering { MODEL_INCREASE, MODEL_FIXED, MODEL_DECREASE } model_numbering;
+
+/* What becomes of references. */
+typedef struct model_editing {
+    bool to_encoder, to_denoiser;
+    bool at_time_zero; /* the denoiser is told that they have no noise */
+    int numbering;     /* a model_numbering */
+    bool in_prompt;    /* their patches take the place of the encoder's tokens, so both see one size */
+    bool fitted;       /* they are scaled to the job's area, up too */
+} model_editing;
 
 /* A colour from -1 to 1 is the first row, plus a row for each of the decoder's channels times its value. */
 typedef struct model_colours {
@@ -58,12 +78,15 @@ typedef struct model {
     source projection;         /* what holds CLIP-G's last matrix */
     source adapter;            /* what the prompt graph reads: part of the denoiser, or a file of its own */
     source tiny;               /* the tiny autoencoder; it may have no file */
+    source tower;              /* the text encoder's vision tower, likewise */
 
     const char *name, *title;
     int size_multiple;
     int cell;             /* the side, in pixels, of a position of the sampler's latent */
     int reference_pixels; /* the largest area of a reference picture; 0 if the model takes none */
-    int channels;         /* of the sampler's latent */
+    model_editing editing;
+    bool edits_by_adapter; /* only with an adapter, so that `editing` is a default */
+    int channels;          /* of the sampler's latent */
     model_colours colours;
     float mean[MODEL_MAX_CHANNELS], deviation[MODEL_MAX_CHANNELS];
     int64_t encoded_cols, context_cols, modulation_cols, summary_cols;
@@ -113,6 +136,13 @@ bool model_marks(const model *m, const char *word); /* "v_pred" or "ztsnr" */
 /* Adds a tiny autoencoder, and checks its decoder's tensors. */
 gesso_status model_add_tiny(mem_heap *heap, const ckpt *file, model *m, gesso_error *err);
 
+/* The title of the vision tower that the file holds without a text encoder, or NULL. */
+const char *model_recognise_tower(const ckpt *file);
+
+/* Whether this denoiser's references go through one. If so, a file of its own may replace the encoder's. */
+bool model_takes_tower(const ckpt *denoiser);
+gesso_status model_add_tower(mem_heap *heap, const ckpt *file, model *m, gesso_error *err);
+
 /* ---- Settings ---- */
 
 /* The variants' settings, for index 0, 1, ...; NULL past the last. */
@@ -126,6 +156,9 @@ float model_peer_flow_shift(const model *m);
 /* The schedule's shift. `flow_shift` is as in gesso_request. */
 double model_shift(const model *m, const model_settings *settings, float flow_shift, int64_t image_tokens);
 
+/* Applies `last_sigma` and `sigmas` to a schedule. */
+void model_adjust_sigmas(const model_settings *settings, float *sigmas, int steps);
+
 /* ---- Prompts ---- */
 
 typedef struct model_text {
@@ -135,6 +168,10 @@ typedef struct model_text {
     const char *inversions;                        /* their folder, or NULL */
     void (*warn)(const char *message, void *user); /* may be NULL */
     void *user;
+
+    model_editing editing;       /* zeros without references */
+    const gesso_image *pictures; /* for the encoder, in whole cells. They must outlive the model_prompt */
+    int picture_count;
 } model_text;
 
 typedef struct model_prompt {
@@ -145,6 +182,12 @@ typedef struct model_prompt {
     int clip_skip;
     bool is_blank; /* the context is to be zeros */
     uint64_t key;  /* differs where one text gives another context; 0 if it cannot */
+
+    model_editing editing;
+    const gesso_image *pictures;
+    int64_t picture_starts[MODEL_MAX_REFERENCES]; /* among the `qwen` tokens */
+    int picture_count;
+    bool has_prefix; /* set by whoever runs the prefix graph; otherwise each step does that work again */
 
     int64_t real_tokens; /* the main encoder's, before any padding */
     int64_t encoded_rows, context_rows;
@@ -188,6 +231,11 @@ typedef struct model_canvas {
 
 /* A `context` input may have more rows than the prompt graph gives. They must be zeros. */
 void model_step_graph(const model *m, graph *g, model_canvas canvas, const model_prompt *prompts, int count);
+
+/* The size of the prefix graph's outputs for this prompt; 0 if the model has no such graph. */
+int64_t model_prefix_bytes(const model *m, const model_prompt *p, dtype compute);
+void model_prefix_graph(const model *m, graph *g, model_canvas canvas, const model_prompt *prompts,
+                        int count);
 
 /* ---- Between the sampler's latent [channels, height, width] and the graphs' ports ---- */
 

@@ -3,8 +3,9 @@
 
 #include <stdio.h>
 
-static const family *const families[] = {&klein_family, &anima_family,   &krea2_family, &sdxl_family,
-                                         &sd1_family,   &z_image_family, &flux1_family, &flux3_family};
+static const family *const families[] = {&klein_family, &anima_family, &krea2_family,
+                                         &sdxl_family,  &sd1_family,   &z_image_family,
+                                         &flux1_family, &flux3_family, &qwen_image_2_family};
 
 enum { SDXL_CONTEXT_WIDTH = 2048, MOST_CLIPS = 4 };
 
@@ -208,13 +209,18 @@ gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_PARTS], co
     if (!f)
         return refuse_file(files[MODEL_DENOISER], MODEL_DENOISER, NULL, err);
     *m = (model){.family = f, .parts[MODEL_DENOISER] = denoiser, .name = f->name, .title = f->denoiser.title};
-    m->cell = 8 * f->autoencoder->pack;
+    m->cell = autoencoder_cell(f->autoencoder) * f->autoencoder->pack;
     m->size_multiple = MAX(f->size_multiple, m->cell);
     m->reference_pixels = f->reference_pixels;
+    m->editing = f->editing;
+    m->editing.to_denoiser = true;
+    m->edits_by_adapter = f->edits_by_adapter;
     m->colours = f->autoencoder->colours;
     m->is_diffusion = f->is_diffusion;
     m->aligned_steps = f->aligned_steps;
     TRY(find_parts(files, m, err));
+    if (f->editing.to_encoder) /* its tensors are checked when a job needs them */
+        source_detect(files[MODEL_ENCODER], &vision_network, &m->tower);
 
     m->adapter = m->parts[MODEL_DENOISER];
     adapter = adapter ? adapter : files[MODEL_DENOISER];
@@ -232,6 +238,10 @@ gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_PARTS], co
 
 gesso_status model_add_tiny(mem_heap *heap, const ckpt *file, model *m, gesso_error *err)
 {
+    if (!m->family->autoencoder->tiny)
+        return err_fail(err, GESSO_UNSUPPORTED,
+                        "%s: Gesso runs no tiny autoencoder for %s. Leave out --taesd.", ckpt_path(file),
+                        m->title);
     const network *wanted = &m->family->autoencoder->tiny->network;
     graph g = {.heap = heap};
     if (source_detect(file, wanted, &m->tiny))
@@ -241,6 +251,39 @@ gesso_status model_add_tiny(mem_heap *heap, const ckpt *file, model *m, gesso_er
     gesso_status status = graph_finish(&g, err);
     if (status == GESSO_BAD_FILE)
         err_advise(err, "%s takes %s.", m->title, wanted->title);
+    graph_clear(&g);
+    return status;
+}
+
+const char *model_recognise_tower(const ckpt *file)
+{
+    bool is_alone =
+        source_detect(file, &vision_network, &(source){0}) && !model_recognise(file, MODEL_ENCODER);
+    return is_alone ? vision_network.title : NULL;
+}
+
+bool model_takes_tower(const ckpt *denoiser)
+{
+    const family *f = find_family(denoiser, MODEL_DENOISER, &(source){0});
+    return f && f->editing.to_encoder;
+}
+
+gesso_status model_add_tower(mem_heap *heap, const ckpt *file, model *m, gesso_error *err)
+{
+    static const uint8_t black[3 * MODEL_SEEN_CELL * MODEL_SEEN_CELL];
+    static const gesso_image picture = {MODEL_SEEN_CELL, MODEL_SEEN_CELL, 3, black};
+    if (!source_detect(file, &vision_network, &m->tower))
+        return err_fail(err, GESSO_BAD_FILE, "%s: this is not Qwen3-VL's vision tower. %s", ckpt_path(file),
+                        m->family->encoder_advice);
+    graph g = {.heap = heap};
+    model_prompt p;
+    gesso_status status =
+        model_tokenize(m, heap, &(model_text){.text = "", .pictures = &picture, .picture_count = 1}, &p, err);
+    if (status == GESSO_OK) {
+        model_encode_graph(m, &g, &p);
+        status = graph_finish(&g, err);
+    }
+    model_prompt_clear(&p);
     graph_clear(&g);
     return status;
 }

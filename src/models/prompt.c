@@ -32,16 +32,59 @@ static void add_run(text_prompt *p, size_t bytes, float weight)
         p->runs[p->run_count++] = (struct text_run){last ? last->start + last->bytes : 0, bytes, weight};
 }
 
-/* Tokens may span the joins, so the template is one text with any neighbouring run of weight 1. */
-static gesso_status encode_qwen(const family *f, const text_prompt *parsed, text_tokens *tokens,
-                                gesso_error *err)
+/* What stands before the prompt, with one token for each picture. */
+typedef struct opening {
+    char text[512 + 64 * MODEL_MAX_REFERENCES];
+} opening;
+
+static opening opening_of(const family *f, const text_prompt *parsed, int picture_count)
 {
-    size_t before = strlen(f->before_prompt), bytes = before + strlen(parsed->text) + strlen(f->after_prompt);
+    opening o;
+    const char *const *label = f->picture_label;
+    size_t used = (size_t)snprintf(o.text, sizeof o.text, "%s", f->before_prompt);
+    for (int i = 0; i < picture_count; i++)
+        used += (size_t)snprintf(o.text + used, sizeof o.text - used,
+                                 "%s%s%d%s<|vision_start|><|image_pad|><|vision_end|>", i ? label[0] : "",
+                                 label[1], i + 1, label[2]);
+    if (f->empty_prompt && !*parsed->text)
+        snprintf(o.text + used, sizeof o.text - used, "%s", f->empty_prompt);
+    return o;
+}
+
+/* Repeats each picture's token for its cells. The prompt comes later, so its own such tokens stay text. */
+static gesso_status spread_pictures(model_prompt *p, gesso_error *err)
+{
+    text_tokens *tokens = &p->qwen;
+    size_t at = 0;
+    for (int i = 0; i < p->picture_count; i++) {
+        const gesso_image *picture = &p->pictures[i];
+        while (tokens->items[at].id != VISION_PICTURE_TOKEN)
+            at++;
+        size_t cells = (size_t)vision_tokens(picture), rest = tokens->count - at - 1;
+        for (size_t n = 1; n < cells; n++)
+            TRY(text_tokens_add(tokens, VISION_PICTURE_TOKEN, 1, err));
+        memmove(tokens->items + at + cells, tokens->items + at + 1, rest * sizeof *tokens->items);
+        p->picture_starts[i] = (int64_t)at;
+        for (size_t n = 0; n < cells; n++)
+            tokens->items[at++] = (struct text_token){VISION_PICTURE_TOKEN, 1};
+        p->key =
+            util_hash(p->key ^ UTIL_HASH_START, (int[]){picture->width, picture->height}, 2 * sizeof(int));
+        p->key = util_hash(p->key, picture->pixels, 3 * (size_t)picture->width * (size_t)picture->height);
+    }
+    return GESSO_OK;
+}
+
+/* Tokens may span the joins, so the template is one text with any neighbouring run of weight 1. */
+static gesso_status encode_qwen(const family *f, const text_prompt *parsed, int picture_count,
+                                text_tokens *tokens, gesso_error *err)
+{
+    opening first = opening_of(f, parsed, picture_count);
+    size_t before = strlen(first.text), bytes = before + strlen(parsed->text) + strlen(f->after_prompt);
     text_prompt whole = {.text = mem_alloc(tokens->heap, bytes + 1, 1),
                          .runs = mem_alloc(tokens->heap, parsed->run_count + 2, sizeof *whole.runs)};
     gesso_status status = whole.text && whole.runs ? GESSO_OK : err_no_memory(err);
     if (status == GESSO_OK) {
-        snprintf(whole.text, bytes + 1, "%s%s%s", f->before_prompt, parsed->text, f->after_prompt);
+        snprintf(whole.text, bytes + 1, "%s%s%s", first.text, parsed->text, f->after_prompt);
         add_run(&whole, before, 1);
         for (size_t i = 0; i < parsed->run_count; i++)
             add_run(&whole, parsed->runs[i].bytes, parsed->runs[i].weight);
@@ -57,8 +100,7 @@ static gesso_status qwen_tokenize(const model *m, const model_text *text, const 
                                   model_prompt *p, gesso_error *err)
 {
     const family *f = m->family;
-    (void)text;
-    TRY(encode_qwen(f, parsed, &p->qwen, err));
+    TRY(encode_qwen(f, parsed, text->picture_count, &p->qwen, err));
     if (p->qwen.count == 0) /* as in ComfyUI */
         TRY(text_tokens_add(&p->qwen, TEXT_QWEN_PAD, 1, err));
     if (f->context_follows_t5) {
@@ -67,10 +109,16 @@ static gesso_status qwen_tokenize(const model *m, const model_text *text, const 
     }
     TRY(prompt_check_count(&p->qwen, err));
     TRY(prompt_check_count(&p->t5, err));
+    size_t unspread = p->qwen.count;
+    p->pictures = text->pictures;
+    p->picture_count = text->picture_count;
+    TRY(spread_pictures(p, err));
     p->real_tokens = (int64_t)p->qwen.count;
     while (p->qwen.count < (size_t)f->padded_tokens || p->qwen.count % (size_t)MAX(f->token_multiple, 1) != 0)
         TRY(text_tokens_add(&p->qwen, TEXT_QWEN_PAD, 1, err));
     p->encoded_rows = (int64_t)p->qwen.count - f->dropped_tokens;
+    if (f->editing.in_prompt)
+        p->encoded_rows -= p->real_tokens - (int64_t)unspread + p->picture_count;
     p->context_rows =
         f->context_follows_t5 ? (int64_t)p->t5.count : ROUND_UP(p->encoded_rows, MAX(f->context_multiple, 1));
     return GESSO_OK;
@@ -84,7 +132,7 @@ bool model_reads_qwen(const model *m)
 gesso_status model_tokenize(const model *m, mem_heap *heap, const model_text *text, model_prompt *p,
                             gesso_error *err)
 {
-    *p = (model_prompt){.qwen.heap = heap, .t5.heap = heap, .clip.heap = heap};
+    *p = (model_prompt){.qwen.heap = heap, .t5.heap = heap, .clip.heap = heap, .editing = text->editing};
     text_prompt parsed = {0};
     gesso_status status = text_prompt_parse(heap, text->text, text->weights, &parsed, err);
     if (status == GESSO_OK)
@@ -141,10 +189,15 @@ void model_pass_encoded(const model *m, const model_prompt *p, const float *outp
 
 static void qwen_pass(const model *m, const model_prompt *p, const float *output, float *input)
 {
-    int64_t cols = m->encoded_cols, dropped = m->family->dropped_tokens;
-    memcpy(input, output + dropped * cols, (size_t)(p->encoded_rows * cols) * sizeof *input);
-    scale_rows(p->qwen.items + dropped, mean_factor(p->qwen.items, output, (int64_t)p->qwen.count, cols),
-               input, p->encoded_rows, cols);
+    int64_t cols = m->encoded_cols, first = m->family->dropped_tokens, count = (int64_t)p->qwen.count;
+    double factor = mean_factor(p->qwen.items, output, count, cols);
+    for (int i = 0, gaps = m->editing.in_prompt ? p->picture_count : 0; i <= gaps; i++) {
+        int64_t rows = (i < gaps ? p->picture_starts[i] : count) - first;
+        memcpy(input, output + first * cols, (size_t)(rows * cols) * sizeof *input);
+        scale_rows(p->qwen.items + first, factor, input, rows, cols);
+        input += rows * cols;
+        first += rows + (i < gaps ? vision_tokens(&p->pictures[i]) : 0);
+    }
 }
 
 void model_weigh_context(const model *m, const model_prompt *p, float *context)
@@ -176,7 +229,7 @@ static void qwen_check(model *m, graph *g)
 
 static void qwen_encode(const model *m, graph *g, const model_prompt *p)
 {
-    qwen3_encode((g_scope){.g = g, .src = &m->parts[MODEL_ENCODER]}, &m->family->encoder, p);
+    qwen3_encode((g_scope){.g = g, .src = &m->parts[MODEL_ENCODER]}, &m->tower, &m->family->encoder, p);
 }
 
 const reader qwen_reader = {&qwen3_network, 0, qwen_check, qwen_tokenize, qwen_encode, qwen_pass};

@@ -55,7 +55,12 @@ static void layer(g_scope s, g_value x, int64_t real, g_value angles)
     g_linear(s, "mlp.down_proj", h, .residual = x);
 }
 
-void qwen3_encode(g_scope s, const qwen3_use *use, const model_prompt *p)
+static g_value picture_rows(g_scope s, g_value x, const model_prompt *p, int index)
+{
+    return g_rows(s, x, p->picture_starts[index], vision_tokens(&p->pictures[index]));
+}
+
+void qwen3_encode(g_scope s, const source *tower, const qwen3_use *use, const model_prompt *p)
 {
     int present = g_blocks(s, "layers"), layers = use->tap_count ? use->taps[use->tap_count - 1] : present;
     if (present < layers)
@@ -64,14 +69,22 @@ void qwen3_encode(g_scope s, const qwen3_use *use, const model_prompt *p)
     g_value x = g_map(s, table_of_tokens(s, "embed_tokens", QWEN3_VOCABULARY, &p->qwen), .f32 = true);
     rope_axes axes = {.text = g_head_dim(s, "layers.0.self_attn.q_norm.weight", 8), .theta = use->theta};
     rope_grid padding = {1, use->pads_at_one ? (int)(x.rows - p->real_tokens) : 0, .text_place = 1};
-    g_value angles = table_of_grids(s, axes, x.rows - padding.width, &padding, 1);
+    g_value angles = p->picture_count > 0 ? vision_prompt_angles(s, p, axes.text, axes.theta)
+                                          : table_of_grids(s, axes, x.rows - padding.width, &padding, 1);
+    g_value deep[MODEL_MAX_REFERENCES][VISION_DEEP_STACK];
+    for (int i = 0; i < p->picture_count; i++)
+        vision_encode((g_scope){.g = s.g, .src = tower}, &p->pictures[i], picture_rows(s, x, p, i), deep[i]);
     g_value out = g_output(s, "encoded", x.rows, MAX(use->tap_count, 1) * x.cols);
 
     for (int done = 0, tap = 0; done < layers && g_ok(s);) {
         layer(g_in(s, "layers.%d", done++), x, p->real_tokens, angles);
         if (tap < use->tap_count && use->taps[tap] == done)
             g_map(s, x, .into = g_piece(s, out, tap++, use->tap_count));
+        for (int i = 0; i < p->picture_count && done <= VISION_DEEP_STACK; i++)
+            g_map(s, deep[i][done - 1], .residual = picture_rows(s, x, p, i));
     }
-    if (use->tap_count == 0)
+    if (use->skips_norm)
+        g_map(s, x, .into = out);
+    else if (use->tap_count == 0)
         g_norm(s, "norm.weight", x, .norm = rms, .into = out);
 }

@@ -71,15 +71,65 @@ g_value table_of_grids(g_scope s, rope_axes axes, int64_t text_rows, const rope_
             values[i * dims + j] = 1;
     for (int64_t i = 0; i < text_rows; i++, values += dims)
         turn(values + pairs - axes.text / 2, pairs, axes.text, axes.theta, (double)i);
-    for (int i = 0; i < count; i++)
-        for (rope_grid grid = grids[i]; grid.more >= 0; grid.more--, grid.number++)
+    for (int i = 0; i < count; i++) {
+        for (rope_grid grid = grids[i]; grid.more >= 0; grid.more--, grid.number++) {
             values = turn_grid(values, axes, dims, grid);
+            grid.top += grid.diagonal;
+            grid.left += grid.diagonal;
+        }
+    }
     return table;
 }
 
 g_value table_of_angles(g_scope s, rope_axes axes, int64_t text_rows, int height, int width)
 {
     return table_of_grids(s, axes, text_rows, &(rope_grid){height, width, .number = 0}, 1);
+}
+
+/* As in ComfyUI and stable-diffusion.cpp, those of one number each lie beside or below the earlier ones. */
+void table_place_references(const model_size *references, int count, model_numbering numbering,
+                            rope_grid *grids)
+{
+    for (int i = 0, bottom = 0, right = 0; i < count; i++) {
+        int height = references[i].height, width = references[i].width;
+        bool beside = height + bottom > width + right;
+        int top = beside ? 0 : bottom, left = beside ? right : 0;
+        grids[i] = (rope_grid){CEIL_DIV(height, 16), CEIL_DIV(width, 16), .number = 1};
+        if (numbering == MODEL_FIXED) {
+            grids[i].top = CEIL_DIV(top, 16);
+            grids[i].left = CEIL_DIV(left, 16);
+        } else {
+            grids[i].number = numbering == MODEL_INCREASE ? 1 + i : -i;
+        }
+        bottom = MAX(bottom, top + height);
+        right = MAX(right, left + width);
+    }
+}
+
+g_value table_of_time_zero(g_scope s, const char *time_layer)
+{
+    float *values;
+    g_value table = g_sized_by(s, time_layer, g_table(s, 1, g_ins(s, time_layer), &values));
+    for (int64_t i = 0; values && i < table.cols / 2; i++)
+        values[i] = 1; /* the cosines */
+    return table;
+}
+
+tanh_tables table_for_tanh(g_scope s, int64_t cols)
+{
+    float *values;
+    g_value two = g_scalar(s, 2), minus_half = g_table(s, 1, cols, &values);
+    for (int64_t i = 0; values && i < cols; i++)
+        values[i] = -0.5F;
+    return (tanh_tables){two, minus_half};
+}
+
+/* tanh x = 2 (sigmoid(2 x) - 1/2) */
+void table_tanh(g_scope s, g_value x, tanh_tables tables)
+{
+    g_map(s, x, .gate = tables.two, .into = x);
+    g_map(s, x, .act = ACT_SIGMOID, .into = x);
+    g_map(s, x, .bias = tables.minus_half, .gate = tables.two, .into = x);
 }
 
 void table_clear(g_scope s, g_value into)

@@ -91,24 +91,13 @@ static void z_image_prompt(g_scope s, const model_prompt *p, g_value encoded)
         block(g_in(s, "context_refiner.%d", i), x, (g_value){0}, angles);
 }
 
-/* tanh x = 2 (sigmoid(2 x) - 1/2), in place. */
-static void squash(g_scope s, g_value x, g_value two, g_value minus_half)
-{
-    g_map(s, x, .gate = two, .into = x);
-    g_map(s, x, .act = ACT_SIGMOID, .into = x);
-    g_map(s, x, .bias = minus_half, .gate = two, .into = x);
-}
-
 static void z_image_time(g_scope s, g_value embedding)
 {
     int refiners = g_blocks(s, "noise_refiner"), blocks = refiners + g_blocks(s, "layers");
     int64_t width = g_outs(s, "x_embedder"), each = BLOCK_PIECES * width;
     g_value out =
         g_sized_by(s, "x_embedder", g_output(s, "modulation", embedding.rows, blocks * each + width));
-    float *values;
-    g_value two = g_scalar(s, 2), minus_half = g_table(s, 1, width, &values);
-    for (int64_t i = 0; values && i < width; i++)
-        values[i] = -0.5F;
+    tanh_tables tables = table_for_tanh(s, width);
 
     g_value t = g_linear(s, "t_embedder.mlp.0", embedding, .biased = true, .act = ACT_SILU);
     t = g_linear(s, "t_embedder.mlp.2", t, .biased = true);
@@ -116,8 +105,8 @@ static void z_image_time(g_scope s, g_value embedding)
         g_scope b = i < refiners ? g_in(s, "noise_refiner.%d", i) : g_in(s, "layers.%d", i - refiners);
         g_value own =
             g_linear(b, "adaLN_modulation.0", t, .biased = true, .into = g_cols(s, out, i * each, each));
-        squash(s, piece(s, own, GATE), two, minus_half);
-        squash(s, piece(s, own, MLP + GATE), two, minus_half);
+        table_tanh(s, piece(s, own, GATE), tables);
+        table_tanh(s, piece(s, own, MLP + GATE), tables);
     }
     g_linear(s, "final_layer.adaLN_modulation.1", g_map(s, t, .act = ACT_SILU), .biased = true,
              .into = g_cols(s, out, blocks * each, width));

@@ -23,6 +23,31 @@ FLUX_RULES = [
     (r"(?:img_attn\.)?norm\.(.)\w+\.scale", r"attn.norm_\1.weight"),
 ]
 
+LLAMA_CPP_RULES = [
+    (r"^embed_tokens", "token_embd"),
+    (r"^norm", "output_norm"),
+    (r"^layers", "blk"),
+    (r"self_attn\.o_proj", "attn_output"),
+    (r"self_attn\.(.)_proj", r"attn_\1"),
+    (r"self_attn\.", "attn_"),
+    (r"input_layernorm", "attn_norm"),
+    (r"post_attention_layernorm", "ffn_norm"),
+    (r"mlp\.(\w+)_proj", r"ffn_\1"),
+]
+
+# What the autoencoders of Qwen-Image and Qwen-Image 2.1 share in diffusers.
+WAN_RULES = [
+    (r"^conv1", "quant_conv"),
+    (r"^conv2", "post_quant_conv"),
+    (r"coder\.conv1", "coder.conv_in"),
+    (r"head\.0", "norm_out"),
+    (r"head\.2", "conv_out"),
+    (r"middle\.1", "mid_block.attentions.0"),
+    (r"middle\.(\d)", lambda m: f"mid_block.resnets.{int(m[1]) // 2}"),
+    (r"residual\.(\d)", lambda m: {"0": "norm1", "2": "conv1", "3": "norm2", "6": "conv2"}[m[1]]),
+    (r"shortcut", "conv_shortcut"),
+]
+
 
 def rename(tensors, rules):
     """Applies every (pattern, replacement) to every name, in order."""
@@ -56,18 +81,7 @@ def bare_encoder(family):
 
 
 def llama_cpp_encoder(family):
-    rules = [
-        (r"^embed_tokens", "token_embd"),
-        (r"^norm", "output_norm"),
-        (r"^layers", "blk"),
-        (r"self_attn\.o_proj", "attn_output"),
-        (r"self_attn\.(.)_proj", r"attn_\1"),
-        (r"self_attn\.", "attn_"),
-        (r"input_layernorm", "attn_norm"),
-        (r"post_attention_layernorm", "ffn_norm"),
-        (r"mlp\.(\w+)_proj", r"ffn_\1"),
-    ]
-    return rename(bare_encoder(family), rules)
+    return rename(bare_encoder(family), LLAMA_CPP_RULES)
 
 
 def all_in_one(family, vae_prefix):
@@ -192,17 +206,8 @@ def diffusers_qwen_vae():
         level, place = divmod(int(match[1]), 4)
         return f"up_blocks.{level}." + ("upsamplers.0" if place == 3 else f"resnets.{place}")
 
-    residual = {"0": "norm1", "2": "conv1", "3": "norm2", "6": "conv2"}
     rules = [
-        (r"^conv1", "quant_conv"),
-        (r"^conv2", "post_quant_conv"),
-        (r"coder\.conv1", "coder.conv_in"),
-        (r"head\.0", "norm_out"),
-        (r"head\.2", "conv_out"),
-        (r"middle\.1", "mid_block.attentions.0"),
-        (r"middle\.(\d)", lambda m: f"mid_block.resnets.{int(m[1]) // 2}"),
-        (r"residual\.(\d)", lambda m: residual[m[1]]),
-        (r"shortcut", "conv_shortcut"),
+        *WAN_RULES,
         (r"downsamples", "down_blocks"),
         (r"upsamples\.(\d+)", up_block),
     ]

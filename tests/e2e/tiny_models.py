@@ -55,8 +55,7 @@ class Scope:
 SHARP = 1.3
 
 
-def qwen3(s, layers, width):
-    heads, kv_heads, head_dim, mlp = 6, 2, 16, 64
+def qwen3(s, layers, width, heads=6, kv_heads=2, head_dim=16, mlp=64):
     # Prompt weights divide by the mean of the states, so it must not be near zero.
     s.random("embed_tokens.weight", (151936, width), 0.3, 1)
     for i in range(layers):

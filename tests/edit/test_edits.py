@@ -220,9 +220,8 @@ def test_a_large_reference_is_scaled_down_with_lanczos_and_cropped(draw, report,
     np.testing.assert_array_equal(actual, draw(*flags, saved("small.png", small)))
 
 
-@pytest.mark.parametrize(("case", "title"), [("anima", "Anima"), ("krea2", "Krea2")])
-def test_models_without_references_refuse_them(fail, saved, case, title):
-    assert f"{title} takes no reference pictures" in fail(case, "-r", saved("reference.png", scene(64, 64)))
+def test_a_model_without_references_refuses_them(fail, saved):
+    assert "Anima takes no reference pictures" in fail("anima", "-r", saved("reference.png", scene(64, 64)))
 
 
 # ---- The hires pass ----

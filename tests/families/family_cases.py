@@ -31,13 +31,19 @@ class Case:
     variant: str = ""  # "v", "ztsnr" or "schnell": the weights are marked so
     strength: float | None = None  # with an init picture
     mask: tuple | None = None  # a white box
-    reference: tuple | None = None  # its size
+    references: tuple = ()  # their sizes
     inversion: bool = False
     lora: bool = False
 
     @property
     def scheduler(self):
         return {"z-image": "simple", "flux1": "flux"}.get(self.family, "discrete")
+
+    def reference_pictures(self):
+        return [scene(*size, i + 1) for i, size in enumerate(self.references)]
+
+    def adapter(self):
+        return lora(self.family)
 
     def flags(self, folder):
         """Writes the job's other files."""
@@ -55,16 +61,17 @@ class Case:
             flags += ["--strength", self.strength]
         if self.mask:
             pictures["--mask"] = box_mask(*self.size, self.mask)
-        if self.reference:
-            pictures["-r"] = scene(*self.reference, 1)
         for flag, picture in pictures.items():
             picture.save(folder / f"input{flag}.png")
             flags += [flag, folder / f"input{flag}.png"]
+        for i, picture in enumerate(self.reference_pictures()):
+            picture.save(folder / f"reference{i}.png")
+            flags += ["-r", folder / f"reference{i}.png"]
         if self.inversion:
             write_safetensors(folder / "inversions/Ink-Wash.safetensors", inversion(self.family))
             flags += ["--embd-dir", folder / "inversions"]
         if self.lora:
-            write_safetensors(folder / "style.safetensors", lora(self.family))
+            write_safetensors(folder / "style.safetensors", self.adapter())
             prompt += "<lora:style:1>"
             flags += ["--lora-model-dir", folder]
         return [*flags, "-p", prompt]
@@ -97,22 +104,28 @@ def with_kernels(adapter, tensors):
     return result
 
 
+def module_set(tensors, pattern, prefix, peft=None):
+    adapter = with_kernels(random_adapter("lora", tensors, pattern), tensors)
+    for module in adapter.values():  # half the usual change, at PEFT's scale of 1
+        module[UP] = round_to_bf16(module[UP] * module.pop("alpha") / 8)
+        if peft is None:
+            module |= {UP: module[UP] * 2, "alpha": np.array(2, np.float32)}
+    return {name: store(values, "F32") for name, values in spell(adapter, prefix, peft).items()}
+
+
+def peft_adapter(tensors):
+    """Of every layer of a denoiser, as diffusers saves it."""
+    return module_set(tensors, "", "transformer.", "")
+
+
 def lora(family):
     """As the family's usual trainer saves it: kohya's for Stable Diffusion, else ai-toolkit or diffusers."""
-
-    def module_set(tensors, pattern, prefix, peft=None):
-        adapter = with_kernels(random_adapter("lora", tensors, pattern), tensors)
-        for module in adapter.values():  # half the usual change, at PEFT's scale of 1
-            module[UP] = round_to_bf16(module[UP] * module.pop("alpha") / 8)
-            if peft is None:
-                module |= {UP: module[UP] * 2, "alpha": np.array(2, np.float32)}
-        return {name: store(values, "F32") for name, values in spell(adapter, prefix, peft).items()}
 
     dit, text = weights(family, "dit"), r"encoder\.layers"
     if family == "z-image":
         return module_set(diffusers_dit(family, dit), r"^layers", "diffusion_model.", "")
     if family == "flux1":
-        own = module_set(diffusers_dit(family, dit), "", "transformer.", "")
+        own = peft_adapter(diffusers_dit(family, dit))
         return own | module_set(weights(family, "clip_l"), text, "text_encoder.", "")
     if family == "sd1":
         own = module_set(diffusers_dit(family, dit), r"^(down|mid|up)_block", "lora_unet_")
@@ -151,7 +164,7 @@ CASES = {
     "flux1": Case("flux1", guidance=2, **FLOW),
     "flux1-schnell": Case("flux1", variant="schnell", **UNGUIDED),
     "flux1-long": Case("flux1", pieces=((FOXES * 18, 1), ("at dusk", 1.5)), steps=1, **UNGUIDED),
-    "flux1-reference": Case("flux1", reference=(32, 64), **UNGUIDED),
+    "flux1-reference": Case("flux1", references=((32, 64),), **UNGUIDED),
     "flux1-lora": Case("flux1", lora=True, **UNGUIDED),
     "flux1-mask": Case("flux1", steps=4, strength=0.6, mask=BOX, cfg_scale=1),
 }

@@ -1,7 +1,7 @@
-"""SDXL, SD 1.5, Z-Image, FLUX.1 and FLUX.3-klein with the real files' tensor names and seeded random weights.
+"""SDXL, SD 1.5, Z-Image, FLUX.1, FLUX.3-klein and Qwen-Image 2.1, with real tensor names and random weights.
 
 Each comes in three sizes: "tiny" for the tests, "wide" with the real widths and few blocks, and "full".
-After changing anything here, run tools/make_family_expected.py, or make_flux3_expected.py.
+After changing anything here, run tools/make_family_expected.py, or the family's own script beside it.
 """
 
 import functools
@@ -11,7 +11,8 @@ import struct
 from pathlib import Path
 
 import numpy as np
-from containers import store, write_safetensors
+import qwen_image_tensors as qwen_image
+from containers import Stored, store, write_safetensors
 from spellings import prefixed
 from tiny_models import (
     PIXEL_GAIN,
@@ -337,6 +338,11 @@ SIZES = {
             "encoder": (krea2_encoder,),
             "vae": (flux2_vae, *TINY_VAE),
         },
+        "qwen-image-2.1": {
+            "dit": (qwen_image.denoiser, 96, 32, 32, 3),
+            "encoder": (qwen_image.encoder, 5, 32, 6, 2, 16, 64, 128, 80, 27),
+            "vae": (qwen_image.autoencoder, 8, 16, 1),
+        },
     },
     "wide": {
         "sdxl": {
@@ -366,6 +372,11 @@ SIZES = {
             "encoder": (wide_qwen3_vl,),
             "vae": (flux2_vae, *REAL_VAE),
         },
+        "qwen-image-2.1": {
+            "dit": (qwen_image.denoiser, 4096, 128, 4096, 2),
+            "encoder": (qwen_image.encoder, 2, 4096, 32, 8, 128, 12288, 1152, 4304, 4),
+            "vae": (qwen_image.autoencoder, 96, 144, 2),
+        },
     },
     "full": {
         "sdxl": {
@@ -394,6 +405,11 @@ SIZES = {
             "dit": (flux3, 3072, 128, 20480, 5, 28),
             "encoder": (qwen3_4b,),
             "vae": (flux2_vae, *REAL_VAE),
+        },
+        "qwen-image-2.1": {
+            "dit": (qwen_image.denoiser, 4096, 128, 4096, 32),
+            "encoder": (qwen_image.encoder, 36, 4096, 32, 8, 128, 12288, 1152, 4304, 27),
+            "vae": (qwen_image.autoencoder, 96, 144, 2),
         },
     },
 }
@@ -428,6 +444,16 @@ class Repeating(Scope):
     def random(self, name, shape, mean, deviation):
         super().random(name, min(np.prod(shape), 100003), mean, deviation)
         self.tensors[self.prefix + name] = np.resize(self.tensors[self.prefix + name], shape)
+
+
+class Packed(Repeating):
+    """The same values in bf16, without ever holding them all in f32."""
+
+    def random(self, name, shape, mean, deviation):
+        shape = shape if isinstance(shape, tuple) else (shape,)
+        super().random(name, min(math.prod(shape), 100003), mean, deviation)
+        period = np.frombuffer(store(self.tensors[self.prefix + name]).data, "<u2")
+        self.tensors[self.prefix + name] = Stored("BF16", shape, np.resize(period, shape).tobytes())
 
 
 def build(recipe, scope=Scope):

@@ -3,28 +3,14 @@
 After changing anything here, run tools/make_flux3_expected.py.
 """
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from containers import Stored, round_to_bf16, store, write_safetensors
-from edits import scene
-from family_cases import BOX, FLOW, FOXES, UNGUIDED, Case, random_adapter
-from family_models import SIZES, Repeating, build, build_once, stored_once, write_parts
-from lora_files import UP, spell
+from family_cases import BOX, FLOW, FOXES, UNGUIDED, Case, peft_adapter
+from family_models import SIZES, Packed, build, build_once, stored_once, write_parts
 from spellings import rename
 
 TINY = SIZES["tiny"]["flux3"]
-
-
-class Packed(Repeating):
-    """The same values in bf16, without ever holding them all in f32."""
-
-    def random(self, name, shape, mean, deviation):
-        shape = shape if isinstance(shape, tuple) else (shape,)
-        super().random(name, min(math.prod(shape), 100003), mean, deviation)
-        period = np.frombuffer(store(self.tensors[self.prefix + name]).data, "<u2")
-        self.tensors[self.prefix + name] = Stored("BF16", shape, np.resize(period, shape).tobytes())
 
 
 def as_variant(tensors, variant):
@@ -78,10 +64,7 @@ def fused(tensors):
 
 def lora():
     """Of every layer, as diffusers saves it."""
-    adapter = random_adapter("lora", diffusers_flux3(weights("dit")), "")
-    for module in adapter.values():  # half the usual change, at PEFT's scale of 1
-        module[UP] = round_to_bf16(module[UP] * module.pop("alpha") / 8)
-    return {name: store(values, "F32") for name, values in spell(adapter, "transformer.", "").items()}
+    return peft_adapter(diffusers_flux3(weights("dit")))
 
 
 SHIFT = 16  # the makers' own; diffusers and stable-diffusion.cpp have their earlier 6.93
@@ -90,22 +73,13 @@ SHIFT = 16  # the makers' own; diffusers and stable-diffusion.cpp have their ear
 @dataclass(frozen=True)
 class Flux3Case(Case):
     family: str = "flux3"
-    references: tuple = ()  # their sizes
     scheduler = "simple"
 
-    def reference_pictures(self):
-        return [scene(*size, i + 1) for i, size in enumerate(self.references)]
+    def adapter(self):
+        return lora()
 
     def flags(self, folder):
-        flags = ["--flow-shift", SHIFT, *Case.flags(replace(self, lora=False), folder)]
-        if self.lora:
-            write_safetensors(folder / "style.safetensors", lora())
-            flags[-1] += "<lora:style:1>"
-            flags += ["--lora-model-dir", folder]
-        for i, picture in enumerate(self.reference_pictures()):
-            picture.save(folder / f"reference{i}.png")
-            flags += ["-r", folder / f"reference{i}.png"]
-        return flags
+        return ["--flow-shift", SHIFT, *super().flags(folder)]
 
 
 TWO = ((32, 64), (70, 35))  # the second is cropped

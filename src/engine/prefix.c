@@ -1,0 +1,50 @@
+/* The part of a denoiser's work that is the same in every step, done once. Its results wait in host memory.
+ */
+#include "engine/engine.h"
+
+/* They are held by the prefix graph and by each pass's step. */
+static bool has_room(const gesso_job *job)
+{
+    const struct engine_role *r = &job->engine->roles[MODEL_DENOISER];
+    int64_t bytes = 0, copies = job->first_pass == PASS_DRAFT ? 3 : 2;
+    for (int b = 0; b < job->branches; b++)
+        bytes += model_prefix_bytes(&job->engine->model, &job->prompts[b], r->options.compute);
+    return bytes > 0 && copies * bytes <= run_host_capacity(r->device) / 2;
+}
+
+void prefix_build(gesso_job *job)
+{
+    const struct engine_role *r = &job->engine->roles[MODEL_DENOISER];
+    run_program *p = &job->programs[PROGRAM_PREFIX];
+    if (job->encodes_only || !has_room(job))
+        return;
+    *p = (run_program){.graph = {.heap = &job->engine->heap, .options = r->options}, .device = r->device};
+    adapters_attach(&job->adapters, &p->graph);
+    model_canvas canvas = {.references = job->canvas.reference_sizes,
+                           .reference_count = job->request.reference_count};
+    model_prefix_graph(&job->engine->model, &p->graph, canvas, job->prompts, job->branches);
+    for (int b = 0; b < job->branches; b++)
+        job->prompts[b].has_prefix = true;
+}
+
+/* Copies the last rows of `from`. */
+static void fill(run_port to, run_port from)
+{
+    memcpy(to.values, from.values + (from.rows - to.rows) * from.cols,
+           (size_t)(to.rows * to.cols) * sizeof *to.values);
+}
+
+gesso_status prefix_run(gesso_job *job, gesso_error *err)
+{
+    const run_program *p = &job->programs[PROGRAM_PREFIX];
+    for (int b = 0; b < job->branches; b++)
+        fill(job_port(job, PROGRAM_PREFIX, "context", b), job_port(job, PROGRAM_STEP, "context", b));
+    if (job->request.reference_count > 0)
+        fill(job_port(job, PROGRAM_PREFIX, "patches", 0), job_port(job, PROGRAM_STEP, "patches", 0));
+    TRY(job_execute(job, PROGRAM_PREFIX, model_role_name(MODEL_DENOISER),
+                    model_file(&job->engine->model, MODEL_DENOISER), err));
+    for (int pass = job->first_pass; pass >= PASS_FINAL; pass--)
+        for (int i = 0; graph_port(&p->graph, "prefix", i) >= 0; i++)
+            fill(job_port(job, PROGRAM_STEP + pass, "prefix", i), job_port(job, PROGRAM_PREFIX, "prefix", i));
+    return GESSO_OK;
+}
