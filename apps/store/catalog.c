@@ -53,6 +53,14 @@
             {"leejet/flux-3-image-klein" ending "-GGUF", "unsloth/flux-3-image-klein" ending "-GGUF"}, \
             "flux3imageklein" stem                                                                     \
     }
+#define QWEN_IMAGE_2 "Comfy-Org/Qwen-Image-2.1/"
+#define QWEN_IMAGE_2_FOLDERS(folder) "Qwen/Qwen-Image-2.1/" folder ", Qwen/Qwen-Image-2.1-Turbo/" folder
+#define QWEN_IMAGE_2_DENOISER(title, file, stem, ...)                               \
+    {                                                                               \
+        CATALOG_DENOISER, "Qwen-Image 2.1", title,                                  \
+            QWEN_IMAGE_2 "diffusion_models/" file "_bf16.safetensors", 14230280616, \
+            "Qwen/" title "/transformer", {__VA_ARGS__}, stem                       \
+    }
 #define CHECKPOINT(kind, title, key, size)                       \
     {                                                            \
         CATALOG_DENOISER, kind, title, key, size, "", {NULL}, "" \
@@ -102,6 +110,27 @@ static const catalog_part qwen3_vl_4b = {
     .copies = KREA2_FOLDERS("text_encoder") ", " FLUX3_ENCODERS,
     .gguf_repositories = {"Qwen/Qwen3-VL-4B-Instruct-GGUF"},
     .gguf_stems = "qwen3vl4binstruct",
+};
+
+static const catalog_part qwen3_vl_8b = {
+    .role = CATALOG_ENCODER,
+    .kind = "Qwen3",
+    .title = "Qwen3-VL-8B-Instruct",
+    .key = QWEN_IMAGE_2 "text_encoders/qwen3vl_8b_bf16.safetensors",
+    .bytes = 17534334616,
+    .copies = QWEN_IMAGE_2_FOLDERS("text_encoder"),
+    .gguf_repositories = {"Qwen/Qwen3-VL-8B-Instruct-GGUF"},
+    .gguf_stems = "qwen3vl8binstruct",
+};
+
+static const catalog_part qwen3_vl_8b_tower = {
+    .role = CATALOG_TOWER,
+    .kind = "Qwen3-VL",
+    .title = "Qwen3-VL-8B-Instruct",
+    .key = "Qwen/Qwen3-VL-8B-Instruct-GGUF/mmproj-Qwen3VL-8B-Instruct-F16.gguf",
+    .bytes = 1159029824,
+    .copies = "",
+    .gguf_stems = "",
 };
 
 static const catalog_part t5_xxl = {
@@ -159,11 +188,22 @@ static const catalog_part qwen_image_vae = {
     .gguf_stems = "",
 };
 
+static const catalog_part qwen_image_2_vae = {
+    .role = CATALOG_AUTOENCODER,
+    .kind = "Qwen-Image 2.1",
+    .title = "Qwen-Image 2.1",
+    .key = QWEN_IMAGE_2 "vae/qwen_image_2.1_vae_bf16.safetensors",
+    .bytes = 675509688,
+    .copies = QWEN_IMAGE_2_FOLDERS("vae"),
+    .gguf_stems = "",
+};
+
 static const char apache[] = "Apache-2.0";
 static const char flux[] = "FLUX Non-Commercial";
 static const char kommunity[] = "FLUX Kommunity: limits revenue";
 static const char circlestone[] = "CircleStone Non-Commercial and NVIDIA Open Model";
 static const char krea[] = "Krea 2 Community: limits revenue, requires content filters";
+static const char qwen[] = "Qwen Research: non-commercial";
 
 /* The first of each family and size stands for its fine-tunes. */
 static const catalog_model models[] = {
@@ -223,6 +263,14 @@ static const catalog_model models[] = {
      FLUX1_DENOISER("Kontext-dev", "kontext-dev", "kontextdev", 23802947360,
                     "QuantStack/FLUX.1-Kontext-dev-GGUF"),
      &t5_xxl, &flux1_vae, &clip_l},
+    {"qwen-image-21", "base", qwen, false,
+     QWEN_IMAGE_2_DENOISER("Qwen-Image-2.1", "qwen_image_2.1", "qwenimage21", "leejet/Qwen-Image-2.1-GGUF",
+                           "unsloth/Qwen-Image-2.1-GGUF"),
+     &qwen3_vl_8b, &qwen_image_2_vae, NULL},
+    {"qwen-image-21-turbo", "turbo", qwen, false,
+     QWEN_IMAGE_2_DENOISER("Qwen-Image-2.1-Turbo", "qwen_image_2.1_turbo", "qwenimage21turbo",
+                           "unsloth/Qwen-Image-2.1-Turbo-GGUF"),
+     &qwen3_vl_8b, &qwen_image_2_vae, NULL},
 };
 
 /* The names of llama.cpp's mixes, where Gesso reads every type in them. */
@@ -237,15 +285,22 @@ const catalog_model *catalog_at(size_t index)
 
 const catalog_part *catalog_part_of(const catalog_model *model, catalog_role role)
 {
-    const catalog_part *const parts[CATALOG_ROLES] = {&model->denoiser, model->encoder, model->autoencoder,
-                                                      model->clip};
+    const catalog_part *const parts[CATALOG_ROLES] = {
+        &model->denoiser, model->encoder, model->autoencoder, model->clip,
+        model->encoder == &qwen3_vl_8b ? &qwen3_vl_8b_tower : NULL};
     return parts[role];
+}
+
+/* Only a GGUF of the text encoder lacks its vision tower. */
+bool catalog_needs(const catalog_choice *choice, catalog_role role)
+{
+    return catalog_part_of(choice->model, role) && (role != CATALOG_TOWER || *choice->tag);
 }
 
 const char *catalog_role_name(catalog_role role)
 {
     static const char *const names[CATALOG_ROLES] = {"diffusion model", "text encoder", "autoencoder",
-                                                     "CLIP-L text encoder"};
+                                                     "CLIP-L text encoder", "vision tower"};
     return names[role];
 }
 

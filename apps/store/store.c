@@ -11,7 +11,8 @@
 
 enum { KLEIN_9B_ENCODER_WIDTH = 4096 };
 
-static const char *const flags[STORE_PARTS] = {"--diffusion-model", "--llm", "--vae", "--clip_l"};
+static const char *const flags[STORE_PARTS] = {"--diffusion-model", "--llm", "--vae", "--clip_l",
+                                               "--llm_vision"};
 
 /* The parts of a model that are not on this machine. */
 typedef struct lack {
@@ -64,7 +65,7 @@ gesso_status store_pull(const char *name, store_stopped *stopped, gesso_error *e
     APP_TRY(catalog_parse(name, &choice, err));
     APP_TRY(local_scan(NULL, &files, err));
     for (catalog_role role = 0; role < CATALOG_ROLES; role++)
-        if (catalog_part_of(choice.model, role))
+        if (catalog_needs(&choice, role))
             take(&l, role, local_find(&files, &choice, role), &paths);
     local_clear(&files);
     if (l.count) {
@@ -115,9 +116,10 @@ static gesso_status resolve_name(const catalog_choice *choice, const char **cons
 {
     local_files files;
     lack l = {.choice = choice};
+    const bool has_encoder = *slots[CATALOG_ENCODER] != NULL;
     APP_TRY(local_scan(NULL, &files, err));
     for (catalog_role role = 0; role < CATALOG_ROLES; role++) {
-        if (*slots[role] || !catalog_part_of(choice->model, role))
+        if (*slots[role] || !catalog_needs(choice, role) || (role == CATALOG_TOWER && has_encoder))
             continue;
         take(&l, role, local_find(&files, choice, role), paths);
         *slots[role] = paths->of[role];
@@ -204,7 +206,7 @@ static gesso_status resolve_file(const char *path, const char **const slots[STOR
     lack l = {.choice = &choice};
     APP_TRY(local_scan(path, &files, err));
     for (catalog_role role = CATALOG_ENCODER; role < CATALOG_ROLES; role++) {
-        if (*slots[role] || *denoiser.kinds[role] || !catalog_part_of(choice.model, role))
+        if (*slots[role] || *denoiser.kinds[role] || !catalog_needs(&choice, role))
             continue;
         take(&l, role, find_companion(&files, catalog_part_of(choice.model, role), &denoiser), paths);
         *slots[role] = paths->of[role];
@@ -239,7 +241,7 @@ gesso_status store_resolve(gesso_engine_options *options, store_paths *paths, st
                            gesso_error *err)
 {
     const char **const slots[STORE_PARTS] = {&options->diffusion_model, &options->text_encoder,
-                                             &options->autoencoder, &options->clip_l};
+                                             &options->autoencoder, &options->clip_l, &options->vision_tower};
     if (options->model && !*options->model)
         options->model = NULL;
     for (size_t i = 0; i < STORE_PARTS; i++) {

@@ -6,7 +6,7 @@
 #include <gesso.h>
 #include <stdbool.h>
 
-enum { STORE_PARTS = 4, STORE_PATH_BYTES = 4096 };
+enum { STORE_PARTS = 5, STORE_PATH_BYTES = 4096 };
 
 /* Not zero once the user has asked to stop, which gives GESSO_CANCELLED. May be NULL: a download that is
  * killed outright resumes just as well. */
@@ -23,9 +23,10 @@ typedef struct store_paths {
 } store_paths;
 
 /* Call it before gesso_engine_open. If `model` is a name, or the denoiser is a file that lacks the other
- * parts, this completes `model`, `diffusion_model`, `text_encoder`, `autoencoder`, `clip_l` and `variant`,
- * which may then point into `paths`. Parts and a variant that are already named stay, and so do "demo" and
- * folders. Missing files are offered for download on a terminal; elsewhere the error gives the command. */
+ * parts, this completes `model`, `diffusion_model`, `text_encoder`, `autoencoder`, `clip_l`, `vision_tower`
+ * and `variant`, which may then point into `paths`. Parts and a variant that are already named stay, and so
+ * do "demo" and folders. Missing files are offered for download on a terminal; elsewhere the error gives the
+ * command. */
 gesso_status store_resolve(gesso_engine_options *options, store_paths *paths, store_stopped *stopped,
                            gesso_error *err);
 
