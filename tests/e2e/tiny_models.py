@@ -226,37 +226,41 @@ def flux2_middle(s, width):
     flux2_resnet(s / "block_2", width, width)
 
 
-def flux2_vae(s):
-    """One residual block less in each level than the real one."""
-    widths = (32, 32, 64, 64)
-    s.tensors["bn.num_batches_tracked"] = np.array(400000, np.int64)
-    s.random("bn.running_mean", 128, 0, 0.3)
-    s.random("bn.running_var", 128, 3, 1)
-
+def kl_vae(s, channels, widths, blocks, encoder_gain=1, decoder_gain=1):
+    """The encoder and decoder of Stable Diffusion and FLUX."""
     encoder, width = s / "encoder", widths[0]
     encoder.conv("conv_in", width, 3, SQUARE)
     for level, outputs in enumerate(widths):
-        flux2_resnet(encoder / f"down.{level}.block.0", outputs, width)
-        width = outputs
+        for i in range(blocks):
+            flux2_resnet(encoder / f"down.{level}.block.{i}", outputs, width)
+            width = outputs
         if level < 3:
             encoder.conv(f"down.{level}.downsample.conv", width, width, SQUARE)
     flux2_middle(encoder / "mid", width)
     group_norm(encoder / "norm_out", width)
-    encoder.conv("conv_out", 64, width, SQUARE)
-    encoder.conv("quant_conv", 64, 64, POINT)
+    encoder.conv("conv_out", 2 * channels, width, SQUARE, encoder_gain)
 
     decoder = s / "decoder"
-    decoder.conv("post_quant_conv", 32, 32, POINT, 0.5)
-    decoder.conv("conv_in", width, 32, SQUARE)
+    decoder.conv("conv_in", width, channels, SQUARE, decoder_gain)
     flux2_middle(decoder / "mid", width)
     for level in (3, 2, 1, 0):
-        for i in range(2):
+        for i in range(blocks + 1):
             flux2_resnet(decoder / f"up.{level}.block.{i}", widths[level], width)
             width = widths[level]
         if level > 0:
             decoder.conv(f"up.{level}.upsample.conv", width, width, SQUARE, 0.8)
     group_norm(decoder / "norm_out", width)
     decoder.conv("conv_out", 3, width, SQUARE, PIXEL_GAIN)
+
+
+def flux2_vae(s):
+    """One residual block less in each level than the real one."""
+    s.tensors["bn.num_batches_tracked"] = np.array(400000, np.int64)
+    s.random("bn.running_mean", 128, 0, 0.3)
+    s.random("bn.running_var", 128, 3, 1)
+    kl_vae(s, 32, (32, 32, 64, 64), 1)
+    s.conv("encoder.quant_conv", 64, 64, POINT)
+    s.conv("decoder.post_quant_conv", 32, 32, POINT, 0.5)
 
 
 def qwen_resnet(s, outputs, inputs):

@@ -15,14 +15,12 @@ import qwen_image_tensors as qwen_image
 from containers import Stored, store, write_safetensors
 from spellings import prefixed
 from tiny_models import (
-    PIXEL_GAIN,
     POINT,
     SHARP,
     SQUARE,
     Scope,
-    flux2_middle,
-    flux2_resnet,
     group_norm,
+    kl_vae,
     krea2_encoder,
     qwen3,
 )
@@ -118,32 +116,10 @@ def small_qwen3(s):
 
 def vae(s, channels, widths, blocks):
     """Stable Diffusion's has four channels. Its latent is scaled by about 1/7, so its encoder is loud."""
-    encoder, width = s / "encoder", widths[0]
-    encoder.conv("conv_in", width, 3, SQUARE)
-    for level, outputs in enumerate(widths):
-        for i in range(blocks):
-            flux2_resnet(encoder / f"down.{level}.block.{i}", outputs, width)
-            width = outputs
-        if level < 3:
-            encoder.conv(f"down.{level}.downsample.conv", width, width, SQUARE)
-    flux2_middle(encoder / "mid", width)
-    group_norm(encoder / "norm_out", width)
-    encoder.conv("conv_out", 2 * channels, width, SQUARE, 4)
+    kl_vae(s, channels, widths, blocks, encoder_gain=4, decoder_gain=1 if channels == 4 else 0.3)
     if channels == 4:
         s.conv("quant_conv", 8, 8, POINT, 6)
         s.conv("post_quant_conv", 4, 4, POINT, 0.02)
-
-    decoder = s / "decoder"
-    decoder.conv("conv_in", width, channels, SQUARE, 1 if channels == 4 else 0.3)
-    flux2_middle(decoder / "mid", width)
-    for level in (3, 2, 1, 0):
-        for i in range(blocks + 1):
-            flux2_resnet(decoder / f"up.{level}.block.{i}", widths[level], width)
-            width = widths[level]
-        if level > 0:
-            decoder.conv(f"up.{level}.upsample.conv", width, width, SQUARE, 0.8)
-    group_norm(decoder / "norm_out", width)
-    decoder.conv("conv_out", 3, width, SQUARE, PIXEL_GAIN)
 
 
 def unet(s, widths, depths, context, label=0):
