@@ -34,7 +34,7 @@ typedef enum op_kind {
     /* out = softmax(scale * x keys^T) values, for each head.  x, out: [batches * queries, heads * head_dim];
      * keys, values: [batches * count, kv_heads * head_dim], each shared by heads / kv_heads consecutive
      * heads. All have the compute type. If causal, query i sees keys 0 to i; there may be fewer keys than
-     * queries. head_dim is a multiple of 8, at most 512. */
+     * queries. head_dim is a multiple of 8, at most OP_MAX_HEAD_DIM. */
     OP_ATTENTION,
 
     /* out = act(normalised(x) * weight * (1 + scale) + shift), row by row. The vectors are optional. */
@@ -72,7 +72,7 @@ typedef struct op_conv {
     int pad_top, pad_bottom, pad_left, pad_right; /* zeros around the upsampled image: 0 or 1 */
 } op_conv;
 
-enum { OP_OPERANDS = 14 };
+enum { OP_OPERANDS = 14, OP_MAX_HEAD_DIM = 2048 };
 
 /* With `in_bytes`, rows are whole groups of this many columns, up to the most. */
 enum { OP_BYTE_GROUP = 256, OP_BYTE_MOST_COLS = 32768 };

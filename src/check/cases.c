@@ -111,6 +111,7 @@ static void check_attention(check *c, dtype compute)
         {1, 40, 200, 1, 1, 64, SHARP},      {1, 40, 90, 1, 1, 64, LARGE},
         {1, 40, 40, 2, 2, 32, PLANTED_NAN}, {1, 24, 77, 2, 2, 80, 0},
         {1, 16, 16, 2, 2, 160, 0},          {1, 9, 40, 2, 2, 416, 0},
+        {1, 15, 140, 1, 1, 1152, 0},
     };
     for (size_t i = 0; i < COUNT(shapes); i++)
         check_layouts(c, (check_case){OP_ATTENTION, compute, .rows = shapes[i].queries,

@@ -6,7 +6,7 @@
 #include "graph/graph.h"
 #include "graph/source.h"
 
-enum { G_MAX_BLOCKS = 256, G_MAX_WIDTH = 1 << 18, G_MAX_HEAD_DIM = 2048 };
+enum { G_MAX_BLOCKS = 256, G_MAX_WIDTH = 1 << 18 };
 
 /* A matrix within a buffer; absent if it has no rows. */
 typedef struct g_value {

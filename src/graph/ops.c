@@ -332,7 +332,7 @@ g_value g_add_attention(g_scope s, g_args a)
 {
     if (!g_ok(s))
         return (g_value){0};
-    if (a.head_dim % 8 != 0 || a.head_dim > G_MAX_HEAD_DIM || a.keys.cols % a.head_dim != 0 ||
+    if (a.head_dim % 8 != 0 || a.head_dim > OP_MAX_HEAD_DIM || a.keys.cols % a.head_dim != 0 ||
         a.x.cols % a.keys.cols != 0)
         g_misfit(s, a.x.origin, a.keys.origin);
     graph_op o = {.op = {.kind = OP_ATTENTION,

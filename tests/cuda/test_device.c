@@ -295,7 +295,7 @@ static void query_refuses_what_cannot_run(void **state)
     const op *refused = (op[REFUSED]){
         {OP_LINEAR, .out = bf16, .x = bf16, .weight = bf16},
         {OP_LINEAR, .out = f16, .x = f16, .weight = f64},
-        {OP_ATTENTION, .out = f16, .x = f16, .keys = f16, .values = f16, .head_dim = 1024, .batches = 1},
+        {OP_ATTENTION, .out = f16, .x = f16, .keys = f16, .values = f16, .head_dim = 4096, .batches = 1},
         {OP_MAP, .out = huge, .x = huge},
     };
     int64_t bytes;

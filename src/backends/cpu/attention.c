@@ -75,6 +75,12 @@ typedef struct task {
     cpu_softmax *states; /* likewise */
 } task;
 
+/* A head that is wider than a strip is packed in parts. */
+static char *key_panels(const attention *a, const task *t, int64_t col)
+{
+    return t->scratch + a->keys_at + a->stretch * col * cpu_value_bytes(a->operand);
+}
+
 static void scale_row(const attention *a, cpu_view from, float factor, cpu_view to)
 {
     cpu_epilogue e = {.out = to, .factor = {(const char *)&factor, true}};
@@ -121,24 +127,28 @@ static void attend(const attention *a, const task *t, int64_t row, int64_t key, 
     if (seen <= 0)
         return;
 
-    int depth = cpu_depth(a->operand, o->head_dim), seen_depth = cpu_depth(a->operand, seen);
-    for (int r = 0; r < rows; r++)
-        k->convert(t->x.type, cpu_at(t->x, row + r, 0).data, a->operand, strip + r * CPU_STRIP_BYTES,
-                   o->head_dim);
-    for (int r = rows; r < k->tile_rows; r++)
-        memset(strip + r * CPU_STRIP_BYTES, 0, 4 * (size_t)MAX(depth, seen_depth));
+    int seen_depth = cpu_depth(a->operand, seen);
     cpu_ahead ahead;
     look_ahead(a, t, row, key, &ahead);
-    k->multiply(&(cpu_multiply){.operand = a->operand,
-                                .strip = strip,
-                                .panels = t->scratch + a->keys_at,
-                                .rows = rows,
-                                .cols = seen,
-                                .depth = depth,
-                                .panel_depth = depth,
-                                .sums = scores,
-                                .sums_stride = SCORES_STRIDE,
-                                .ahead = &ahead});
+    for (int col = 0; col < o->head_dim; col += CPU_MAX_DEPTH) {
+        int cols = MIN(o->head_dim - col, CPU_MAX_DEPTH), depth = cpu_depth(a->operand, cols);
+        for (int r = 0; r < rows; r++)
+            k->convert(t->x.type, cpu_at(t->x, row + r, col).data, a->operand, strip + r * CPU_STRIP_BYTES,
+                       cols);
+        for (int r = rows; col == 0 && r < k->tile_rows; r++)
+            memset(strip + r * CPU_STRIP_BYTES, 0, 4 * (size_t)MAX(depth, seen_depth));
+        k->multiply(&(cpu_multiply){.operand = a->operand,
+                                    .strip = strip,
+                                    .panels = key_panels(a, t, col),
+                                    .rows = rows,
+                                    .cols = seen,
+                                    .depth = depth,
+                                    .panel_depth = depth,
+                                    .sums = scores,
+                                    .sums_stride = SCORES_STRIDE,
+                                    .accumulate = col > 0,
+                                    .ahead = &ahead});
+    }
 
     const float scale = o->score_scale * 1.44269504f; /* log2(e) */
     for (int r = 0; r < rows; r++) {
@@ -184,8 +194,9 @@ static void run_block(void *context, int64_t index, int thread)
 
     for (int64_t key = 0; key < t.end_key; key += a->stretch) {
         int count = (int)MIN(a->stretch, t.end_key - key);
-        a->kernels->pack_rows(cpu_at(t.keys, key, 0), count, o->head_dim, a->operand, t.scratch + a->keys_at,
-                              t.scratch + a->spare_at);
+        for (int first = 0; first < o->head_dim; first += CPU_MAX_DEPTH)
+            a->kernels->pack_rows(cpu_at(t.keys, key, first), count, MIN(o->head_dim - first, CPU_MAX_DEPTH),
+                                  a->operand, key_panels(a, &t, first), t.scratch + a->spare_at);
         a->kernels->pack_columns(cpu_at(t.values, key, 0), o->head_dim, count, a->operand,
                                  t.scratch + a->values_at);
         for (int64_t row = t.first_row; row < t.end_row; row += a->kernels->tile_rows)

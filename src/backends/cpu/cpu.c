@@ -72,9 +72,9 @@ static gesso_status cpu_query(const be_device *device, const op *o, int64_t *scr
             return err_fail(err, GESSO_UNSUPPORTED, "the CPU does not take %s %s", dt_name(t->type),
                             is_matrix ? "weights" : "activations");
     }
-    if (o->kind == OP_ATTENTION && o->head_dim > CPU_MAX_DEPTH)
+    if (o->kind == OP_ATTENTION && o->head_dim > OP_MAX_HEAD_DIM)
         return err_fail(err, GESSO_UNSUPPORTED, "attention heads are %d wide, and the CPU takes at most %d",
-                        o->head_dim, CPU_MAX_DEPTH);
+                        o->head_dim, OP_MAX_HEAD_DIM);
     *scratch_bytes =
         op_has(&o->out) ? method_of(o)->scratch_bytes(&((const cpu_device *)device)->machine, o) : 0;
     return GESSO_OK;

@@ -15,8 +15,9 @@ static const struct {
 /* The tensor-core kernels take a row's maximum before they scale it, so the scale must be positive. */
 static bool suits_tensor_cores(const op *o)
 {
-    return o->x.type != DT_F32 && o->score_scale > 0 && cuda_aligned(&o->out, 8) && cuda_aligned(&o->x, 8) &&
-           cuda_aligned(&o->keys, 8) && cuda_aligned(&o->values, 8);
+    return o->x.type != DT_F32 && o->score_scale > 0 && o->head_dim <= shapes[COUNT(shapes) - 1].head_dim &&
+           cuda_aligned(&o->out, 8) && cuda_aligned(&o->x, 8) && cuda_aligned(&o->keys, 8) &&
+           cuda_aligned(&o->values, 8);
 }
 
 static bool suits_dnn(const cuda_device *d, const op *o)

@@ -4,7 +4,6 @@
 /* Kernels count rows, columns and threads in 32 bits. */
 #define MOST_ROWS_OR_COLS ((int64_t)1 << 30)
 #define MOST_VALUES ((int64_t)1 << 32)
-enum { WIDEST_HEAD = 512 };
 
 static const struct {
     int64_t (*scratch)(const cuda_device *d, const op *o);
@@ -35,7 +34,7 @@ gesso_status cuda_query(const be_device *device, const op *o, int64_t *scratch_b
     bool multiplies = o->kind == OP_LINEAR || o->kind == OP_CONV || o->kind == OP_ATTENTION;
     if (multiplies && o->x.type == DT_BF16 && !device->info.has_bf16)
         return err_fail(err, GESSO_UNSUPPORTED, "%s cannot compute in bf16", device->info.name);
-    if ((o->kind == OP_ATTENTION && (o->head_dim > WIDEST_HEAD || o->head_dim % 8 != 0)) ||
+    if ((o->kind == OP_ATTENTION && (o->head_dim > OP_MAX_HEAD_DIM || o->head_dim % 8 != 0)) ||
         (o->kind == OP_ROPE && o->head_dim % 2 != 0))
         return err_fail(err, GESSO_UNSUPPORTED, "%s has no kernel for heads of width %d", device->info.name,
                         o->head_dim);

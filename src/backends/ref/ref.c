@@ -125,7 +125,8 @@ static void attention(const ref_run *r)
                 scores[k] = (float)(o->score_scale * product);
                 top = fmaxf(top, scores[k]);
             }
-            double total = 0, sums[512] = {0};
+            double total = 0, sums[OP_MAX_HEAD_DIM];
+            memset(sums, 0, (size_t)dim * sizeof *sums);
             for (int64_t k = 0; k < seen; k++) {
                 double share = exp((double)scores[k] - top);
                 total += share;

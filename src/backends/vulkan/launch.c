@@ -5,7 +5,7 @@
 _Static_assert(DT_BF16 == 2 && DT_Q8_0 == 6 && DT_Q2_K == 11 && DT_F64 == 18 && ACT_LEAKY_RELU == 6,
                "shaders/common.glsl repeats these numbers");
 
-enum { THREADS = 256, MOST_IMAGE_SIDE = 65535, MOST_HEAD_DIM = 512 };
+enum { THREADS = 256, MOST_IMAGE_SIDE = 65535 };
 
 VkDeviceAddress vk_address(const op_tensor *t)
 {
@@ -101,7 +101,7 @@ static gesso_status check_op(const op *o, gesso_error *err)
     if (o->kind == OP_CONV && MAX(op_conv_height(&o->conv), op_conv_width(&o->conv)) > MOST_IMAGE_SIDE)
         return err_fail(err, GESSO_UNSUPPORTED, "Vulkan takes images of at most %d pixels a side",
                         MOST_IMAGE_SIDE);
-    if (o->kind == OP_ATTENTION && (o->head_dim % 8 != 0 || o->head_dim > MOST_HEAD_DIM))
+    if (o->kind == OP_ATTENTION && (o->head_dim % 8 != 0 || o->head_dim > OP_MAX_HEAD_DIM))
         return err_fail(err, GESSO_UNSUPPORTED, "Vulkan cannot attend with heads of %d values", o->head_dim);
     return GESSO_OK;
 }
