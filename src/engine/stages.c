@@ -126,7 +126,8 @@ static gesso_status encode_reference(gesso_job *job, int index, int64_t rows_bef
     for (int pass = job->first_pass; pass >= PASS_FINAL; pass--) {
         run_port patches = job_port(job, PROGRAM_STEP + pass, "patches", 0);
         int64_t first = model_patch_count(m, seamless_size(job, job->passes[pass].size)) + rows_before;
-        model_to_patches(m, size, job->spare_latent, patches.values + first * patches.cols, patches.cols);
+        model_to_patches(m, job->engine->pool, size, job->spare_latent, patches.values + first * patches.cols,
+                         patches.cols);
     }
     return GESSO_OK;
 }
@@ -189,7 +190,7 @@ static gesso_status start_evaluation(gesso_job *job, int pass, int evaluation, g
     for (int b = 0; b < branches; b++)
         copy_rows(job_port(job, program, "modulation", b).values,
                   times.values + (evaluation * branches + b) % times.rows * times.cols, 1, times.cols);
-    model_to_patches(&job->engine->model, seamless_size(job, p->size),
+    model_to_patches(&job->engine->model, job->engine->pool, seamless_size(job, p->size),
                      seamless_extend(job, p->size, smp_latent(p->sampler)), patches.values, patches.cols);
     model_scale_patches(&job->engine->model, smp_evaluation_sigmas(p->sampler)[evaluation], patches.values,
                         patches.rows * patches.cols);
@@ -204,7 +205,7 @@ static gesso_status finish_evaluation(gesso_job *job, int pass, int evaluation, 
     model_size size = job->passes[pass].size;
     const smp *sampler = job->passes[pass].sampler;
     for (int b = 0; b < job->answers; b++) {
-        model_from_patches(&e->model, seamless_size(job, size),
+        model_from_patches(&e->model, e->pool, seamless_size(job, size),
                            job_port(job, PROGRAM_STEP + pass, "velocity", b).values,
                            job->extended ? job->extended : job->velocities[b]);
         if (job->extended)

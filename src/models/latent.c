@@ -28,43 +28,52 @@ int64_t model_patch_count(const model *m, model_size size)
     return (int64_t)at.rows * at.cols;
 }
 
-/* The loops below finish one row of patches at a time, which keeps the scattered side in cache. A patch
- * has a side of 1 or 2, so a shift and a mask divide by it. */
+/* The device waits for this between any two steps, so threads share it. */
+typedef struct patching {
+    const model *m;
+    grid at;
+    const float *from;
+    float *to;
+    int64_t cols;
+    bool to_patches;
+} patching;
 
-void model_to_patches(const model *m, model_size size, const float *latent, float *patches, int64_t cols)
+/* Finishes one row of patches, which keeps the scattered side in cache. A patch has a side of 1 or 2, so a
+ * shift and a mask divide by it. */
+static void move_patches(void *context, int64_t row, int thread)
 {
-    grid at = grid_of(m, size);
-    int odd = at.patch - 1;
-    bool by_position = m->family->patches_by_position;
-    int64_t channel_step = by_position ? 1 : at.patch * at.patch,
-            position_step = by_position ? m->channels : 1;
-    for (int64_t y = 0; y < at.height; y++) {
-        for (int64_t c = 0; c < m->channels; c++) {
-            const float *from = latent + (c * at.height + y) * at.width;
-            float *to = patches + (y >> odd) * at.cols * cols + c * channel_step +
-                        (y & odd) * at.patch * position_step;
-            for (int64_t x = 0; x < at.width; x++)
-                to[(x >> odd) * cols + (x & odd) * position_step] = from[x];
+    (void)thread;
+    const patching p = *(const patching *)context;
+    bool by_position = p.to_patches ? p.m->family->patches_by_position : p.m->family->velocity_by_position;
+    int odd = p.at.patch - 1;
+    int64_t channel_step = by_position ? 1 : p.at.patch * p.at.patch,
+            position_step = by_position ? p.m->channels : 1;
+    for (int64_t y = row * p.at.patch; y < MIN((row + 1) * p.at.patch, p.at.height); y++) {
+        for (int64_t c = 0; c < p.m->channels; c++) {
+            int64_t pixel = (c * p.at.height + y) * p.at.width;
+            int64_t first =
+                row * p.at.cols * p.cols + c * channel_step + (y & odd) * p.at.patch * position_step;
+            for (int64_t x = 0; x < p.at.width; x++) {
+                int64_t place = first + (x >> odd) * p.cols + (x & odd) * position_step;
+                p.to[p.to_patches ? place : pixel + x] = p.from[p.to_patches ? pixel + x : place];
+            }
         }
     }
 }
 
-void model_from_patches(const model *m, model_size size, const float *patches, float *latent)
+void model_to_patches(const model *m, pool *threads, model_size size, const float *latent, float *patches,
+                      int64_t cols)
 {
-    grid at = grid_of(m, size);
-    int odd = at.patch - 1;
-    bool by_position = m->family->velocity_by_position;
-    int64_t area = at.patch * at.patch, cols = m->channels * area;
-    int64_t channel_step = by_position ? 1 : area, position_step = by_position ? m->channels : 1;
-    for (int64_t y = 0; y < at.height; y++) {
-        for (int64_t c = 0; c < m->channels; c++) {
-            float *to = latent + (c * at.height + y) * at.width;
-            const float *from = patches + (y >> odd) * at.cols * cols + c * channel_step +
-                                (y & odd) * at.patch * position_step;
-            for (int64_t x = 0; x < at.width; x++)
-                to[x] = from[(x >> odd) * cols + (x & odd) * position_step];
-        }
-    }
+    patching p = {m, grid_of(m, size), latent, NULL, cols, true};
+    p.to = patches;
+    pool_run(threads, p.at.rows, move_patches, &p);
+}
+
+void model_from_patches(const model *m, pool *threads, model_size size, const float *patches, float *latent)
+{
+    patching p = {m, grid_of(m, size), patches, NULL, 0, false};
+    p.to = latent, p.cols = (int64_t)m->channels * p.at.patch * p.at.patch;
+    pool_run(threads, p.at.rows, move_patches, &p);
 }
 
 /* Where one row of one channel of the sampler's latent lies in the autoencoder's. */

@@ -20,6 +20,7 @@
 #ifndef GESSO_MODELS_MODEL_H
 #define GESSO_MODELS_MODEL_H
 
+#include "base/pool.h"
 #include "graph/graph.h"
 #include "graph/source.h"
 #include "text/text.h"
@@ -258,8 +259,9 @@ void model_scale_patches(const model *m, float sigma, float *patches, int64_t co
 void model_to_velocity(const model *m, float sigma, const float *latent, float *result, int64_t count);
 
 /* Writes only the latent's values: the padding must be zeros already. */
-void model_to_patches(const model *m, model_size size, const float *latent, float *patches, int64_t cols);
-void model_from_patches(const model *m, model_size size, const float *patches, float *latent);
+void model_to_patches(const model *m, pool *threads, model_size size, const float *latent, float *patches,
+                      int64_t cols);
+void model_from_patches(const model *m, pool *threads, model_size size, const float *patches, float *latent);
 void model_to_decoder(const model *m, model_size size, const float *latent, bool tiny, float *input);
 void model_from_encoder(const model *m, model_size size, const float *output, float *latent);
 

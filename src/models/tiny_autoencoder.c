@@ -59,11 +59,11 @@ static void last_layer(const stack *k, g_value x)
 
 static void pooled_block(stack *k, g_value x)
 {
-    g_scope pool = g_in(k->s, "%d.pool", k->next);
-    if (g_has(pool, "0.weight") || g_has(pool, "3.weight")) {
-        g_value h = g_linear(pool, "0", x);
-        h = g_group_norm(pool, "1", 4, h, .norm.eps = 1e-5F, .act = ACT_RELU, .into = h);
-        g_linear(pool, "3", h, .residual = x);
+    g_scope pooling = g_in(k->s, "%d.pool", k->next);
+    if (g_has(pooling, "0.weight") || g_has(pooling, "3.weight")) {
+        g_value h = g_linear(pooling, "0", x);
+        h = g_group_norm(pooling, "1", 4, h, .norm.eps = 1e-5F, .act = ACT_RELU, .into = h);
+        g_linear(pooling, "3", h, .residual = x);
     }
     block(k, x, x);
     k->next++;
