@@ -210,6 +210,7 @@ typedef struct step_inputs {
     int reference_count;
 
     const model_prompt *prompt;
+    const struct step_inputs *other; /* with `joins_passes`: the negative prompt's pass, or NULL */
 } step_inputs;
 
 /* ---- The blocks of FLUX.1 and FLUX.2. x: [tokens, width], the text's rows first ---- */
@@ -317,6 +318,7 @@ typedef struct family {
     void (*prompt)(g_scope s, const model_prompt *p, g_value encoded); /* writes "context" */
     void (*time)(g_scope s, g_value embedding);                        /* writes "modulation" */
     void (*step)(g_scope s, const step_inputs *in);
+    bool joins_passes; /* one call of `step` takes both prompts */
 
     /* Both NULL unless prompt and references are a prefix that is the same in every step. */
     void (*prefix)(g_scope s, const step_inputs *in); /* writes the outputs "prefix" */

@@ -101,6 +101,7 @@ void model_step_graph(const model *m, graph *g, model_canvas canvas, const model
                       .references = canvas.references,
                       .reference_count = canvas.reference_count};
     in.patches = g_input(s, "patches", all_rows, (m->channels + f->zero_channels) * area);
+    step_inputs first = {0};
     for (int i = 0; i < count; i++) {
         if (i == 0 || m->summary_cols > 0)
             in.modulation = g_input(s, "modulation", 1, m->modulation_cols);
@@ -108,8 +109,15 @@ void model_step_graph(const model *m, graph *g, model_canvas canvas, const model
         in.context =
             g_input(s, "context", MAX(prompts[i].context_rows, f->min_context_rows), m->context_cols);
         in.velocity = g_output(s, "velocity", rows, m->channels * area);
-        f->step(s, &in);
+        if (!f->joins_passes)
+            f->step(s, &in);
+        else if (i == 0)
+            first = in;
+        else
+            first.other = &in;
     }
+    if (f->joins_passes)
+        f->step(s, &first);
     if (canvas.also_bare) {
         in.patches = g_rows(s, in.patches, 0, rows);
         in.reference_count = 0;

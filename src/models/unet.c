@@ -50,23 +50,56 @@ static const source_rule diffusers[] = {
 
 enum { LEVEL_BLOCKS = 3, MOST_LEVELS = 4, GROUPS = 32, SDXL_HEAD_DIM = 64, SD1_HEADS = 8 };
 
+/* Batched attention takes more memory when it is cut up, and gains nothing on more rows than these. */
+enum { MOST_BATCHED_ROWS = 8192 };
+
+/* The ops are small, so the passes of both prompts run as one, with their rows one below the other. */
 typedef struct unet {
     bool is_xl;
+    int passes;
     g_value time, context;
-    g_value x; /* f32 [height * width, channels] */
+    int64_t context_starts[3];
+    g_value x; /* f32 [passes * height * width, channels] */
     int height, width;
 } unet;
 
-static g_value conv(g_scope s, const char *layer, const unet *u, g_args a)
+static g_value of_pass(g_scope s, const unet *u, g_value v, int pass)
 {
-    a.height = u->height;
-    a.width = u->width;
-    return g_add_conv(s, layer, a);
+    int64_t rows = v.rows / u->passes;
+    return rows > 0 ? g_rows(s, v, pass * rows, rows) : v;
 }
 
-static g_value activated(g_scope s, const char *layer, g_value x, g_value into)
+static g_value conv(g_scope s, const char *layer, const unet *u, g_args a)
 {
-    return g_group_norm(s, layer, GROUPS, x, .norm.eps = 1e-5F, .act = ACT_SILU, .into = into);
+    int64_t rows = a.upsample ? 4 * a.x.rows : a.downsample ? a.x.rows / 4 : a.x.rows;
+    g_value out =
+        a.into.rows > 0 ? a.into : g_buffer(s, a.f32 ? DT_F32 : g_compute(s), rows, g_outs(s, layer));
+    a.height = u->height;
+    a.width = u->width;
+    for (int i = 0; i < u->passes; i++) {
+        g_args own = a;
+        own.x = of_pass(s, u, a.x, i), own.bias = of_pass(s, u, a.bias, i);
+        own.into = of_pass(s, u, out, i), own.residual = of_pass(s, u, a.residual, i);
+        out.origin = g_add_conv(s, layer, own).origin;
+    }
+    return out;
+}
+
+static g_value group_norm(g_scope s, const char *layer, const unet *u, g_args a)
+{
+    g_value out = a.into.rows > 0 ? a.into : g_buffer(s, g_compute(s), a.x.rows, a.x.cols);
+    for (int i = 0; i < u->passes; i++) {
+        g_args own = a;
+        own.x = of_pass(s, u, a.x, i), own.into = of_pass(s, u, out, i);
+        g_add_group_norm(s, layer, GROUPS, own);
+    }
+    out.origin = a.x.origin;
+    return out;
+}
+
+static g_value activated(g_scope s, const char *layer, const unet *u, g_value x, g_value into)
+{
+    return group_norm(s, layer, u, (g_args){.x = x, .norm.eps = 1e-5F, .act = ACT_SILU, .into = into});
 }
 
 /* The result is new, as the way up may still need x. */
@@ -74,8 +107,8 @@ static void residual_block(g_scope s, unet *u)
 {
     g_value none = {0}, time = g_linear(s, "emb_layers.1", u->time, .biased = true, .f32 = true);
     g_value h =
-        conv(s, "in_layers.2", u, (g_args){.x = activated(s, "in_layers.0", u->x, none), .bias = time});
-    h = activated(s, "out_layers.0", h, h);
+        conv(s, "in_layers.2", u, (g_args){.x = activated(s, "in_layers.0", u, u->x, none), .bias = time});
+    h = activated(s, "out_layers.0", u, h, h);
     bool widens = h.cols != u->x.cols;
     g_value skip = widens ? g_linear(s, "skip_connection", u->x, .biased = true, .f32 = true) : u->x;
     g_value out = widens ? skip : g_buffer(s, DT_F32, h.rows, h.cols);
@@ -89,23 +122,34 @@ static g_value layer_norm(g_scope s, const char *layer, g_value x)
 }
 
 /* The files do not record the heads. */
-static void attend(g_scope s, const unet *u, g_value x, g_value h, g_value seen)
+static void attend(g_scope s, const unet *u, g_value x, g_value h, g_value seen, const int64_t *starts)
 {
     g_value q = g_linear(s, "to_q", h);
     g_value k = g_linear(s, "to_k", seen);
     g_value v = g_linear(s, "to_v", seen);
     if (k.cols != q.cols)
         g_misfit(s, q.origin, k.origin);
-    h = g_attention(s, q, .keys = k, .values = v,
-                    .head_dim = u->is_xl ? SDXL_HEAD_DIM : (int)CEIL_DIV(q.cols, SD1_HEADS));
+    int head_dim = u->is_xl ? SDXL_HEAD_DIM : (int)CEIL_DIV(q.cols, SD1_HEADS);
+    if (u->passes * starts[1] == seen.rows && q.rows <= MOST_BATCHED_ROWS) {
+        h = g_attention(s, q, .keys = k, .values = v, .head_dim = head_dim, .batches = u->passes);
+    } else {
+        h = g_buffer(s, g_compute(s), q.rows, q.cols);
+        for (int i = 0; i < u->passes; i++) {
+            int64_t count = starts[i + 1] - starts[i];
+            h.origin = g_attention(s, of_pass(s, u, q, i), .keys = g_rows(s, k, starts[i], count),
+                                   .values = g_rows(s, v, starts[i], count), .head_dim = head_dim,
+                                   .into = of_pass(s, u, h, i))
+                           .origin;
+        }
+    }
     g_linear(s, "to_out.0", h, .biased = true, .residual = x);
 }
 
 static void transformer_block(g_scope s, const unet *u, g_value x)
 {
     g_value h = layer_norm(s, "norm1", x);
-    attend(g_in(s, "attn1"), u, x, h, h);
-    attend(g_in(s, "attn2"), u, x, layer_norm(s, "norm2", x), u->context);
+    attend(g_in(s, "attn1"), u, x, h, h, (int64_t[]){0, x.rows / u->passes, x.rows});
+    attend(g_in(s, "attn2"), u, x, layer_norm(s, "norm2", x), u->context, u->context_starts);
 
     int64_t inner = g_ins(s, "ff.net.2");
     h = layer_norm(s, "norm3", x);
@@ -122,7 +166,7 @@ static bool transformer(g_scope s, const unet *u)
 {
     if (!g_has(s, "proj_in.weight") && !g_has(s, "proj_out.weight"))
         return false;
-    g_value h = g_group_norm(s, "norm", GROUPS, u->x, .norm.eps = 1e-6F);
+    g_value h = group_norm(s, "norm", u, (g_args){.x = u->x, .norm.eps = 1e-6F});
     h = g_linear(s, "proj_in", h, .biased = true, .f32 = true);
     for (int i = 0, count = g_blocks(s, "transformer_blocks"); i < count; i++)
         transformer_block(g_in(s, "transformer_blocks.%d", i), u, h);
@@ -166,10 +210,30 @@ static void middle(g_scope s, unet *u)
         residual_block(g_in(s, "2"), u);
 }
 
+/* One below the other, in the compute type. */
+static g_value stack(g_scope s, const g_value *parts, int count)
+{
+    g_value all = g_buffer(s, g_compute(s), parts[0].rows + (count > 1 ? parts[1].rows : 0), parts[0].cols);
+    for (int i = 0; i < count; i++)
+        g_map(s, parts[i], .into = g_rows(s, all, i * parts[0].rows, parts[i].rows));
+    all.origin = parts[0].origin;
+    return all;
+}
+
 static void step(g_scope s, const step_inputs *in, bool is_xl)
 {
-    g_value context = g_sized_by(s, CONTEXT_LAYER, g_rows(s, in->context, 0, in->context.rows - is_xl));
-    unet u = {is_xl, g_map(s, in->modulation), g_map(s, context), in->patches, in->height, in->width};
+    const step_inputs *passes[] = {in, in->other};
+    unet u = {is_xl, in->other ? 2 : 1, .height = in->height, .width = in->width};
+    g_value times[2], contexts[2];
+    for (int i = 0; i < u.passes; i++) {
+        g_value context = passes[i]->context;
+        times[i] = passes[i]->modulation;
+        contexts[i] = g_sized_by(s, CONTEXT_LAYER, g_rows(s, context, 0, context.rows - is_xl));
+        u.context_starts[i + 1] = u.context_starts[i] + contexts[i].rows;
+    }
+    u.time = stack(s, times, u.passes);
+    u.context = stack(s, contexts, u.passes);
+    u.x = stack(s, (g_value[]){in->patches, in->patches}, u.passes);
     int blocks = LEVEL_BLOCKS * (MOST_LEVELS - is_xl);
     g_value skips[LEVEL_BLOCKS * MOST_LEVELS], none = {0};
 
@@ -182,7 +246,9 @@ static void step(g_scope s, const step_inputs *in, bool is_xl)
     for (int i = 0; i < blocks; i++)
         up_block(g_in(s, "output_blocks.%d", i), &u, skips[blocks - 1 - i],
                  (i + 1) % LEVEL_BLOCKS == 0 && i + 1 < blocks);
-    conv(s, "out.2", &u, (g_args){.x = activated(s, "out.0", u.x, none), .into = in->velocity});
+    g_value out = conv(s, "out.2", &u, (g_args){.x = activated(s, "out.0", &u, u.x, none), .f32 = true});
+    for (int i = 0; i < u.passes; i++)
+        g_map(s, of_pass(s, &u, out, i), .into = passes[i]->velocity);
 }
 
 static void sd1_step(g_scope s, const step_inputs *in)
@@ -251,8 +317,8 @@ static const float sdxl_aligned_steps[] = {14.6146F,  6.31845F,  3.76818F,  2.18
 #define UNET_FAMILY                                                                            \
     .size_multiple = 64, .features_layer = CONTEXT_LAYER, .time_layer = "time_embed.0",        \
     .is_diffusion = true, .patch = 1, .peer_sampler = "euler_a", .peer_scheduler = "discrete", \
-    .flow_shift = 1, .has_unlike_blocks = true, .check = unet_check, .prompt = unet_prompt,    \
-    .time = unet_time
+    .flow_shift = 1, .has_unlike_blocks = true, .joins_passes = true, .check = unet_check,     \
+    .prompt = unet_prompt, .time = unet_time
 
 const family sdxl_family = {
     UNET_FAMILY,

@@ -116,6 +116,25 @@ static void convert_task(void *context, int64_t index, int thread)
         c->error = err;
 }
 
+typedef struct copying {
+    uint8_t *to;
+    const uint8_t *from;
+    int64_t bytes;
+} copying;
+
+static void copy_task(void *context, int64_t index, int thread)
+{
+    (void)thread;
+    const copying *c = context;
+    int64_t first = index * TASK_BYTES;
+    memcpy(c->to + first, c->from + first, (size_t)MIN(TASK_BYTES, c->bytes - first));
+}
+
+void run_copy(pool *threads, void *to, const void *from, int64_t bytes)
+{
+    pool_run(threads, CEIL_DIV(bytes, TASK_BYTES), copy_task, &(copying){to, from, bytes});
+}
+
 gesso_status run_convert(pool *threads, const graph_weight *w, int64_t first_row, int64_t rows, uint8_t *out,
                          gesso_error *err)
 {

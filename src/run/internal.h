@@ -43,6 +43,9 @@ static inline run_place run_locate(const run_device *d, const run_space *space, 
 gesso_status run_convert(pool *threads, const graph_weight *w, int64_t first_row, int64_t rows, uint8_t *out,
                          gesso_error *err);
 
+/* memcpy, on many threads. */
+void run_copy(pool *threads, void *to, const void *from, int64_t bytes);
+
 /* ---- weights.c ---- */
 
 /* The weight's index in the device's, which gain it if it is new. */

@@ -58,7 +58,7 @@ static gesso_status send(run_device *d, const run_weight *w, run_place place, in
         uint8_t *host = d->slots + *done * slot_bytes;
         TRY(be->wait(d->be, *done, err));
         if (w->converted)
-            memcpy(host, w->converted + first * row_bytes, (size_t)(rows * row_bytes));
+            run_copy(d->pool, host, w->converted + first * row_bytes, rows * row_bytes);
         else
             TRY(run_convert(d->pool, &w->what, first, rows, host, err));
         TRY(be->upload(d->be, place.buffer, place.offset_bytes + first * row_bytes, host, rows * row_bytes,
