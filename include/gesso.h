@@ -173,7 +173,7 @@ typedef struct gesso_engine_options {
         *inversions; /* a folder of textual inversions, which Stable Diffusion's prompts call by name */
     const char *prediction; /* "eps" or "v", for Stable Diffusion; by default as its files say */
 
-    /* Qwen3-VL's, where `text_encoder` lacks it. Models that show their encoder no pictures ignore it. */
+    /* Qwen3-VL's, where `text_encoder` lacks it. It is not opened until a job shows the encoder a picture. */
     const char *vision_tower;
 } gesso_engine_options;
 

@@ -82,8 +82,6 @@ static uint64_t digest_model(const app_options *o, const json_t *model)
     for (size_t i = 0; (part = app_json_item(model, "parts", i)) != NULL; i++)
         digest = add_file(digest, app_json_string(part, "path"));
     digest = add_file(digest, o->tiny_previews_only ? NULL : o->tiny_autoencoder);
-    if (o->vision_tower)
-        digest = add_file(digest, o->vision_tower);
     digest = add_folder(digest, o->inversion_folder);
     return add_number(add_file(digest, o->upscale_model), o->no_metadata);
 }
@@ -104,6 +102,8 @@ static gesso_status digest_job(const app_job *job, int index, uint64_t *digest, 
         *digest = add_file(*digest, r.loras[i].path);
     for (int i = 0; i < r.reference_count; i++)
         *digest = add_picture(*digest, &r.references[i]);
+    if (r.reference_count > 0 && job->options->vision_tower)
+        *digest = add_file(*digest, job->options->vision_tower);
     *digest = add_file(add_picture(add_picture(*digest, r.init_image), r.mask), r.hires_upscaler);
     return status;
 }

@@ -124,12 +124,12 @@ static json_t *describe(const app_options *o, const gesso_request *r, const json
                             : json_pack("{s:s, s:s}", "name", "Gesso", "version", gesso_version());
     json_t *prompt = json_pack("{s:s, s:s}", "positive", r->prompt, "negative",
                                r->negative_prompt ? r->negative_prompt : "");
-    json_t *models = json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "model",
-                               name_of(o->model_name ? o->model_name : o->model), "llm",
-                               name_of(o->text_encoder), "llm_vision", name_of(o->vision_tower), "clip_l",
-                               name_of(o->clip_l), "clip_g", name_of(o->clip_g), "diffusion_model",
-                               name_of(o->diffusion_model), "vae", name_of(o->autoencoder), "taesd",
-                               name_of(o->tiny_previews_only ? NULL : o->tiny_autoencoder));
+    json_t *models = json_pack(
+        "{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "model",
+        name_of(o->model_name ? o->model_name : o->model), "llm", name_of(o->text_encoder), "llm_vision",
+        name_of(r->reference_count > 0 ? o->vision_tower : NULL), "clip_l", name_of(o->clip_l), "clip_g",
+        name_of(o->clip_g), "diffusion_model", name_of(o->diffusion_model), "vae", name_of(o->autoencoder),
+        "taesd", name_of(o->tiny_previews_only ? NULL : o->tiny_autoencoder));
     return json_pack("{s:s, s:s, s:o, s:i, s:i, s:o, s:o, s:o, s:i, s:f, s:s, s:s*, s:o*, s:o*, s:o*, s:o}",
                      "schema", "sdcpp.image.params/v1", "mode", "img_gen", "generator", generator, "width",
                      r->width, "height", r->height, "prompt", prompt, "sampling",

@@ -130,8 +130,8 @@ static gesso_status open_all(gesso_engine *e, const gesso_engine_options *o, con
         e->model.colours = e->parts.colours;
     if (e->parts.tiny)
         TRY(model_add_tiny(&e->heap, e->parts.tiny, &e->model, err));
-    if (e->parts.tower)
-        TRY(model_add_tower(&e->heap, e->parts.tower, &e->model, err));
+    if (o->vision_tower && *o->vision_tower && !(e->tower_path = mem_strdup(&e->heap, o->vision_tower)))
+        return err_no_memory(err);
     e->maps_files = !o->no_mmap;
     e->decodes_tiny = e->parts.tiny && !o->tiny_previews_only;
 
@@ -184,6 +184,8 @@ void gesso_engine_close(gesso_engine *engine)
     hires_close(engine);
     type_rules_close(engine->type_rules);
     mem_free(engine->inversions);
+    mem_free(engine->tower_path);
+    ckpt_close(engine->tower);
     parts_close(&engine->parts);
     mem_free(engine);
 }

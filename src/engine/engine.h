@@ -17,8 +17,8 @@ enum { ENGINE_MAX_DEVICES = 32, ENGINE_CACHED_PROMPTS = 37 };
 
 typedef struct engine_parts {
     const ckpt *files[MODEL_PARTS]; /* an all-in-one file is several parts */
-    const ckpt *adapter, *tiny, *tower;
-    ckpt *owned[MODEL_PARTS + 4];
+    const ckpt *adapter, *tiny;
+    ckpt *owned[MODEL_PARTS + 3];
     size_t owned_count;
     const model_settings *settings;     /* of a built-in model, or NULL */
     model_colours colours;              /* of a built-in autoencoder, or without rows */
@@ -93,6 +93,8 @@ struct gesso_engine {
     struct type_rules *type_rules;
     adapter_cache adapters;
     struct hires_file *upscalers; /* open until the engine closes, as the devices know their tensors */
+    char *tower_path;             /* or NULL */
+    ckpt *tower;                  /* from the first job that needs it on */
     bool maps_files;
 };
 

@@ -224,8 +224,6 @@ static gesso_status open_all(search *s, const gesso_engine_options *options, ges
     }
     if (options->tiny_autoencoder)
         TRY(open_file(s, options->tiny_autoencoder, &s->parts->tiny, err));
-    if (options->vision_tower && *options->vision_tower && model_takes_tower(denoiser))
-        TRY(open_file(s, options->vision_tower, &s->parts->tower, err));
     return open_adapter(s, err);
 }
 

@@ -66,11 +66,27 @@ static gesso_status read_arguments(const gesso_job *job, arguments *a, gesso_err
             err, GESSO_UNSUPPORTED,
             "%s has no image guidance, as its references are part of the prompt. Set that scale to 1.",
             m->title);
-    if (e->to_encoder && !m->tower.file)
+    return GESSO_OK;
+}
+
+/* Front ends name a tower whatever the job, so a bad one fails only the jobs that need it. */
+static gesso_status open_tower(gesso_engine *e, gesso_error *err)
+{
+    if (e->tower_path && !e->tower) {
+        ckpt *file;
+        TRY(ckpt_open(&e->heap, e->tower_path, e->maps_files, &file, err));
+        gesso_status status = model_add_tower(&e->heap, file, &e->model, err);
+        if (status == GESSO_OK)
+            e->tower = file;
+        else
+            ckpt_close(file);
+        return status;
+    }
+    if (!e->model.tower.file)
         return err_fail(err, GESSO_BAD_ARGUMENT,
                         "%s: this text encoder has no vision tower to see references with. Name the tower's "
                         "file, usually mmproj-*.gguf, with --llm_vision.",
-                        ckpt_path(model_file(m, MODEL_ENCODER)));
+                        ckpt_path(model_file(&e->model, MODEL_ENCODER)));
     return GESSO_OK;
 }
 
@@ -176,6 +192,8 @@ gesso_status references_take(gesso_job *job, mem_arena *passing, gesso_error *er
     if (r->reference_count == 0)
         return GESSO_OK;
     TRY(read_arguments(job, &a, err));
+    if (a.editing.to_encoder)
+        TRY(open_tower(job->engine, err));
     job->canvas.editing = a.editing;
     for (int i = 0; i < r->reference_count && a.editing.to_denoiser; i++)
         TRY(show_denoiser(job, passing, i, err));

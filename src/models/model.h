@@ -140,8 +140,7 @@ gesso_status model_add_tiny(mem_heap *heap, const ckpt *file, model *m, gesso_er
 /* The title of the vision tower that the file holds without a text encoder, or NULL. */
 const char *model_recognise_tower(const ckpt *file);
 
-/* Whether this denoiser's references go through one. If so, a file of its own may replace the encoder's. */
-bool model_takes_tower(const ckpt *denoiser);
+/* Checks the file's tower, and puts it in place of the encoder's. A failure leaves the model as it was. */
 gesso_status model_add_tower(mem_heap *heap, const ckpt *file, model *m, gesso_error *err);
 
 /* ---- Settings ---- */

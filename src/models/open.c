@@ -262,19 +262,15 @@ const char *model_recognise_tower(const ckpt *file)
     return is_alone ? vision_network.title : NULL;
 }
 
-bool model_takes_tower(const ckpt *denoiser)
-{
-    const family *f = find_family(denoiser, MODEL_DENOISER, &(source){0});
-    return f && f->editing.to_encoder;
-}
-
 gesso_status model_add_tower(mem_heap *heap, const ckpt *file, model *m, gesso_error *err)
 {
     static const uint8_t black[3 * MODEL_SEEN_CELL * MODEL_SEEN_CELL];
     static const gesso_image picture = {MODEL_SEEN_CELL, MODEL_SEEN_CELL, 3, black};
-    if (!source_detect(file, &vision_network, &m->tower))
+    source found, before = m->tower;
+    if (!source_detect(file, &vision_network, &found))
         return err_fail(err, GESSO_BAD_FILE, "%s: this is not Qwen3-VL's vision tower. %s", ckpt_path(file),
                         m->family->encoder_advice);
+    m->tower = found;
     graph g = {.heap = heap};
     model_prompt p;
     gesso_status status =
@@ -283,6 +279,8 @@ gesso_status model_add_tower(mem_heap *heap, const ckpt *file, model *m, gesso_e
         model_encode_graph(m, &g, &p);
         status = graph_finish(&g, err);
     }
+    if (status != GESSO_OK)
+        m->tower = before;
     model_prompt_clear(&p);
     graph_clear(&g);
     return status;

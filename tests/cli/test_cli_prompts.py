@@ -108,7 +108,7 @@ def test_only_what_changed_is_made_again(cli, batch, loras, tiny_models):
         return [int(name[4]) for name in saved(batch(lines, "--vae", vae, *flags, status=1))]
 
     assert remade() == [1, 2, 3, 4]
-    assert remade("-t", 2) == []
+    assert remade("-t", 2, "--llm_vision", vae) == []
     lines[0] = "another"
     shutil.copy(loras / "styles" / "oil.safetensors", cli.folder / "ink.safetensors")
     write_picture(cli.folder / "init.png", seed=1)

@@ -110,6 +110,18 @@ def test_a_gguf_encoder_needs_its_tower_only_for_references(check, fail, tmp_pat
     check(EDIT, *flags, "--llm_vision", tower)
 
 
+@pytest.mark.parametrize(
+    ("damage", "words"), [("absent", "cannot open"), ("cut", "cut short"), ("other", "not Qwen3-VL's")]
+)
+def test_a_bad_tower_fails_only_the_jobs_that_need_it(check, fail, published, tmp_path, damage, words):
+    *_, vae, _, tower = published("krea2")
+    bad = tmp_path / "bad.gguf"
+    if damage != "absent":
+        bad.write_bytes(tower.read_bytes()[:-100] if damage == "cut" else vae.read_bytes())
+    check("krea2-unseen", "--llm_vision", bad)
+    assert words in fail("krea2-edit", "--llm_vision", bad)
+
+
 def test_parts_convert_to_one_file(run, check, published, tmp_path):
     run("sd-cli", "-M", "convert", *published(FAMILY), "-o", tmp_path / "all.gguf")
     check(EDIT, model=["-m", tmp_path / "all.gguf"])
@@ -183,7 +195,7 @@ def sparse_flags(folder, parts):
 def test_what_cannot_run_is_refused_by_name(fail, tmp_path, part, name, shape, words):
     parts = {own: build(recipe, Shapes) for own, recipe in (TINY | {"tower": KREA2_TOWER}).items()}
     parts[part] = {own: sides for own, sides in (parts[part] | {name: shape}).items() if sides}
-    assert words in fail("qwen-image", model=sparse_flags(tmp_path, parts))
+    assert words in fail(EDIT, model=sparse_flags(tmp_path, parts))
 
 
 # What diffusers and transformers count, without the encoder's head.

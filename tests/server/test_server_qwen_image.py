@@ -38,6 +38,18 @@ def test_one_prompt_is_encoded_again_for_other_pictures(serve, tmp_path):
         check(server, name)
 
 
+def test_a_tower_that_was_mended_needs_no_restart(serve, tmp_path):
+    *flags, tower = write_model(tmp_path, "krea2")
+    whole = tower.read_bytes()
+    tower.write_bytes(whole.replace(b"mm.2.bias", b"mm.3.bias"))
+    server = serve(*flags, tower, "--ref-image-args", "preset=krea2_edit", *EXACT)
+    draw(server, CASES["krea2-edit"], [])
+    body = {"prompt": "a", "extra_images": [encode(CASES["krea2-edit"].reference_pictures()[0])]}
+    assert "mm.2.bias" in str(server.post("/sdapi/v1/txt2img", body).json)
+    tower.write_bytes(whole)
+    check(server, "krea2-edit")
+
+
 def test_krea2_takes_its_tower_and_preset_from_the_command_line(serve, tmp_path):
     check(
         serve(*write_model(tmp_path, "krea2"), "--ref-image-args", "preset=krea2_edit", *EXACT), "krea2-edit"
