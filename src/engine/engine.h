@@ -289,8 +289,8 @@ gesso_status references_take(gesso_job *job, mem_arena *passing, gesso_error *er
 
 /* ---- prefix.c ---- */
 
-/* Before the other graphs: builds the prefix graph, if the model has one and the host has room for it. */
-void prefix_build(gesso_job *job);
+/* Whether the model has a prefix graph whose results would take at most half of the host's memory. */
+bool prefix_has_room(const gesso_job *job);
 
 /* Once the steps have their contexts and references. */
 gesso_status prefix_run(gesso_job *job, gesso_error *err);

@@ -12,7 +12,7 @@ static graph *start_graph(gesso_job *job, int index, model_role role, bool quant
     run_program_clear(p);
     *p = (run_program){.graph = {.heap = &job->engine->heap, .options = r->options},
                        .device = r->device,
-                       .runs_late = index < PROGRAM_PROMPT};
+                       .runs_late = index < PROGRAM_PREFIX};
     if (!quantise)
         p->graph.options.quantise_to = DT_F32;
     p->graph.options.has_bytes &= quantise && role == MODEL_DENOISER;
@@ -81,6 +81,16 @@ void job_build_sized_graphs(gesso_job *job, model_size size)
     }
 }
 
+static void build_prefix(gesso_job *job)
+{
+    model_canvas canvas = {.references = job->canvas.reference_sizes,
+                           .reference_count = job->request.reference_count};
+    run_program_clear(&job->programs[PROGRAM_PREFIX]);
+    if (job->prompts[0].has_prefix)
+        model_prefix_graph(&job->engine->model, start_graph(job, PROGRAM_PREFIX, MODEL_DENOISER, true),
+                           canvas, job->prompts, job->branches);
+}
+
 void job_build_graphs(gesso_job *job)
 {
     const model *m = &job->engine->model;
@@ -98,5 +108,6 @@ void job_build_graphs(gesso_job *job)
         if (job_reference_program(job, i) == PROGRAM_REFERENCE + i)
             model_picture_graph(m, start_autoencoder(job, PROGRAM_REFERENCE + i),
                                 job->canvas.reference_sizes[i]);
+    build_prefix(job);
     job_build_sized_graphs(job, job->size);
 }

@@ -174,7 +174,6 @@ static gesso_status create(gesso_job *job, const gesso_request *request, gesso_e
     }
     TRY(adapters_open(&e->adapters, e, &job->request, job_programs(job), &job->adapters, err));
     forget_borrowed(&job->request);
-    prefix_build(job);
     TRY(job_plan(job, err));
     return job->encodes_only ? GESSO_OK : take_buffers(job, err);
 }

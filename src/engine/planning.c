@@ -153,20 +153,35 @@ static gesso_status refuse(gesso_job *job, size_t device, int64_t capacity_bytes
     return GESSO_NO_MEMORY;
 }
 
-gesso_status job_plan(gesso_job *job, gesso_error *err)
+/* A prefix is only a saving. A job that does not fit with it goes without, so advice is sought without it
+ * too, and holds whichever way the next job decides. */
+static gesso_status plan_graphs(gesso_job *job, bool with_prefix, gesso_error *err)
 {
     gesso_engine *e = job->engine;
+    for (int b = 0; b < job->branches; b++)
+        job->prompts[b].has_prefix = with_prefix;
     job_build_graphs(job);
     for (size_t i = 0; i < e->device_count; i++) {
         bool too_small;
+        gesso_error why;
         int64_t capacity_bytes = run_capacity(&e->devices[i]);
         gesso_status status =
-            run_plan(&e->devices[i], job_programs(job), capacity_bytes, &job->layouts[i], &too_small, err);
+            run_plan(&e->devices[i], job_programs(job), capacity_bytes, &job->layouts[i], &too_small, &why);
+        if (status != GESSO_OK && too_small)
+            return with_prefix ? GESSO_OK : refuse(job, i, capacity_bytes, err);
         if (status != GESSO_OK)
-            return too_small ? refuse(job, i, capacity_bytes, err) : status;
+            return err_fail(err, status, "%s", why.message);
     }
     job->planned = true;
     return GESSO_OK;
+}
+
+gesso_status job_plan(gesso_job *job, gesso_error *err)
+{
+    job->planned = false;
+    if (prefix_has_room(job))
+        TRY(plan_graphs(job, true, err));
+    return job->planned ? GESSO_OK : plan_graphs(job, false, err);
 }
 
 gesso_status job_reserve(gesso_job *job, size_t device, const bool cached[2], gesso_error *err)

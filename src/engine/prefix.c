@@ -3,28 +3,16 @@
 #include "engine/engine.h"
 
 /* They are held by the prefix graph and by each pass's step. */
-static bool has_room(const gesso_job *job)
+bool prefix_has_room(const gesso_job *job)
 {
     const struct engine_role *r = &job->engine->roles[MODEL_DENOISER];
     int64_t bytes = 0, copies = job->first_pass == PASS_DRAFT ? 3 : 2;
-    for (int b = 0; b < job->branches; b++)
+    for (int b = 0; b < job->branches && !job->encodes_only; b++)
         bytes += model_prefix_bytes(&job->engine->model, &job->prompts[b], r->options.compute);
-    return bytes > 0 && copies * bytes <= run_host_capacity(r->device) / 2;
-}
-
-void prefix_build(gesso_job *job)
-{
-    const struct engine_role *r = &job->engine->roles[MODEL_DENOISER];
-    run_program *p = &job->programs[PROGRAM_PREFIX];
-    if (job->encodes_only || !has_room(job))
-        return;
-    *p = (run_program){.graph = {.heap = &job->engine->heap, .options = r->options}, .device = r->device};
-    adapters_attach(&job->adapters, &p->graph);
-    model_canvas canvas = {.references = job->canvas.reference_sizes,
-                           .reference_count = job->request.reference_count};
-    model_prefix_graph(&job->engine->model, &p->graph, canvas, job->prompts, job->branches);
-    for (int b = 0; b < job->branches; b++)
-        job->prompts[b].has_prefix = true;
+    if (bytes == 0)
+        return false;
+    bool on_host = r->device->be->info.host_memory; /* then what the last job left it is room too */
+    return copies * bytes <= (on_host ? run_capacity(r->device) : run_host_capacity(r->device)) / 2;
 }
 
 /* Copies the last rows of `from`. */

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 
 import pictures
 import pytest
@@ -59,19 +60,34 @@ def test_picture_agrees_on_lavapipe(check, lavapipe, sanitised, tmp_path):
     )
 
 
-def test_without_room_for_the_prefix_each_step_computes_it(run, draw, published, tmp_path):
+@pytest.fixture
+def large_prefix(tmp_path):
+    """Flags for a deep denoiser and a large reference."""
     deep = write_parts(tmp_path, {"dit": build((*TINY["dit"][:-1], 32), Packed)})
-    job = (*deep, "--steps", 1, "--ref-image-args", "resize_before_vae=0", "-r", tmp_path / "large.png")
-    scene(320, 256).save(job[-1])
+    scene(320, 256).save(tmp_path / "large.png")
+    return (*deep, "--steps", 1, "--ref-image-args", "resize_before_vae=0", "-r", tmp_path / "large.png")
 
+
+@pytest.fixture
+def plan(run, published, large_prefix):
+    settings = ("--backend", "cpu", "-t", 1, "--precision", "f32", "--cfg-scale", 3)
+    return functools.partial(run, "gesso", "plan", *published(FAMILY), *large_prefix, *settings)
+
+
+def test_without_room_for_the_prefix_each_step_computes_it(draw, plan, large_prefix):
     def stages(*flags):
-        settings = ("--backend", "cpu", "-t", 1, "--precision", "f32", "-W", 96, "-H", 64, "--cfg-scale", 3)
-        plan = run("gesso", "plan", *published(FAMILY), *job, *settings, *flags, "--json").stdout
-        return [stage["name"] for stage in json.loads(plan)["stages"]]
+        return [s["name"] for s in json.loads(plan("-W", 96, "-H", 64, *flags, "--json").stdout)["stages"]]
 
     little = ("--max-ram", 0.05)
     assert ("prefix" in stages(), "prefix" in stages(*little)) == (True, False)
-    pictures.assert_close(draw("qwen-image", *job, *little), draw("qwen-image", *job), "f32")
+    job = ("qwen-image", *large_prefix)
+    pictures.assert_close(draw(*job, *little), draw(*job), "f32")
+
+
+def test_advice_holds_where_it_makes_room_for_the_prefix_alone(plan):
+    size = ("-W", 1024, "-H", 1024)
+    advice = re.search(r"pass (--max-ram) (\d\.\d+)", plan(*size, "--max-ram", 0.05, status=1).stderr)
+    plan(*size, *advice.groups())
 
 
 def test_a_second_pass_has_the_prefix_too(draw, tmp_path):
