@@ -52,10 +52,15 @@ static gesso_status read_arguments(const gesso_job *job, arguments *a, gesso_err
     static const char what[] = "the arguments for references";
     const model *m = &job->engine->model;
     const char *list = job->request.reference_args;
+    args_key known[COUNT(keys)];
+    for (size_t i = 0; i < COUNT(keys); i++) { /* front ends send the encoder's sizes to every model */
+        bool is_unused = !m->edits_by_adapter && keys[i].name && util_starts_with(keys[i].name, "vlm_");
+        known[i] = is_unused ? (args_key){keys[i].name, .kind = ARGS_UNUSED} : keys[i];
+    }
     *a = (arguments){0};
-    TRY(args_read(what, args_of(list), keys, a, err));
+    TRY(args_read(what, args_of(list), known, a, err));
     *a = preset_of(m, a->preset);
-    TRY(args_read(what, args_of(list), keys, a, err));
+    TRY(args_read(what, args_of(list), known, a, err));
 
     const model_editing *own = &m->editing, *e = &a->editing;
     if (!m->edits_by_adapter && (e->to_encoder != own->to_encoder || e->to_denoiser != own->to_denoiser ||

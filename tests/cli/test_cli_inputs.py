@@ -86,6 +86,7 @@ def test_reference_arguments(cli):
     limit = ["--ref-image-args", "preset=flux2", "--ref-image-args", "vae_input_max_pixels=1024"]
     whole = draw()
     assert draw(*limit) != whole
+    assert draw("--ref-image-args", "vlm_resize_mode=auto,vlm_max_size=2147483647") == whole
     assert draw(*limit, "--disable-auto-resize-ref-image") == whole
     assert draw(*limit, "--ref-image-args", "resize_before_vae=0", "--img-cfg-scale", 1) == whole
 
