@@ -291,12 +291,6 @@ const catalog_part *catalog_part_of(const catalog_model *model, catalog_role rol
     return parts[role];
 }
 
-/* Only a GGUF of the text encoder lacks its vision tower. */
-bool catalog_needs(const catalog_choice *choice, catalog_role role)
-{
-    return catalog_part_of(choice->model, role) && (role != CATALOG_TOWER || *choice->tag);
-}
-
 const char *catalog_role_name(catalog_role role)
 {
     static const char *const names[CATALOG_ROLES] = {"diffusion model", "text encoder", "autoencoder",
@@ -367,7 +361,7 @@ bool catalog_matches(const catalog_part *part, const char *path, char tag[CATALO
 {
     const char *name = app_base_name(path), *dot = strrchr(name, '.');
     char stem[STEM_BYTES], wanted[STEM_BYTES];
-    if (!dot || strcasecmp(dot, ".gguf") != 0) {
+    if (!dot || strcasecmp(dot, ".gguf") != 0 || part->role == CATALOG_TOWER) {
         const char *published = app_base_name(part->key);
         *tag = '\0';
         return strcmp(stem_of(name, strlen(name), stem), stem_of(published, strlen(published), wanted)) == 0;

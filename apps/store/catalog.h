@@ -47,7 +47,6 @@ const catalog_model *catalog_at(size_t index);
 
 /* NULL if the model has no file of its own for the role. */
 const catalog_part *catalog_part_of(const catalog_model *model, catalog_role role);
-bool catalog_needs(const catalog_choice *choice, catalog_role role);
 const char *catalog_role_name(catalog_role role);
 
 /* Reads NAME or NAME:TAG, in any case. If NAME is unknown the error lists the names, and `model` is NULL. */

@@ -36,7 +36,7 @@ static json_t *describe_model(const local_files *files, const catalog_choice *ch
     json_t *parts = json_array();
     bool ready = true;
     for (catalog_role role = 0; role < CATALOG_ROLES; role++) {
-        if (!catalog_needs(choice, role))
+        if (!local_needs(files, choice, role))
             continue;
         const local_file *file = local_find(files, choice, role);
         ready &= file != NULL;

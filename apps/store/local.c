@@ -204,6 +204,17 @@ local_file *local_find(const local_files *files, const catalog_choice *choice, c
     return NULL;
 }
 
+/* Only a GGUF of the text encoder lacks its vision tower. */
+bool local_needs(const local_files *files, const catalog_choice *choice, catalog_role role)
+{
+    if (!catalog_part_of(choice->model, role))
+        return false;
+    if (role != CATALOG_TOWER)
+        return true;
+    const local_file *encoder = local_find(files, choice, CATALOG_ENCODER);
+    return *choice->tag && !(encoder && encoder->weights.has_vision);
+}
+
 bool local_next_tag(const local_files *files, catalog_choice *choice)
 {
     const catalog_part *part = &choice->model->denoiser;

@@ -36,6 +36,9 @@ bool local_is_named(const local_file *file, const catalog_part *part, char tag[C
 /* The best file for one part of a model, or NULL. */
 local_file *local_find(const local_files *files, const catalog_choice *choice, catalog_role role);
 
+/* Whether the model, as far as it is here, takes a file of its own for the role. */
+bool local_needs(const local_files *files, const catalog_choice *choice, catalog_role role);
+
 /* The next quantisation of `choice->model` whose denoiser is here, in the order of the alphabet. Start from
  * the tag "". */
 bool local_next_tag(const local_files *files, catalog_choice *choice);

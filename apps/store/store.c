@@ -65,7 +65,7 @@ gesso_status store_pull(const char *name, store_stopped *stopped, gesso_error *e
     APP_TRY(catalog_parse(name, &choice, err));
     APP_TRY(local_scan(NULL, &files, err));
     for (catalog_role role = 0; role < CATALOG_ROLES; role++)
-        if (catalog_needs(&choice, role))
+        if (local_needs(&files, &choice, role))
             take(&l, role, local_find(&files, &choice, role), &paths);
     local_clear(&files);
     if (l.count) {
@@ -119,7 +119,7 @@ static gesso_status resolve_name(const catalog_choice *choice, const char **cons
     const bool has_encoder = *slots[CATALOG_ENCODER] != NULL;
     APP_TRY(local_scan(NULL, &files, err));
     for (catalog_role role = 0; role < CATALOG_ROLES; role++) {
-        if (*slots[role] || !catalog_needs(choice, role) || (role == CATALOG_TOWER && has_encoder))
+        if (*slots[role] || !local_needs(&files, choice, role) || (role == CATALOG_TOWER && has_encoder))
             continue;
         take(&l, role, local_find(&files, choice, role), paths);
         *slots[role] = paths->of[role];
@@ -204,12 +204,23 @@ static gesso_status resolve_file(const char *path, const char **const slots[STOR
 
     local_files files;
     lack l = {.choice = &choice};
+    bool is_blind = false;
     APP_TRY(local_scan(path, &files, err));
     for (catalog_role role = CATALOG_ENCODER; role < CATALOG_ROLES; role++) {
-        if (*slots[role] || *denoiser.kinds[role] || !catalog_needs(&choice, role))
+        if (*slots[role] || *denoiser.kinds[role] || !local_needs(&files, &choice, role))
             continue;
-        take(&l, role, find_companion(&files, catalog_part_of(choice.model, role), &denoiser), paths);
+        const local_file *file = find_companion(&files, catalog_part_of(choice.model, role), &denoiser);
+        take(&l, role, file, paths);
         *slots[role] = paths->of[role];
+        is_blind |= role == CATALOG_ENCODER && file && !file->weights.has_vision;
+    }
+    const local_file *tower =
+        is_blind && !*slots[CATALOG_TOWER] && catalog_part_of(choice.model, CATALOG_TOWER)
+            ? local_find(&files, &choice, CATALOG_TOWER)
+            : NULL;
+    if (tower) { /* it is not asked for, as only references need it */
+        take(&l, CATALOG_TOWER, tower, paths);
+        *slots[CATALOG_TOWER] = paths->of[CATALOG_TOWER];
     }
     local_clear(&files);
     if (!l.count)

@@ -66,3 +66,22 @@ def test_a_tag_pulls_the_vision_tower_too(user, hub, tmp_path):
     assert user.stored().keys() == files.keys()
     Image.effect_noise((32, 32), 50).save(user.home / "reference.png")
     user("run", "qwen-image-21:q6_k", *BRIEF, "--steps", 1, "-r", "reference.png")
+
+
+@pytest.mark.parametrize("holds_tower", [True, False])
+def test_comfyui_has_the_tower_in_the_encoder_or_beside_it(user, hub, holds_tower):
+    models, encoder = user.home / "ComfyUI/models", weights(FAMILY, "encoder")
+    for folder in ("unet", "clip"):
+        (models / folder).mkdir(parents=True)
+    denoiser = write_gguf(models / "unet/qwen-image-2.1-Q6_K.gguf", weights(FAMILY, "dit"))
+    write_safetensors(models / "vae" / Path(VAE).name, weights(FAMILY, "vae"))
+    if holds_tower:
+        write_safetensors(models / "clip" / Path(ENCODER).name, encoder)
+    else:
+        write_gguf(models / "clip/Qwen3VL-8B-Instruct-Q8_0.gguf", llama_cpp_text(encoder))
+        write_gguf(models / "clip/mmproj-Qwen3VL-8B-Instruct-F16.gguf", llama_cpp_tower(encoder))
+    Image.effect_noise((32, 32), 50).save(user.home / "reference.png")
+    for model in ("qwen-image-21:q6_k", denoiser):
+        user("run", model, *BRIEF, "--steps", 1, "-r", "reference.png")
+    user("pull", "qwen-image-21:q6_k")
+    assert hub.requests == []
