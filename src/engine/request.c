@@ -66,8 +66,7 @@ static gesso_status check_references(const model *m, const gesso_request *r, ges
     if (r->reference_count > 0 && m->reference_pixels == 0)
         return err_fail(err, GESSO_UNSUPPORTED,
                         "%s takes no reference pictures. Edit with FLUX.2-klein, FLUX.1 Kontext or "
-                        "Qwen-Image 2.1, or use "
-                        "image to image.",
+                        "Qwen-Image 2.1, or use image to image.",
                         m->title);
     for (int i = 0; i < r->reference_count; i++)
         TRY(check_picture("a reference", r->references ? &r->references[i] : NULL, err));
