@@ -94,7 +94,7 @@ gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], g
 /* Tries to create a file in the deepest folder of `path` that exists: access() says yes to root where the
  * file system says no. Missing folders are not made and removed, since another run may be about to use them.
  * Returns NULL, or what is wrong. */
-static const char *probe_folder(const char *path)
+static const char *probe_folder(const char *path, bool names_only)
 {
     char folder[PATH_MAX], probe[PATH_MAX + 32];
     uint32_t drawn = 0;
@@ -112,6 +112,8 @@ static const char *probe_folder(const char *path)
             return fault;
         name += bytes;
     }
+    if (names_only)
+        return NULL;
     sys_random(&drawn, sizeof drawn);
     snprintf(probe, sizeof probe, "%s%s.gesso-%08" PRIx32, folder, folder[sys_root_bytes(folder)] ? "/" : "",
              drawn);
@@ -121,6 +123,14 @@ static const char *probe_folder(const char *path)
     sys_close(file);
     sys_remove_file(probe);
     return NULL;
+}
+
+/* For a batch's first line, unless each has a folder of its own. A kill can leave a probe among the pictures.
+ */
+static bool was_probed(const app_options *o)
+{
+    const char *counter = o->output ? strchr(o->output, '%') : NULL;
+    return o->line > 1 && (!counter || counter >= app_base_name(o->output));
 }
 
 /* A picture is renamed into place, so its folder must take a new file. A report is written where it is,
@@ -143,7 +153,7 @@ static gesso_status check_path(const app_options *o, const char *path, bool in_p
         return refuse(path, "it is one of the model's files", err);
     if (exists && !sys_is_writable(path))
         return refuse(path, strerror(errno), err);
-    const char *cause = exists && in_place ? NULL : probe_folder(path);
+    const char *cause = exists && in_place ? NULL : probe_folder(path, was_probed(o));
     return cause ? refuse(path, cause, err) : GESSO_OK;
 }
 
