@@ -8,30 +8,15 @@
 /* Stable Diffusion's prediction aside, the tensors decide both, so these flags may only agree with them. */
 static gesso_status check_overrides(const app_options *o, const json_t *description, gesso_error *err)
 {
-    static const struct {
-        const char *family, *predictions, *vae_formats;
-    } own[] = {
-        {"klein", "flux_flow, flux2_flow", "auto, flux2"},
-        {"anima", "sd3_flow", "auto, wan"},
-        {"krea2", "flux_flow", "auto, wan"},
-        {"qwen-image-2.1", "flux_flow", "auto, wan"},
-        {"sdxl", "eps, v", "auto"},
-        {"sd1", "eps, v", "auto"},
-        {"z-image", "sd3_flow", "auto, flux"},
-        {"flux1", "flux_flow", "auto, flux"},
-        {"flux3", "flux3_flow", "auto, flux2"},
-    };
     const char *title = app_json_string(description, "title");
-    for (size_t i = 0; i < APP_COUNT(own); i++) {
-        if (strcmp(own[i].family, app_json_string(description, "family")) != 0)
-            continue;
-        if (o->prediction && !app_is_listed(own[i].predictions, o->prediction))
-            return app_fail(err, GESSO_UNSUPPORTED, "--prediction %s does not suit %s, which takes [%s]",
-                            o->prediction, title, own[i].predictions);
-        if (o->vae_format && !app_is_listed(own[i].vae_formats, o->vae_format))
-            return app_fail(err, GESSO_UNSUPPORTED, "--vae-format %s does not suit %s, which takes [%s]",
-                            o->vae_format, title, own[i].vae_formats);
-    }
+    const char *predictions = app_json_string(description, "sd_cpp_predictions");
+    const char *formats = app_json_string(description, "sd_cpp_vae_formats");
+    if (o->prediction && !app_is_listed(predictions, o->prediction))
+        return app_fail(err, GESSO_UNSUPPORTED, "--prediction %s does not suit %s, which takes [%s]",
+                        o->prediction, title, predictions);
+    if (o->vae_format && !app_is_listed(formats, o->vae_format))
+        return app_fail(err, GESSO_UNSUPPORTED, "--vae-format %s does not suit %s, which takes [%s]",
+                        o->vae_format, title, formats);
     return GESSO_OK;
 }
 

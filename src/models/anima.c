@@ -154,6 +154,7 @@ const family anima_family = {
     .zero_channels = 1,
     .velocity_by_position = true,
     .variants = {{"base", 1024, 30, 4, "er_sde", .scheduler = "simple"}},
+    .peer_names = {"sd3_flow", "auto, wan"},
     .peer_scheduler = "discrete",
     .flow_shift = 3,
     .prompt = anima_prompt,

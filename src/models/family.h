@@ -306,6 +306,7 @@ typedef struct family {
     model_settings variants[3];
     const char
         *variant_marker; /* unless NULL, a model is the last variant if and only if it lacks this tensor */
+    model_peer_names peer_names;
     const char *peer_sampler, *peer_scheduler; /* the first is NULL for Euler's */
     float flow_shift;
     bool shift_is_log;

@@ -137,6 +137,7 @@ const family flux1_family = {
                  {"kontext", 1024, 30, 1, "euler", "flux", .guidance = 2.5F},
                  {"schnell", 1024, 4, 1, "euler", "simple", .shift = 1, .peer_shift = 1}},
     .variant_marker = "guidance_in.in_layer.weight",
+    .peer_names = {"flux_flow", "auto, flux"},
     .peer_scheduler = "flux",
     .flow_shift = 1.15F,
     .shift_is_log = true,

@@ -86,6 +86,7 @@ const family klein_family = {
     .reference_pixels = 1024 * 1024,
     .variants = {{"distilled", 1024, 4, 1, "euler", .scheduler = "flux2"},
                  {"base", 1024, 50, 4, "euler", .scheduler = "flux2"}},
+    .peer_names = {"flux_flow, flux2_flow", "auto, flux2"},
     .peer_scheduler = "flux2",
     .flow_shift = 1,
     .shift_is_log = true,

@@ -201,6 +201,7 @@ const family krea2_family = {
     .picture_label = {"", "Picture ", ": "},
     .variants = {{"turbo", 1024, 8, 1, "euler", .scheduler = "simple"},
                  {"raw", 1024, 52, 4.5F, "euler", "simple", .shift_follows_size = true}},
+    .peer_names = {"flux_flow", "auto, wan"},
     .peer_scheduler = "discrete",
     .flow_shift = 1.15F,
     .shift_is_log = true,

@@ -24,6 +24,11 @@ const char *model_peer_scheduler(const model *m)
     return m->family->peer_scheduler;
 }
 
+model_peer_names model_peer_names_of(const model *m)
+{
+    return m->family->peer_names;
+}
+
 float model_peer_flow_shift(const model *m)
 {
     float own = model_variant(m, 0)->peer_shift;

@@ -153,6 +153,12 @@ const char *model_peer_sampler(const model *m);
 const char *model_peer_scheduler(const model *m);
 float model_peer_flow_shift(const model *m);
 
+/* The values of its --prediction and --vae-format that suit the model, separated by ", ". */
+typedef struct model_peer_names {
+    const char *predictions, *vae_formats;
+} model_peer_names;
+model_peer_names model_peer_names_of(const model *m);
+
 /* The schedule's shift. `flow_shift` is as in gesso_request. */
 double model_shift(const model *m, const model_settings *settings, float flow_shift, int64_t image_tokens);
 

@@ -267,6 +267,7 @@ const family qwen_image_2_family = {
     .picture_label = {" ", "<image", ">"},
     .variants = {{"base", 1024, 40, 1, "euler", "simple", .shift_follows_size = true, .last_sigma = 0.02F},
                  {"turbo", 1024, COUNT(turbo_sigmas) - 1, 1, "euler", "simple", .sigmas = turbo_sigmas}},
+    .peer_names = {"flux_flow", "auto, wan"},
     .peer_scheduler = "flux",
     .flow_shift = 0.69F,
     .shift_is_log = true,

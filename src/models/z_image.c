@@ -163,6 +163,7 @@ const family z_image_family = {
     .velocity_by_position = true,
     .variants = {{"base", 1024, 50, 5, "euler", .scheduler = "simple"},
                  {"turbo", 1024, 8, 1, "euler", .scheduler = "simple"}},
+    .peer_names = {"sd3_flow", "auto, flux"},
     .peer_scheduler = "discrete",
     .flow_shift = 3,
     .prompt = z_image_prompt,

@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-/* To find a span's rivals quickly, each period of this many steps lists the placed spans that touch it. */
+/* To find a span's rivals quickly, each period of this many steps lists the placed spans that start in it,
+ * and those that go on in it. */
 enum { PERIOD_STEPS = 32 };
 
 typedef struct entry {
@@ -13,7 +14,7 @@ typedef struct entry {
 } entry;
 
 typedef struct placer {
-    const entry **periods;
+    const entry *(*periods)[2]; /* by whether the spans go on */
     entry *entries;
     size_t entry_count;
     const plan_span **rivals;
@@ -36,14 +37,14 @@ static void place(placer *p, plan_span *span)
 {
     size_t count = 0;
     for (size_t period = span->first / PERIOD_STEPS; period <= span->last / PERIOD_STEPS; period++) {
-        for (const entry *e = p->periods[period]; e; e = e->next) {
-            /* A rival counts in the period in which the two first meet. */
-            size_t meet = MAX(e->span->first, span->first);
-            if (meet <= MIN(e->span->last, span->last) && meet / PERIOD_STEPS == period)
-                p->rivals[count++] = e->span;
-        }
-        p->entries[p->entry_count] = (entry){span, p->periods[period]};
-        p->periods[period] = &p->entries[p->entry_count++];
+        /* A rival counts in the period in which the two first meet. */
+        bool goes_on = period > span->first / PERIOD_STEPS;
+        for (int list = 0; list < 2 - goes_on; list++)
+            for (const entry *e = p->periods[period][list]; e; e = e->next)
+                if (e->span->first <= span->last && span->first <= e->span->last)
+                    p->rivals[count++] = e->span;
+        p->entries[p->entry_count] = (entry){span, p->periods[period][goes_on]};
+        p->periods[period][goes_on] = &p->entries[p->entry_count++];
     }
     qsort(p->rivals, count, sizeof(const plan_span *), lower_first);
     span->offset = 0;
@@ -61,7 +62,7 @@ int64_t plan_place(mem_heap *heap, plan_span *spans, size_t count, int64_t block
     }
     if (count == 0)
         return 0;
-    placer p = {mem_alloc(heap, periods, sizeof(const entry *)), mem_alloc(heap, entries, sizeof(entry)), 0,
+    placer p = {mem_alloc(heap, periods, sizeof *p.periods), mem_alloc(heap, entries, sizeof(entry)), 0,
                 mem_alloc(heap, count, sizeof(const plan_span *)), block_bytes};
     plan_span **by_size = mem_alloc(heap, count, sizeof(plan_span *));
     int64_t end = -1;
