@@ -60,7 +60,8 @@ def main():
         print("-m", write(folder / f"{family}.safetensors", whole))
     else:
         for part, recipes in parts.items():
-            print(family_models.FLAGS[part], write(folder / f"{family}-{part}.safetensors", recipes))
+            flag = "--t5xxl" if (family, part) == ("flux1", "encoder") else family_models.FLAGS[part]
+            print(flag, write(folder / f"{family}-{part}.safetensors", recipes))
 
 
 if __name__ == "__main__":

@@ -406,13 +406,33 @@ def draw(case: Case, recipes: dict[str, tuple], parts: dict[str, Arrays], folder
     return np.where(mask[:, :, None], pixels, np.asarray(scene(width, height))) if case.mask else pixels
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def start(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--wide", type=Path, metavar="SD_CLI")
     parser.add_argument("cases", nargs="*")
-    options = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
+    return parser.parse_args()
+
+
+def keep(name: str, pixels: np.ndarray) -> None:
+    clipped = np.isin(pixels, (0, 255)).mean()
+    print(f"{name:22} deviation {pixels.std((0, 1)).mean():.0f}, {clipped:.1%} clipped", flush=True)
+    Image.fromarray(pixels).save(EXPECTED / f"{name}.png", optimize=True)
+
+
+def compare(name: str, pixels: np.ndarray, command: list[object], folder: Path) -> None:
+    """Prints how close sd-cli comes."""
+    for way in ("f32", "auto"):
+        words = [*command, "-t", 1, "--backend", "cpu", "--precision", way, "-o", folder / "out.png"]
+        subprocess.run(list(map(str, words)), check=True, stdout=subprocess.DEVNULL)
+        print(
+            f"{name:22} {way:5} {pictures.psnr(pictures.read(folder / 'out.png'), pixels):.1f} dB", flush=True
+        )
+
+
+def main() -> None:
+    options = start(__doc__)
     for name in options.cases or (FAMILIES if options.wide else CASES):
         case = CASES[name]
         recipes = SIZES["wide" if options.wide else "tiny"][case.family]
@@ -423,28 +443,10 @@ def main() -> None:
             folder = Path(temporary)
             flags = case.flags(folder)
             pixels = draw(case, recipes, parts, folder)
-            clipped = np.isin(pixels, (0, 255)).mean()
-            print(f"{name:16} deviation {pixels.std((0, 1)).mean():.0f}, {clipped:.1%} clipped", flush=True)
-            if not options.wide:
-                Image.fromarray(pixels).save(EXPECTED / f"{name}.png", optimize=True)
-                continue
-            command = [
-                options.wide,
-                *write_parts(folder, parts),
-                *flags,
-                "-t",
-                1,
-                "--backend",
-                "cpu",
-                "-o",
-                folder / "out.png",
-            ]
-            for way in (["--precision", "f32"], ["--precision", "auto"]):
-                subprocess.run([*map(str, command), *way], check=True, stdout=subprocess.DEVNULL)
-                print(
-                    f"    {way[1]:5} {pictures.psnr(pictures.read(folder / 'out.png'), pixels):.1f} dB",
-                    flush=True,
-                )
+            if options.wide:
+                compare(name, pixels, [options.wide, *write_parts(folder, parts), *flags], folder)
+            else:
+                keep(name, pixels)
 
 
 if __name__ == "__main__":

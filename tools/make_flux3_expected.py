@@ -9,8 +9,6 @@ With --wide nothing is kept: flux3-references, or the cases named, run in both p
 widths, and the difference is printed. That takes about 7 GB of memory.
 """
 
-import argparse
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -23,18 +21,15 @@ import torch.nn.functional as F
 import transformers
 from diffusers.loaders import single_file_utils as converters
 from make_expected import ASSISTANT_TURN, QWEN_PAD, Arrays, Tokenizers, to_pixels
-from make_family_expected import check_spelling, count, flow_sigmas, load, to_torch
+from make_family_expected import check_spelling, compare, count, flow_sigmas, keep, load, start, to_torch
 from make_tokenizer_tables import ROOT
-from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor
 
 sys.path += [str(ROOT / "tests" / folder) for folder in ("families", "edit", "lora")]
 
-import pictures
 import spellings
 from edits import box_mask, scene
-from family_cases import EXPECTED
 from family_models import SIZES, Repeating, Scope, build
 from flux3_models import CASES, SHIFT, Flux3Case, as_variant, diffusers_flux3, write_model
 
@@ -155,32 +150,17 @@ def draw(case: Flux3Case, size: str, folder: Path) -> np.ndarray:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--wide", type=Path, metavar="SD_CLI")
-    parser.add_argument("cases", nargs="*")
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
+    options = start(__doc__)
     for name in options.cases or (["flux3-references"] if options.wide else CASES):
         case = CASES[name]
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
             flags = case.flags(folder) + (write_model(folder, case.variant, "wide") if options.wide else [])
             pixels = draw(case, "wide" if options.wide else "tiny", folder)
-            clipped = np.isin(pixels, (0, 255)).mean()
-            print(f"{name:16} deviation {pixels.std((0, 1)).mean():.0f}, {clipped:.1%} clipped", flush=True)
-            if not options.wide:
-                Image.fromarray(pixels).save(EXPECTED / f"{name}.png", optimize=True)
-                continue
-            command = [options.wide, *flags, "-t", 1, "--backend", "cpu", "-o", folder / "out.png"]
-            for way in ("f32", "auto"):
-                subprocess.run(
-                    [*map(str, command), "--precision", way], check=True, stdout=subprocess.DEVNULL
-                )
-                print(
-                    f"    {way:5} {pictures.psnr(pictures.read(folder / 'out.png'), pixels):.1f} dB",
-                    flush=True,
-                )
+            if options.wide:
+                compare(name, pixels, [options.wide, *flags], folder)
+            else:
+                keep(name, pixels)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,9 @@ real widths, and the difference is printed. That takes about 10 GB of memory.
 diffusers has no pipeline for Krea2 with references, so its networks are joined here.
 """
 
-import argparse
 import gc
 import json
 import math
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -29,7 +27,7 @@ import transformers
 from diffusers.loaders import single_file_utils as converters
 from diffusers.pipelines.qwenimage21.pipeline_qwenimage21 import calculate_shift
 from make_expected import ASSISTANT_TURN, Arrays, Krea2, Tokenizers, to_pixels
-from make_family_expected import check_spelling, flow_sigmas, load, to_torch
+from make_family_expected import check_spelling, compare, flow_sigmas, keep, load, start, to_torch
 from make_tokenizer_cases import reference_qwen
 from make_tokenizer_tables import ROOT
 from PIL import Image
@@ -38,7 +36,6 @@ from torch import Tensor
 
 sys.path += [str(ROOT / "tests" / folder) for folder in ("families", "edit", "lora")]
 
-import pictures
 import tiny_models
 from edits import box_mask, scene
 from family_cases import EXPECTED
@@ -248,12 +245,7 @@ def compare_wide(name: str, program: Path, folder: Path) -> None:
     pixels = draw(case, pipeline(recipes, parts), folder)
     del parts
     gc.collect()
-    command = [program, *flags, "-t", 1, "--backend", "cpu", "-o", folder / "out.png"]
-    for way in ("f32", "auto"):
-        subprocess.run([*map(str, command), "--precision", way], check=True, stdout=subprocess.DEVNULL)
-        print(
-            f"{name:22} {way:5} {pictures.psnr(pictures.read(folder / 'out.png'), pixels):.1f} dB", flush=True
-        )
+    compare(name, pixels, [program, *flags], folder)
 
 
 def write_picture(name: str, folder: Path) -> None:
@@ -265,18 +257,11 @@ def write_picture(name: str, folder: Path) -> None:
         pixels = draw(
             case, pipeline(recipes, {part: build(recipe) for part, recipe in recipes.items()}), folder
         )
-    clipped = np.isin(pixels, (0, 255)).mean()
-    print(f"{name:22} deviation {pixels.std((0, 1)).mean():.0f}, {clipped:.1%} clipped", flush=True)
-    Image.fromarray(pixels).save(EXPECTED / f"{name}.png", optimize=True)
+    keep(name, pixels)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--wide", type=Path, metavar="SD_CLI")
-    parser.add_argument("cases", nargs="*")
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
+    options = start(__doc__)
     for name in options.cases or (["qwen-image-references"] if options.wide else CASES):
         with tempfile.TemporaryDirectory() as temporary:
             if options.wide:

@@ -9,14 +9,6 @@
 
 #define MOST_BYTES (256 * MIB)
 
-/* FNV-1a's step. */
-uint64_t vk_hash(uint64_t seed, const void *data, size_t bytes)
-{
-    for (size_t i = 0; i < bytes; i++)
-        seed = (seed ^ ((const uint8_t *)data)[i]) * 0x100000001B3U;
-    return seed;
-}
-
 /* NULL if the user has no home. XDG's specification has relative paths ignored. */
 static const char *cache_path(const vk_device *d, mem_arena *arena, bool make_folders)
 {
@@ -38,7 +30,7 @@ static const char *cache_path(const vk_device *d, mem_arena *arena, bool make_fo
 
 static uint64_t checksum(const vk_device *d, uint64_t version, const void *data, size_t bytes)
 {
-    return vk_hash(vk_hash(version, d->adapter.properties.pipelineCacheUUID, VK_UUID_SIZE), data, bytes);
+    return util_hash(util_hash(version, d->adapter.properties.pipelineCacheUUID, VK_UUID_SIZE), data, bytes);
 }
 
 /* The driver's data, or NULL. */

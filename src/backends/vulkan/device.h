@@ -118,6 +118,4 @@ const vk_pipeline *vk_find_pipeline(const vk_device *d, const vk_variant *varian
 gesso_status vk_cache_open(vk_device *d, uint64_t version, gesso_error *err);
 void vk_cache_save(vk_device *d, uint64_t version);
 
-uint64_t vk_hash(uint64_t seed, const void *data, size_t bytes);
-
 #endif

@@ -22,7 +22,7 @@ static uint64_t shaders_version(void)
 {
     uint64_t hash = 0;
     for (size_t i = 0; i < COUNT(shaders); i++)
-        hash = vk_hash(hash, shaders[i].code, (size_t)*shaders[i].bytes);
+        hash = util_hash(hash, shaders[i].code, (size_t)*shaders[i].bytes);
     return hash;
 }
 
