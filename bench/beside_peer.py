@@ -66,9 +66,8 @@ def measure(program: str, job: list[str], first: list[np.ndarray], limit: float)
         picture = np.asarray(Image.open(max(Path(folder).glob("*.png"))).convert("RGB"), float)
     line = "".join(f"{row[name]:9.4f}" for name in COLUMNS)
     if first:
-        line += (
-            f"  {10 * np.log10(255**2 / max(np.mean((picture - first[0]) ** 2), 1e-9)):.1f} dB from the first"
-        )
+        error = float(np.mean((picture - first[0]) ** 2))
+        line += f"  {10 * np.log10(255**2 / max(error, 1e-9)):.1f} dB from the first"
     first.append(picture)
     buffers = re.findall(r"vae compute buffer size: ([\d.]+)", done.stdout)
     return line + (f", decodes in {max(map(float, buffers)):.0f} MiB" if buffers else "")
