@@ -313,13 +313,13 @@ typedef struct family {
     double shift_per_token; /* where it follows the size: from 0.5 at 256 tokens */
 
     bool edits_by_adapter;  /* so `editing` is only a default */
+    bool joins_passes; /* one call of `step` takes both prompts */
     bool has_unlike_blocks; /* so the blocks that an adapter reaches say nothing of its model's depth */
 
     void (*check)(g_scope s); /* refuses relatives that have the markers; may be NULL */
     void (*prompt)(g_scope s, const model_prompt *p, g_value encoded); /* writes "context" */
     void (*time)(g_scope s, g_value embedding);                        /* writes "modulation" */
     void (*step)(g_scope s, const step_inputs *in);
-    bool joins_passes; /* one call of `step` takes both prompts */
 
     /* Both NULL unless prompt and references are a prefix that is the same in every step. */
     void (*prefix)(g_scope s, const step_inputs *in); /* writes the outputs "prefix" */
