@@ -313,7 +313,7 @@ typedef struct family {
     double shift_per_token; /* where it follows the size: from 0.5 at 256 tokens */
 
     bool edits_by_adapter;  /* so `editing` is only a default */
-    bool joins_passes; /* one call of `step` takes both prompts */
+    bool joins_passes;      /* one call of `step` takes both prompts */
     bool has_unlike_blocks; /* so the blocks that an adapter reaches say nothing of its model's depth */
 
     void (*check)(g_scope s); /* refuses relatives that have the markers; may be NULL */
