@@ -29,7 +29,7 @@ int os_cores(void)
 
 bool os_allow_amx(void)
 {
-    return false; /* it has not been tried */
+    return false; /* that level is not built */
 }
 
 int64_t os_page_bytes(void)

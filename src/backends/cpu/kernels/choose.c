@@ -35,7 +35,7 @@ static bool all(unsigned bits, unsigned wanted)
 
 const cpu_kernels *cpu_choose_kernels(const char *without)
 {
-    enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6, TILE_STATE = 3 << 17, AMX_BF16 = 1 << 22, AMX_TILE = 1 << 24 };
+    enum { YMM_STATE = 0x06, ZMM_STATE = 0xE6 };
     registers basic = cpuid(1, 0), extended = cpuid(7, 0);
     if (be_lacks(without, "avx") || !all(basic.c, bit_OSXSAVE | bit_AVX | bit_F16C) ||
         !all(saved_state(), YMM_STATE))
@@ -47,10 +47,13 @@ const cpu_kernels *cpu_choose_kernels(const char *without)
         return &cpu_avx2;
     if (be_lacks(without, "bf16") || extended.a < 1 || !all(cpuid(7, 1).a, bit_AVX512BF16))
         return &cpu_avx512;
-    if (be_lacks(without, "amx") || !all(extended.d, AMX_BF16 | AMX_TILE) ||
-        !all(saved_state(), TILE_STATE) || !os_allow_amx())
-        return &cpu_avx512_bf16;
-    return &cpu_amx;
+#ifndef _WIN32
+    enum { TILE_STATE = 3 << 17, AMX_BF16 = 1 << 22, AMX_TILE = 1 << 24 };
+    if (!be_lacks(without, "amx") && all(extended.d, AMX_BF16 | AMX_TILE) && all(saved_state(), TILE_STATE) &&
+        os_allow_amx())
+        return &cpu_amx;
+#endif
+    return &cpu_avx512_bf16;
 }
 
 void cpu_processor_name(char name[CPU_NAME_BYTES])
