@@ -1,4 +1,5 @@
 /* Every level of the CPU back end against the reference one. */
+#include "backends/cpu/ops.h"
 #include "cpu/levels.h"
 #include "cpu/steady.h"
 #include "kernels/check.h"
@@ -73,6 +74,28 @@ static void convolutions(check *c)
     in_both_types(c, cases, COUNT(cases));
 }
 
+static void patches(check *c)
+{
+    static const check_case cases[] = {
+        /* More than one block of patches; then of columns, and more than one stretch of channels. */
+        {OP_CONV, .in = 32, .cols = 32, .conv = {27, 82, false, 1, 1, 1, 1, 1},
+         .flags = WITH_RESIDUAL | IN_PLACE},
+        {OP_CONV, .in = 80, .cols = 67, .conv = {17, 18, false, 1, 1, 1, 1, 1}, .flags = WITH_BIAS | RAGGED},
+
+        /* Bands of a picture, which lack some padding. */
+        {OP_CONV, .in = 32, .cols = 33, .conv = {9, 11, true, 1, 0, 1, 1, 1}, .act = ACT_SILU,
+         .flags = EPILOGUE},
+        {OP_CONV, .in = 32, .cols = 32, .conv = {5, 101, false, 1, 0, 0, 0, 1}, .flags = LARGE},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        const op_conv conv = cases[i].conv;
+        op o = {OP_CONV, .x = {.cols = cases[i].in, .type = DT_F32}, .conv = conv};
+        o.out = (op_tensor){.rows = op_conv_height(&conv) * op_conv_width(&conv), .cols = cases[i].cols};
+        assert_true(cpu_winograd_suits(&o));
+        check_op(c, &cases[i]);
+    }
+}
+
 static void attention(check *c)
 {
     static const check_case cases[] = {
@@ -109,6 +132,7 @@ static void edges(check *c)
 {
     products(c);
     convolutions(c);
+    patches(c);
     attention(c);
     passes(c);
 }

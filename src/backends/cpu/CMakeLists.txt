@@ -1,5 +1,5 @@
 gesso_module(gesso_cpu
-  SOURCES cpu.c attention.c few_rows.c product.c rowwise.c kernels/choose.c kernels/plain.c
+  SOURCES cpu.c attention.c few_rows.c product.c rowwise.c winograd.c kernels/choose.c kernels/plain.c
   USES gesso_base gesso_formats)
 
 # The kernels say where they fuse. Left to the compiler, a row's last values could round unlike the others.

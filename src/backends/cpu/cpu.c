@@ -58,6 +58,8 @@ static const cpu_method *method_of(const op *o)
 {
     if (o->kind == OP_LINEAR && o->x.rows <= CPU_FEW_ROWS)
         return &cpu_few_rows;
+    if (o->kind == OP_CONV && cpu_winograd_suits(o))
+        return &cpu_winograd;
     if (o->kind == OP_LINEAR || o->kind == OP_CONV)
         return &cpu_product;
     return o->kind == OP_ATTENTION ? &cpu_attention : &cpu_rowwise;

@@ -22,6 +22,11 @@ enum {
     CPU_DOT_COLS = 4,
     CPU_INTEGER_WORDS = 2, /* the depth of integers is a multiple of this */
 
+    /* Winograd's convolution: the side of a patch of results, and of the pixels that it comes from. */
+    CPU_PATCH = 4,
+    CPU_SPAN = CPU_PATCH + 2,
+    CPU_PLACES = CPU_SPAN * CPU_SPAN,
+
     /* The odd line keeps a strip's rows in different cache sets. */
     CPU_STRIP_BYTES = 4 * CPU_MAX_DEPTH + CPU_LINE_BYTES,
     CPU_SPARE_BYTES = CPU_MAX_LANES * CPU_STRIP_BYTES,
@@ -90,6 +95,10 @@ typedef struct cpu_softmax {
     float greatest, total;
 } cpu_softmax;
 
+/* From one square of arrays of f32 to another, each listed line by line, for `count` values rounded up to
+ * whole vectors. They may be the same arrays. */
+typedef void cpu_transform(char *const *from, char *const *to, int count);
+
 typedef struct cpu_kernels {
     const char *name;
     bool has_bf16; /* as an operand; every level reads and writes it */
@@ -122,6 +131,11 @@ typedef struct cpu_kernels {
 
     /* Adds each column's values to `sums`, and their squares to `squares`, up to a whole tile. */
     void (*moments)(cpu_view from, int64_t rows, int64_t cols, double *sums, double *squares);
+
+    /* From sides of 3 to CPU_SPAN; of CPU_SPAN to the same; and of CPU_SPAN to CPU_PATCH. */
+    struct {
+        cpu_transform *weights, *pixels, *sums;
+    } winograd;
 
     /* For products that may round, on a level where that is quicker; else NULL. A word holds two 16-bit
      * integers, and each row and column has its own step, over at most CPU_MAX_DEPTH values. */

@@ -16,11 +16,14 @@ typedef struct cpu_method {
 } cpu_method;
 
 extern const cpu_method cpu_few_rows;  /* OP_LINEAR with at most CPU_FEW_ROWS rows */
-extern const cpu_method cpu_product;   /* any other OP_LINEAR, and OP_CONV */
+extern const cpu_method cpu_winograd;  /* an OP_CONV that it suits */
+extern const cpu_method cpu_product;   /* any other OP_LINEAR or OP_CONV */
 extern const cpu_method cpu_attention; /* OP_ATTENTION */
 extern const cpu_method cpu_rowwise;   /* the rest */
 
 enum { CPU_FEW_ROWS = 24 };
+
+bool cpu_winograd_suits(const op *o);
 
 static inline cpu_vector cpu_vector_of(const op_tensor *t)
 {

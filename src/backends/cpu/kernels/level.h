@@ -1,6 +1,7 @@
 /* Every kernel, for the file that defines LEVEL, LEVEL_TABLE and LEVEL_NAME and has the compiler flags. */
 #include "backends/cpu/kernels/dots.h"
 #include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/winograd.h"
 
 #if LEVEL == LEVEL_AVX2
 #include "backends/cpu/kernels/integers.h"
@@ -25,6 +26,7 @@ const cpu_kernels LEVEL_TABLE = {
     .norm = norm,
     .rope = rope,
     .moments = moments,
+    .winograd = {transform_weights, transform_pixels, transform_sums},
 #if LEVEL == LEVEL_AMX
     .tile_rows = STRIP_ROWS,
     .multiply = multiply_with_matrices,
