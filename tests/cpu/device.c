@@ -34,8 +34,10 @@ static int tear_down(void **state)
 static int expected_level(void)
 {
 #ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512vnni"))
+        return !__builtin_cpu_supports("avx512bf16") ? 4 : os_allow_amx() ? 6 : 5;
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl"))
-        return !__builtin_cpu_supports("avx512bf16") ? 3 : os_allow_amx() ? 5 : 4;
+        return 3;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return 2;
     return __builtin_cpu_supports("avx") && !__builtin_cpu_is("sandybridge") && !__builtin_cpu_is("bdver1");
@@ -49,7 +51,8 @@ static int expected_level(void)
 #ifdef __aarch64__
 static const char *const names[] = {"plain C", "NEON"};
 #else
-static const char *const names[] = {"plain C", "AVX", "AVX2", "AVX-512", "AVX-512 bf16", "AMX"};
+static const char *const names[] = {"plain C",      "AVX",          "AVX2", "AVX-512",
+                                    "AVX-512 VNNI", "AVX-512 bf16", "AMX"};
 #endif
 
 static void each_missing_feature_removes_the_levels_above(void **state)
@@ -57,8 +60,8 @@ static void each_missing_feature_removes_the_levels_above(void **state)
     static const struct {
         const char *without;
         int level;
-    } cases[] = {{NULL, 5},     {"cudnn", 5},     {"amx", 4},     {"bf16", 3},
-                 {"avx512", 2}, {"bf16,avx2", 1}, {"avx,neon", 0}};
+    } cases[] = {{NULL, 6},   {"cudnn", 6},  {"amx", 5},       {"bf16", 4},
+                 {"vnni", 3}, {"avx512", 2}, {"bf16,avx2", 1}, {"avx,neon", 0}};
     be_options options = ((fixture *)*state)->options;
     for (size_t i = 0; i < COUNT(cases); i++) {
         gesso_error err;
@@ -69,7 +72,7 @@ static void each_missing_feature_removes_the_levels_above(void **state)
         char ending[64];
         snprintf(ending, sizeof ending, ", %s kernels", names[level]);
         assert_true(util_ends_with(device->info.description, ending));
-        assert_int_equal(device->info.has_bf16, level >= 4);
+        assert_int_equal(device->info.has_bf16, level >= 5);
         be_cpu.close(device);
     }
 }

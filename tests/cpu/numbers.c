@@ -162,9 +162,8 @@ static void what_is_not_finite_reaches_the_output(void **state)
 }
 
 /* Equal rows give the greatest sum that rounding allows, and a lone value the greatest integer. */
-static void integer_products_reach_their_bounds_without_overflow(void **state)
+static void reach_bounds(const char *without)
 {
-    (void)state;
     enum { ROWS = 30, IN = 1024 };
     static float x[ROWS][IN], out[ROWS][ROWS];
     static const float sizes[] = {1, -1e15F, 1e-12F};
@@ -178,7 +177,7 @@ static void integer_products_reach_their_bounds_without_overflow(void **state)
     mem_heap own = {0};
     be_device *device;
     gesso_error err;
-    assert_ok(be_steady.open(0, &(be_options){.heap = &own, .without = "avx512"}, &device, &err), err);
+    assert_ok(be_steady.open(0, &(be_options){.heap = &own, .without = without}, &device, &err), err);
     assert_ok(be_steady.run(device, &o, NULL, 1, &err), err);
     be_steady.close(device);
     for (int a = 0; a < ROWS; a++) {
@@ -193,6 +192,13 @@ static void integer_products_reach_their_bounds_without_overflow(void **state)
             assert_true(fabs(out[a][b] - sum) <= 2 * (0.5 * sqrt(512) / 32767) * sqrt(a_square * b_square));
         }
     }
+}
+
+static void integer_products_reach_their_bounds_without_overflow(void **state)
+{
+    (void)state;
+    reach_bounds("avx512");
+    reach_bounds("bf16");
 }
 
 int main(void)

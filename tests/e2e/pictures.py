@@ -10,7 +10,7 @@ ACCURACY = {"f32": 50, "auto": 35}
 
 # Values of --without that leave each lower level of a device.
 LOWER_LEVELS = {
-    "cpu": ["bf16", "avx512", "avx512,avx2", "avx512,avx2,avx"],
+    "cpu": ["bf16", "vnni", "avx512", "avx512,avx2", "avx512,avx2,avx"],
     "cuda0": ["bf16", "cudnn", "bf16,cudnn"],
     "vulkan0": ["coopmat2", "coopmat"],
 }

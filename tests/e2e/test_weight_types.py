@@ -44,10 +44,11 @@ def test_vulkan0_integer_dot_products_keep_the_default_accuracy(draw, need_devic
     pictures.assert_close(actual, draw("klein", "--precision", "f32", dit=dit), "auto")
 
 
-def test_only_quantised_weights_are_rounded_unless_asked(draw, run, tmp_path):
-    level = ("--backend", "cpu", "--without", "avx512")
-    if "AVX2 kernels" not in run("gesso", "devices", "--check", *level).stdout:
-        pytest.skip("this processor has no AVX2")
+@pytest.mark.parametrize(("name", "without"), [("AVX2", "avx512"), ("VNNI", "bf16")])
+def test_only_quantised_weights_are_rounded_unless_asked(draw, run, tmp_path, name, without):
+    level = ("--backend", "cpu", "--without", without)
+    if f"{name} kernels" not in run("gesso", "devices", "--check", *level).stdout:
+        pytest.skip(f"this processor has no {name}")
     stored, true_shapes, _ = to_gguf(weights("klein", "dit"), "Q8_0")
     quantised = {"dit": write_gguf(tmp_path / "dit.gguf", stored, true_shapes)}
     for files, precision, rounds in ({}, "auto", False), ({}, "fast", True), (quantised, "auto", True):

@@ -147,7 +147,8 @@ typedef struct cpu_kernels {
     } integers;
 } cpu_kernels;
 
-extern const cpu_kernels cpu_plain, cpu_neon, cpu_avx, cpu_avx2, cpu_avx512, cpu_avx512_bf16, cpu_amx;
+extern const cpu_kernels cpu_plain, cpu_neon, cpu_avx, cpu_avx2, cpu_avx512, cpu_avx512_vnni, cpu_avx512_bf16,
+    cpu_amx;
 
 /* The best level that the processor and the system support, short of the features in `without`. */
 const cpu_kernels *cpu_choose_kernels(const char *without);

@@ -45,8 +45,10 @@ const cpu_kernels *cpu_choose_kernels(const char *without)
     if (be_lacks(without, "avx512") || !all(saved_state(), ZMM_STATE) ||
         !all(extended.b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL))
         return &cpu_avx2;
-    if (be_lacks(without, "bf16") || extended.a < 1 || !all(cpuid(7, 1).a, bit_AVX512BF16))
+    if (be_lacks(without, "vnni") || !all(extended.c, bit_AVX512VNNI))
         return &cpu_avx512;
+    if (be_lacks(without, "bf16") || extended.a < 1 || !all(cpuid(7, 1).a, bit_AVX512BF16))
+        return &cpu_avx512_vnni;
 #ifndef _WIN32
     enum { TILE_STATE = 3 << 17, AMX_BF16 = 1 << 22, AMX_TILE = 1 << 24 };
     if (!be_lacks(without, "amx") && all(extended.d, AMX_BF16 | AMX_TILE) && all(saved_state(), TILE_STATE) &&

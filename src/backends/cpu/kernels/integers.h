@@ -1,4 +1,4 @@
-/* Products in 16-bit integers, which AVX2 multiplies two to a lane.
+/* Products in 16-bit integers, which AVX2 and VNNI multiply two to a lane.
  *
  * Each stretch of a row is scaled to the length 32767 and rounded. No value can then pass 16 bits, and by the
  * Cauchy-Schwarz inequality no sum of products can pass 32. It follows multiply.h. */
@@ -21,6 +21,10 @@ static float round_row(const char *from, int count, char *to)
     float length = sqrtf(v_sum((squares[0] + squares[1]) + (squares[2] + squares[3])) + 1e-34F);
 
     vf factor = v_splat(INTEGER_LENGTH / length);
+#if LEVEL == LEVEL_AVX512_VNNI
+    EACH_VECTOR(count,
+                v_store_u16((void *)(to + 2 * i), _mm512_cvtps_epi32(v_read(from, DT_F32, i, n) * factor)));
+#else
     for (at = 0; at + 2 * LANES <= count; at += 2 * LANES) {
         __m256i low = _mm256_cvtps_epi32(v_load(from + 4 * at) * factor);
         __m256i high = _mm256_cvtps_epi32(v_load(from + 4 * (at + LANES)) * factor);
@@ -30,6 +34,7 @@ static float round_row(const char *from, int count, char *to)
         count - at, __m256i last = _mm256_cvtps_epi32(v_read(from, DT_F32, at + i, n) * factor);
         _mm_storeu_si128((void *)(to + 2 * (at + i)),
                          _mm_packs_epi32(_mm256_castsi256_si128(last), _mm256_extracti128_si256(last, 1))));
+#endif
     return length / INTEGER_LENGTH;
 }
 
@@ -51,8 +56,12 @@ static void pack_integers(cpu_view from, int cols, int count, char *panels, floa
 
 INLINE vi add_pairs(vi sum, vf a, vf b)
 {
+#if LEVEL == LEVEL_AVX512_VNNI
+    sum = (vi)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+#else
     sum = (vi)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
-    __asm__("" : "+x"(sum)); /* or gcc would form all the products first, and run out of registers */
+#endif
+    __asm__("" : "+v"(sum)); /* or gcc would form all the products first, and run out of registers */
     return sum;
 }
 

@@ -3,7 +3,9 @@
 #include "backends/cpu/kernels/rows.h"
 #include "backends/cpu/kernels/winograd.h"
 
-#if LEVEL == LEVEL_AVX2
+#define HAS_INTEGERS (LEVEL == LEVEL_AVX2 || LEVEL == LEVEL_AVX512_VNNI)
+
+#if HAS_INTEGERS
 #include "backends/cpu/kernels/integers.h"
 #elif LEVEL == LEVEL_AMX
 #include "backends/cpu/kernels/matrices.h"
@@ -34,7 +36,7 @@ const cpu_kernels LEVEL_TABLE = {
     .tile_rows = TILE_ROWS,
     .multiply = multiply,
 #endif
-#if LEVEL == LEVEL_AVX2
+#if HAS_INTEGERS
     .integers = {round_row, pack_integers, multiply_integers},
 #endif
 };

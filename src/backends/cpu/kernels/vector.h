@@ -11,8 +11,9 @@
 #define LEVEL_AVX 2
 #define LEVEL_AVX2 3
 #define LEVEL_AVX512 4
-#define LEVEL_AVX512_BF16 5
-#define LEVEL_AMX 6
+#define LEVEL_AVX512_VNNI 5
+#define LEVEL_AVX512_BF16 6
+#define LEVEL_AMX 7
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
