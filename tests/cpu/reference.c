@@ -78,7 +78,7 @@ static void patches(check *c)
 {
     static const check_case cases[] = {
         /* More than one block of patches; then of columns, and more than one stretch of channels. */
-        {OP_CONV, .in = 32, .cols = 32, .conv = {27, 82, false, 1, 1, 1, 1, 1},
+        {OP_CONV, .in = 32, .cols = 32, .conv = {27, 54, false, 1, 1, 1, 1, 1},
          .flags = WITH_RESIDUAL | IN_PLACE},
         {OP_CONV, .in = 80, .cols = 67, .conv = {17, 18, false, 1, 1, 1, 1, 1}, .flags = WITH_BIAS | RAGGED},
 
@@ -91,9 +91,9 @@ static void patches(check *c)
         const op_conv conv = cases[i].conv;
         op o = {OP_CONV, .x = {.cols = cases[i].in, .type = DT_F32}, .conv = conv};
         o.out = (op_tensor){.rows = op_conv_height(&conv) * op_conv_width(&conv), .cols = cases[i].cols};
-        assert_true(cpu_winograd_suits(&o));
-        check_op(c, &cases[i]);
+        assert_true(cpu_winograd_suits(&cpu_plain, &o));
     }
+    in_both_types(c, cases, COUNT(cases));
 }
 
 static void attention(check *c)

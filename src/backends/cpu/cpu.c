@@ -54,11 +54,11 @@ static int64_t cpu_free_bytes(be_device *device)
     return os_available_bytes();
 }
 
-static const cpu_method *method_of(const op *o)
+static const cpu_method *method_of(const cpu_machine *m, const op *o)
 {
     if (o->kind == OP_LINEAR && o->x.rows <= CPU_FEW_ROWS)
         return &cpu_few_rows;
-    if (o->kind == OP_CONV && cpu_winograd_suits(o))
+    if (o->kind == OP_CONV && cpu_winograd_suits(m->kernels, o))
         return &cpu_winograd;
     if (o->kind == OP_LINEAR || o->kind == OP_CONV)
         return &cpu_product;
@@ -77,8 +77,8 @@ static gesso_status cpu_query(const be_device *device, const op *o, int64_t *scr
     if (o->kind == OP_ATTENTION && o->head_dim > OP_MAX_HEAD_DIM)
         return err_fail(err, GESSO_UNSUPPORTED, "attention heads are %d wide, and the CPU takes at most %d",
                         o->head_dim, OP_MAX_HEAD_DIM);
-    *scratch_bytes =
-        op_has(&o->out) ? method_of(o)->scratch_bytes(&((const cpu_device *)device)->machine, o) : 0;
+    const cpu_machine *m = &((const cpu_device *)device)->machine;
+    *scratch_bytes = op_has(&o->out) ? method_of(m, o)->scratch_bytes(m, o) : 0;
     return GESSO_OK;
 }
 
@@ -101,8 +101,9 @@ static void cpu_release(be_device *device, void *buffer, int64_t bytes)
 static gesso_status cpu_run(be_device *device, const op *o, void *state, float headroom, gesso_error *err)
 {
     (void)state, (void)headroom, (void)err;
+    const cpu_machine *m = &((cpu_device *)device)->machine;
     if (op_has(&o->out))
-        method_of(o)->run(&((cpu_device *)device)->machine, o);
+        method_of(m, o)->run(m, o);
     return GESSO_OK;
 }
 

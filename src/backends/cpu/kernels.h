@@ -95,13 +95,14 @@ typedef struct cpu_softmax {
     float greatest, total;
 } cpu_softmax;
 
-/* From one square of arrays of f32 to another, each listed line by line, for `count` values rounded up to
+/* From one square of arrays to another, of f32, each listed line by line, for `count` values rounded up to
  * whole vectors. They may be the same arrays. */
 typedef void cpu_transform(char *const *from, char *const *to, int count);
 
 typedef struct cpu_kernels {
     const char *name;
-    bool has_bf16; /* as an operand; every level reads and writes it */
+    bool has_bf16;     /* as an operand; every level reads and writes it */
+    bool has_matrices; /* which make bf16 many times as quick as f32 */
     int tile_rows, tile_cols;
     int panels_bytes; /* so many stay in the level 2 cache */
 
@@ -134,7 +135,7 @@ typedef struct cpu_kernels {
 
     /* From sides of 3 to CPU_SPAN; of CPU_SPAN to the same; and of CPU_SPAN to CPU_PATCH. */
     struct {
-        cpu_transform *weights, *pixels, *sums;
+        cpu_transform *weights, *pixels, *bf16_pixels, *sums;
     } winograd;
 
     /* For products that may round, on a level where that is quicker; else NULL. A word holds two 16-bit

@@ -23,7 +23,7 @@ extern const cpu_method cpu_rowwise;   /* the rest */
 
 enum { CPU_FEW_ROWS = 24 };
 
-bool cpu_winograd_suits(const op *o);
+bool cpu_winograd_suits(const cpu_kernels *kernels, const op *o);
 
 static inline cpu_vector cpu_vector_of(const op_tensor *t)
 {

@@ -1,14 +1,14 @@
-/* Convolutions in f32 with a quarter of the multiplications. A patch of 4 x 4 results comes from 6 x 6
- * pixels. Once those and the weights are transformed, each of the 36 places is a product over the channels
- * alone. A task owns some patches and some columns, and transforms its own weights, so that scratch stays
- * small. */
+/* Convolutions, computed in f32, with a quarter of the multiplications. A patch of 4 x 4 results comes from 6
+ * x 6 pixels. Once those and the weights are transformed, each of the 36 places is a product over the
+ * channels alone. A task owns some patches and some columns, and transforms its own weights, so that scratch
+ * stays small. */
 #include "backends/cpu/ops.h"
 
 enum {
     TAPS = 9,
-    BLOCK_PATCHES = 144,
+    BLOCK_PATCHES = 96,
     BLOCK_COLS = 64,
-    STRETCH = 32, /* channels at a time */
+    STRETCH = 64, /* channels at a time */
     PLACES_IN_STRIP = CPU_MAX_DEPTH / STRETCH,
 
     /* The odd lines keep the places in different cache sets. */
@@ -44,11 +44,11 @@ static convolution plan(const cpu_machine *m, const op *o)
     return c;
 }
 
-bool cpu_winograd_suits(const op *o)
+bool cpu_winograd_suits(const cpu_kernels *kernels, const op *o)
 {
     enum { LEAST_CHANNELS = 32, LEAST_PATCHES = 24 };
-    if (o->x.type != DT_F32 || o->conv.stride != 1 || o->x.cols % CPU_MAX_LANES != 0 ||
-        MIN(o->x.cols, o->out.cols) < LEAST_CHANNELS)
+    if ((o->x.type == DT_BF16 && kernels->has_matrices) || o->conv.stride != 1 ||
+        o->x.cols % CPU_MAX_LANES != 0 || MIN(o->x.cols, o->out.cols) < LEAST_CHANNELS)
         return false;
 
     /* A thin picture leaves most of each patch empty. */
@@ -95,14 +95,52 @@ static void fill_strips(const convolution *c, char *scratch, int64_t patch, int 
                         int count)
 {
     char *pixels[CPU_PLACES], *strips[CPU_PLACES];
+    cpu_transform *transform =
+        c->op->x.type == DT_F32 ? c->kernels->winograd.pixels : c->kernels->winograd.bf16_pixels;
     for (int place = 0; place < CPU_PLACES; place++)
         strips[place] = strip_row(c, scratch, place, 0);
     for (int row = 0; row < c->kernels->tile_rows; row++) {
         locate(c, patch + MIN(row, rows - 1), channel, scratch + c->zeros_at, pixels);
-        c->kernels->winograd.pixels(pixels, strips, count);
+        transform(pixels, strips, count);
         for (int place = 0; place < CPU_PLACES; place++)
             strips[place] += CPU_STRIP_BYTES;
     }
+}
+
+static void fetch_pixels(const convolution *c, int64_t patch, int64_t channel, cpu_ahead *ahead)
+{
+    char *pixels[CPU_PLACES];
+    locate(c, patch, channel, NULL, pixels);
+    for (int place = 0; place < CPU_PLACES; place++)
+        if (place % CPU_SPAN >= CPU_SPAN - CPU_PATCH) /* the patch before has the others */
+            cpu_ahead_add(ahead, pixels[place], 0, 1, STRETCH * cpu_value_bytes(c->op->x.type));
+}
+
+/* The results in line `y` of a patch. It has no rows below the picture. */
+static cpu_block line_of(const convolution *c, cpu_block block, int64_t row, int y)
+{
+    int64_t top = (block.row + row) / c->across * CPU_PATCH + y,
+            left = (block.row + row) % c->across * CPU_PATCH;
+    if (top >= c->height)
+        return (cpu_block){0};
+    return (cpu_block){top * c->width + left, block.col, MIN(CPU_PATCH, c->width - left), block.cols};
+}
+
+/* Three places fetch for each patch: the pixels of the next strip, then this one's residual and results. */
+static void choose_fetch(const convolution *c, cpu_block block, int64_t row, int64_t channel, int place,
+                         cpu_ahead *ahead)
+{
+    const int64_t tile_rows = c->kernels->tile_rows, channels = c->op->x.cols, r = place / 3;
+    const bool wraps = row + tile_rows >= block.rows, is_last = channel + STRETCH >= channels;
+    const int64_t next_row = (wraps ? 0 : row + tile_rows) + r;
+    cpu_ahead_clear(ahead);
+    if (r >= tile_rows)
+        return;
+    if (place % 3 == 0 && !(wraps && is_last) && next_row < block.rows)
+        fetch_pixels(c, block.row + next_row, channel + (wraps ? STRETCH : 0), ahead);
+    for (int y = 0; place % 3 > 0 && is_last && row + r < block.rows && y < CPU_PATCH; y++)
+        cpu_ahead_add_block(ahead, place % 3 == 1 ? c->epilogue.residual : c->epilogue.out,
+                            line_of(c, block, row + r, y));
 }
 
 static void finish_patch(const convolution *c, char *scratch, cpu_block block, int64_t row)
@@ -111,11 +149,9 @@ static void finish_patch(const convolution *c, char *scratch, cpu_block block, i
     for (int place = 0; place < CPU_PLACES; place++)
         sums[place] = scratch + c->sums_at + place * SUMS_BYTES + row * 4 * BLOCK_COLS;
     c->kernels->winograd.sums(sums, sums, (int)block.cols);
-    int64_t top = (block.row + row) / c->across * CPU_PATCH, left = (block.row + row) % c->across * CPU_PATCH;
-    for (int64_t y = 0; y < MIN(CPU_PATCH, c->height - top); y++)
-        c->kernels->finish(
-            &c->epilogue, (cpu_view){sums[y * CPU_PATCH], SUMS_BYTES, DT_F32},
-            (cpu_block){(top + y) * c->width + left, block.col, MIN(CPU_PATCH, c->width - left), block.cols});
+    for (int y = 0; y < CPU_PATCH; y++)
+        c->kernels->finish(&c->epilogue, (cpu_view){sums[y * CPU_PATCH], SUMS_BYTES, DT_F32},
+                           line_of(c, block, row, y));
 }
 
 static void run_block(void *context, int64_t index, int thread)
@@ -131,13 +167,15 @@ static void run_block(void *context, int64_t index, int thread)
     block.rows = MIN(BLOCK_PATCHES, c->patches - block.row);
     block.cols = MIN(BLOCK_COLS, c->op->out.cols - block.col);
 
+    cpu_ahead ahead;
     for (int64_t channel = 0; channel < channels; channel += STRETCH) {
         int count = (int)MIN(STRETCH, channels - channel);
         fill_panels(c, scratch, block, channel, count);
         for (int64_t row = 0; row < block.rows; row += k->tile_rows) {
             int rows = (int)MIN(k->tile_rows, block.rows - row);
             fill_strips(c, scratch, block.row + row, rows, channel, count);
-            for (int place = 0; place < CPU_PLACES; place++)
+            for (int place = 0; place < CPU_PLACES; place++) {
+                choose_fetch(c, block, row, channel, place, &ahead);
                 k->multiply(&(cpu_multiply){.operand = DT_F32,
                                             .strip = strip_row(c, scratch, place, 0),
                                             .panels = scratch + c->panels_at + place * PANELS_BYTES,
@@ -148,7 +186,9 @@ static void run_block(void *context, int64_t index, int thread)
                                             .sums = (float *)(scratch + c->sums_at + place * SUMS_BYTES) +
                                                     row * BLOCK_COLS,
                                             .sums_stride = BLOCK_COLS,
-                                            .accumulate = channel > 0});
+                                            .accumulate = channel > 0,
+                                            .ahead = &ahead});
+            }
             for (int r = 0; channel + count == channels && r < rows; r++)
                 finish_patch(c, scratch, block, row + r);
         }

@@ -14,6 +14,7 @@
 const cpu_kernels LEVEL_TABLE = {
     .name = LEVEL_NAME,
     .has_bf16 = LEVEL >= LEVEL_AVX512_BF16,
+    .has_matrices = LEVEL == LEVEL_AMX,
     .tile_cols = TILE_COLS,
 
     /* Processors with AVX-512 have 1 MiB of level 2 cache or more, and older ones as little as 256 KiB. */
@@ -28,7 +29,7 @@ const cpu_kernels LEVEL_TABLE = {
     .norm = norm,
     .rope = rope,
     .moments = moments,
-    .winograd = {transform_weights, transform_pixels, transform_sums},
+    .winograd = {transform_weights, transform_pixels, transform_bf16_pixels, transform_sums},
 #if LEVEL == LEVEL_AMX
     .tile_rows = STRIP_ROWS,
     .multiply = multiply_with_matrices,

@@ -55,16 +55,16 @@ INLINE void sums_line(vf *v, int gap)
 typedef void line_transform(vf *v, int gap);
 
 /* From a square with `from_side` places a side to one with `to_side`. */
-INLINE void transform_square(line_transform *line, const int from_side, const int to_side, char *const *from,
-                             char *const *to, int count)
+INLINE void transform_square(line_transform *line, const int from_side, const int to_side, const dtype type,
+                             char *const *from, char *const *to, int count)
 {
-    for (int at = 0; at < 4 * count; at += 4 * LANES) {
+    for (int at = 0; at < count; at += LANES) {
         vf v[CPU_PLACES];
         UNROLLED
         for (int x = 0; x < from_side; x++) {
             UNROLLED
             for (int y = 0; y < from_side; y++)
-                v[y * CPU_SPAN + x] = v_load(from[y * from_side + x] + at);
+                v[y * CPU_SPAN + x] = v_read(from[y * from_side + x], type, at, LANES);
             line(v + x, CPU_SPAN);
         }
         UNROLLED
@@ -72,22 +72,27 @@ INLINE void transform_square(line_transform *line, const int from_side, const in
             line(v + y * CPU_SPAN, 1);
             UNROLLED
             for (int x = 0; x < to_side; x++)
-                v_store(to[y * to_side + x] + at, v[y * CPU_SPAN + x]);
+                v_store(to[y * to_side + x] + 4 * at, v[y * CPU_SPAN + x]);
         }
     }
 }
 
 static void transform_weights(char *const *from, char *const *to, int count)
 {
-    transform_square(weights_line, 3, CPU_SPAN, from, to, count);
+    transform_square(weights_line, 3, CPU_SPAN, DT_F32, from, to, count);
 }
 
 static void transform_pixels(char *const *from, char *const *to, int count)
 {
-    transform_square(pixels_line, CPU_SPAN, CPU_SPAN, from, to, count);
+    transform_square(pixels_line, CPU_SPAN, CPU_SPAN, DT_F32, from, to, count);
+}
+
+static void transform_bf16_pixels(char *const *from, char *const *to, int count)
+{
+    transform_square(pixels_line, CPU_SPAN, CPU_SPAN, DT_BF16, from, to, count);
 }
 
 static void transform_sums(char *const *from, char *const *to, int count)
 {
-    transform_square(sums_line, CPU_SPAN, CPU_PATCH, from, to, count);
+    transform_square(sums_line, CPU_SPAN, CPU_PATCH, DT_F32, from, to, count);
 }
