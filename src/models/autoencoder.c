@@ -1,16 +1,11 @@
-/* The encoder and decoder that all autoencoders share, in diffusers' names. Every layer has a bias. */
+/* The encoder and decoder that all autoencoders share, in diffusers' names. Every layer has a bias. The
+ * stream is large, so it has the compute type. */
 #include "models/family.h"
 
 typedef struct picture {
     g_value x; /* [height * width, channels] */
     int height, width;
 } picture;
-
-/* The stream is large, so it is bf16 where that is the compute type. f16 lacks the range. */
-static bool has_f32_stream(g_scope s)
-{
-    return g_compute(s) != DT_BF16;
-}
 
 static g_value conv(g_scope s, const char *layer, const picture *p, g_args a)
 {
@@ -25,20 +20,20 @@ static void residual_block(g_scope s, const autoencoder *kind, picture *p)
     h = conv(s, "conv1", p, (g_args){.x = h});
     h = kind->norm(s, "norm2", (g_args){.x = h, .act = ACT_SILU, .into = h});
     if (h.cols != p->x.cols)
-        p->x = g_linear(s, "conv_shortcut", p->x, .biased = true, .f32 = has_f32_stream(s));
+        p->x = g_linear(s, "conv_shortcut", p->x, .biased = true);
     conv(s, "conv2", p, (g_args){.x = h, .residual = p->x});
 }
 
 static void upsample(g_scope s, const autoencoder *kind, picture *p)
 {
-    p->x = conv(s, kind->resampler, p, (g_args){.x = p->x, .upsample = true, .f32 = has_f32_stream(s)});
+    p->x = conv(s, kind->resampler, p, (g_args){.x = p->x, .upsample = true});
     p->height *= 2;
     p->width *= 2;
 }
 
 static void downsample(g_scope s, const autoencoder *kind, picture *p)
 {
-    p->x = conv(s, kind->resampler, p, (g_args){.x = p->x, .downsample = true, .f32 = has_f32_stream(s)});
+    p->x = conv(s, kind->resampler, p, (g_args){.x = p->x, .downsample = true});
     p->height /= 2;
     p->width /= 2;
 }
@@ -175,7 +170,7 @@ static void falling_levels(g_scope s, const autoencoder *kind, picture *p)
               .residual = i > 0 ? alternate(s, p->x, 1) : p->x);
     }
     level last = level_of(s, "down", SHORTCUT_LEVELS - 1);
-    g_value shortcut = g_map(s, p->x, .f32 = has_f32_stream(s));
+    g_value shortcut = g_map(s, p->x);
     level_blocks(&last, kind, p);
     g_map(s, shortcut, .residual = p->x);
 }
@@ -195,7 +190,7 @@ void autoencoder_decode(g_scope s, const autoencoder *kind, g_value latent, int 
     if (!kind->lacks_quant_convs)
         p.x = g_linear(s, "post_quant_conv", latent, .biased = true);
     s = g_in(s, "decoder");
-    p.x = conv(s, "conv_in", &p, (g_args){.x = p.x, .f32 = has_f32_stream(s)});
+    p.x = conv(s, "conv_in", &p, (g_args){.x = p.x});
     middle(s, kind, &p);
     if (kind->has_shortcuts)
         rising_levels(s, kind, &p);
@@ -216,7 +211,7 @@ void autoencoder_encode(g_scope s, const autoencoder *kind, int height, int widt
                "this autoencoder has no encoder, so it cannot take a picture. Use the whole %s autoencoder.",
                kind->network.title);
     picture p = {g_input(s, "image", (int64_t)height * width, 3 + kind->has_alpha), height, width};
-    p.x = conv(e, "conv_in", &p, (g_args){.x = p.x, .f32 = has_f32_stream(s)});
+    p.x = conv(e, "conv_in", &p, (g_args){.x = p.x});
     if (kind->has_shortcuts)
         falling_levels(e, kind, &p);
     else if (kind->lists_encoder)

@@ -1,5 +1,6 @@
 """Pictures from the tiny models against those of diffusers."""
 
+import json
 import re
 
 import numpy as np
@@ -71,3 +72,13 @@ def test_one_step_gives_a_picture_with_every_scheduler(run, draw):
         actual = draw(*ONE_STEP, "--scheduler", scheduler)
         assert actual.std(axis=(0, 1)).min() > 10, scheduler
         assert scheduler not in from_one or np.array_equal(actual, expected), scheduler
+
+
+@pytest.mark.parametrize("kind", ["f16", "bf16"])
+def test_a_decode_in_sixteen_bits_has_tensors_of_half_the_size(run, model_flags, kind):
+    def largest(*flags):
+        job = (*model_flags("klein"), "--backend", "vae=ref", "-W", 512, "-H", 512, *flags)
+        stages = json.loads(run("gesso", "plan", *job, "--json").stdout)["stages"]
+        return next(stage["largest_tensor_bytes"] for stage in stages if stage["name"] == "decode")
+
+    assert 2 * largest("--type", kind) == largest("--precision", "f32")
