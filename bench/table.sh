@@ -51,7 +51,7 @@ budget)
 cpu)
     for name in trimmed trimmed-q8_0; do
         job $name '*' -W 512 -H 512 --steps 4 --cfg-scale 1 -t "${THREADS:-4}"
-        beside "$ours cpu" "$peer --vae-conv-direct" "$ours cpu --without amx" "$ours cpu --without avx512"
+        beside "$ours cpu" "$peer --vae-conv-direct" "$ours cpu --without "{amx,bf16,avx512}
     done
     ;;
 *)
