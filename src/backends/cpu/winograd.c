@@ -83,8 +83,9 @@ static void locate(const convolution *c, int64_t patch, int64_t channel, char *o
     const int shift = conv.upsample ? 1 : 0;
     const int64_t top = patch / c->across * CPU_PATCH - conv.pad_top,
                   left = patch % c->across * CPU_PATCH - conv.pad_left;
-    for (int64_t y = top; y < top + CPU_SPAN; y++)
-        for (int64_t i = left; i < left + CPU_SPAN; i++) {
+    for (int line = 0; line < CPU_SPAN; line++)
+        for (int step = 0; step < CPU_SPAN; step++) {
+            const int64_t y = top + line, i = left + step;
             bool inside = y >= 0 && i >= 0 && y >> shift < conv.height && i >> shift < conv.width;
             *pixels++ =
                 inside ? x.data + ((y >> shift) * conv.width + (i >> shift)) * x.stride_bytes : outside;
