@@ -80,12 +80,12 @@ static void patches(check *c)
         /* More than one block of patches; then of columns, and more than one stretch of channels. */
         {OP_CONV, .in = 32, .cols = 32, .conv = {27, 54, false, 1, 1, 1, 1, 1},
          .flags = WITH_RESIDUAL | IN_PLACE},
-        {OP_CONV, .in = 80, .cols = 67, .conv = {17, 18, false, 1, 1, 1, 1, 1}, .flags = WITH_BIAS | RAGGED},
+        {OP_CONV, .in = 80, .cols = 67, .conv = {25, 27, false, 1, 1, 1, 1, 1}, .flags = WITH_BIAS | RAGGED},
 
         /* Bands of a picture, which lack some padding. */
-        {OP_CONV, .in = 32, .cols = 33, .conv = {9, 11, true, 1, 0, 1, 1, 1}, .act = ACT_SILU,
+        {OP_CONV, .in = 32, .cols = 33, .conv = {13, 14, true, 1, 0, 1, 1, 1}, .act = ACT_SILU,
          .flags = EPILOGUE},
-        {OP_CONV, .in = 32, .cols = 32, .conv = {5, 101, false, 1, 0, 0, 0, 1}, .flags = LARGE},
+        {OP_CONV, .in = 32, .cols = 32, .conv = {9, 101, false, 1, 0, 0, 0, 1}, .flags = LARGE},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         const op_conv conv = cases[i].conv;

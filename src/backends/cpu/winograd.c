@@ -10,10 +10,6 @@ enum {
     BLOCK_COLS = 64,
     STRETCH = 64, /* channels at a time */
     PLACES_IN_STRIP = CPU_MAX_DEPTH / STRETCH,
-
-    /* The odd lines keep the places in different cache sets. */
-    PANELS_BYTES = 4 * STRETCH * BLOCK_COLS + CPU_LINE_BYTES,
-    SUMS_BYTES = 4 * BLOCK_PATCHES * BLOCK_COLS + CPU_LINE_BYTES,
 };
 
 typedef struct convolution {
@@ -21,6 +17,7 @@ typedef struct convolution {
     const cpu_kernels *kernels;
     cpu_epilogue epilogue;
     int64_t height, width, across, patches, col_blocks; /* of the result; `across` counts patches */
+    int64_t sums_stride, panels_bytes, sums_bytes;      /* of one place */
     int64_t zeros_at, spare_at, strips_at, panels_at, sums_at, thread_bytes;
 } convolution;
 
@@ -35,18 +32,26 @@ static convolution plan(const cpu_machine *m, const op *o)
     c.across = CEIL_DIV(c.width, CPU_PATCH);
     c.patches = count_patches(&o->conv);
     c.col_blocks = CEIL_DIV(o->out.cols, BLOCK_COLS);
+
+    /* The odd lines keep the places in different cache sets. */
+    c.sums_stride = MIN(BLOCK_COLS, ROUND_UP(o->out.cols, m->kernels->tile_cols));
+    c.panels_bytes = 4 * MIN(STRETCH, o->x.cols) * c.sums_stride + CPU_LINE_BYTES;
+    c.sums_bytes =
+        4 * MIN(BLOCK_PATCHES, ROUND_UP(c.patches, m->kernels->tile_rows)) * c.sums_stride + CPU_LINE_BYTES;
+
     c.zeros_at = cpu_place(&c.thread_bytes, 4 * STRETCH);
     c.spare_at = cpu_place(&c.thread_bytes, CPU_SPARE_BYTES);
     c.strips_at = cpu_place(&c.thread_bytes,
                             CEIL_DIV(CPU_PLACES, PLACES_IN_STRIP) * m->kernels->tile_rows * CPU_STRIP_BYTES);
-    c.panels_at = cpu_place(&c.thread_bytes, CPU_PLACES * PANELS_BYTES);
-    c.sums_at = cpu_place(&c.thread_bytes, CPU_PLACES * SUMS_BYTES);
+    c.panels_at = cpu_place(&c.thread_bytes, CPU_PLACES * c.panels_bytes);
+    c.sums_at = cpu_place(&c.thread_bytes, CPU_PLACES * c.sums_bytes);
     return c;
 }
 
 bool cpu_winograd_suits(const cpu_kernels *kernels, const op *o)
 {
-    enum { LEAST_CHANNELS = 32, LEAST_PATCHES = 24 };
+    /* A small band would need more scratch than the planner has saved by cutting it. */
+    enum { LEAST_CHANNELS = 32, LEAST_PATCHES = 48 };
     if ((o->x.type == DT_BF16 && kernels->has_matrices) || o->conv.stride != 1 ||
         o->x.cols % CPU_MAX_LANES != 0 || MIN(o->x.cols, o->out.cols) < LEAST_CHANNELS)
         return false;
@@ -67,7 +72,7 @@ static void fill_panels(const convolution *c, char *scratch, cpu_block block, in
 {
     char *panels[CPU_PLACES];
     for (int place = 0; place < CPU_PLACES; place++)
-        panels[place] = scratch + c->panels_at + place * PANELS_BYTES;
+        panels[place] = scratch + c->panels_at + place * c->panels_bytes;
     for (int tap = 0; tap < TAPS; tap++) {
         cpu_view weights = cpu_at(cpu_view_of(&c->op->weight), block.col, tap * c->op->x.cols + channel);
         c->kernels->pack_rows(weights, (int)block.cols, count, DT_F32, panels[tap], scratch + c->spare_at);
@@ -148,10 +153,10 @@ static void finish_patch(const convolution *c, char *scratch, cpu_block block, i
 {
     char *sums[CPU_PLACES];
     for (int place = 0; place < CPU_PLACES; place++)
-        sums[place] = scratch + c->sums_at + place * SUMS_BYTES + row * 4 * BLOCK_COLS;
+        sums[place] = scratch + c->sums_at + place * c->sums_bytes + row * 4 * c->sums_stride;
     c->kernels->winograd.sums(sums, sums, (int)block.cols);
     for (int y = 0; y < CPU_PATCH; y++)
-        c->kernels->finish(&c->epilogue, (cpu_view){sums[y * CPU_PATCH], SUMS_BYTES, DT_F32},
+        c->kernels->finish(&c->epilogue, (cpu_view){sums[y * CPU_PATCH], c->sums_bytes, DT_F32},
                            line_of(c, block, row, y));
 }
 
@@ -179,14 +184,14 @@ static void run_block(void *context, int64_t index, int thread)
                 choose_fetch(c, block, row, channel, place, &ahead);
                 k->multiply(&(cpu_multiply){.operand = DT_F32,
                                             .strip = strip_row(c, scratch, place, 0),
-                                            .panels = scratch + c->panels_at + place * PANELS_BYTES,
+                                            .panels = scratch + c->panels_at + place * c->panels_bytes,
                                             .rows = rows,
                                             .cols = (int)block.cols,
                                             .depth = count,
                                             .panel_depth = count,
-                                            .sums = (float *)(scratch + c->sums_at + place * SUMS_BYTES) +
-                                                    row * BLOCK_COLS,
-                                            .sums_stride = BLOCK_COLS,
+                                            .sums = (float *)(scratch + c->sums_at + place * c->sums_bytes) +
+                                                    row * c->sums_stride,
+                                            .sums_stride = c->sums_stride,
                                             .accumulate = channel > 0,
                                             .ahead = &ahead});
             }
