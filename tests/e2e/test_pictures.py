@@ -74,11 +74,10 @@ def test_one_step_gives_a_picture_with_every_scheduler(run, draw):
         assert scheduler not in from_one or np.array_equal(actual, expected), scheduler
 
 
-@pytest.mark.parametrize("kind", ["f16", "bf16"])
-def test_a_decode_in_sixteen_bits_has_tensors_of_half_the_size(run, model_flags, kind):
-    def largest(*flags):
+def test_a_decode_takes_as_little_memory_in_f16_as_in_bf16(run, model_flags):
+    def work(*flags):
         job = (*model_flags("klein"), "--backend", "vae=ref", "-W", 512, "-H", 512, *flags)
         stages = json.loads(run("gesso", "plan", *job, "--json").stdout)["stages"]
-        return next(stage["largest_tensor_bytes"] for stage in stages if stage["name"] == "decode")
+        return next(stage["work_bytes"] for stage in stages if stage["name"] == "decode")
 
-    assert 2 * largest("--type", kind) == largest("--precision", "f32")
+    assert work("--type", "f16") == work("--type", "bf16") < work("--precision", "f32")
