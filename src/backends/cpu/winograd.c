@@ -61,18 +61,27 @@ bool cpu_winograd_suits(const cpu_kernels *kernels, const op *o)
     return patches >= LEAST_PATCHES && 3 * o->out.rows >= 2 * patches * CPU_PATCH * CPU_PATCH;
 }
 
-static char *strip_row(const convolution *c, char *scratch, int place, int row)
+static char *strip_of(const convolution *c, char *scratch, int place)
 {
-    return scratch + c->strips_at +
-           (place / PLACES_IN_STRIP * c->kernels->tile_rows + row) * CPU_STRIP_BYTES +
+    return scratch + c->strips_at + place / PLACES_IN_STRIP * c->kernels->tile_rows * CPU_STRIP_BYTES +
            place % PLACES_IN_STRIP * 4 * STRETCH;
+}
+
+static char *panels_of(const convolution *c, char *scratch, int place)
+{
+    return scratch + c->panels_at + place * c->panels_bytes;
+}
+
+static char *sums_of(const convolution *c, char *scratch, int place, int64_t row)
+{
+    return scratch + c->sums_at + place * c->sums_bytes + row * 4 * c->sums_stride;
 }
 
 static void fill_panels(const convolution *c, char *scratch, cpu_block block, int64_t channel, int count)
 {
     char *panels[CPU_PLACES];
     for (int place = 0; place < CPU_PLACES; place++)
-        panels[place] = scratch + c->panels_at + place * c->panels_bytes;
+        panels[place] = panels_of(c, scratch, place);
     for (int tap = 0; tap < TAPS; tap++) {
         cpu_view weights = cpu_at(cpu_view_of(&c->op->weight), block.col, tap * c->op->x.cols + channel);
         c->kernels->pack_rows(weights, (int)block.cols, count, DT_F32, panels[tap], scratch + c->spare_at);
@@ -104,7 +113,7 @@ static void fill_strips(const convolution *c, char *scratch, int64_t patch, int 
     cpu_transform *transform =
         c->op->x.type == DT_F32 ? c->kernels->winograd.pixels : c->kernels->winograd.bf16_pixels;
     for (int place = 0; place < CPU_PLACES; place++)
-        strips[place] = strip_row(c, scratch, place, 0);
+        strips[place] = strip_of(c, scratch, place);
     for (int row = 0; row < c->kernels->tile_rows; row++) {
         locate(c, patch + MIN(row, rows - 1), channel, scratch + c->zeros_at, pixels);
         transform(pixels, strips, count);
@@ -153,7 +162,7 @@ static void finish_patch(const convolution *c, char *scratch, cpu_block block, i
 {
     char *sums[CPU_PLACES];
     for (int place = 0; place < CPU_PLACES; place++)
-        sums[place] = scratch + c->sums_at + place * c->sums_bytes + row * 4 * c->sums_stride;
+        sums[place] = sums_of(c, scratch, place, row);
     c->kernels->winograd.sums(sums, sums, (int)block.cols);
     for (int y = 0; y < CPU_PATCH; y++)
         c->kernels->finish(&c->epilogue, (cpu_view){sums[y * CPU_PATCH], c->sums_bytes, DT_F32},
@@ -183,14 +192,13 @@ static void run_block(void *context, int64_t index, int thread)
             for (int place = 0; place < CPU_PLACES; place++) {
                 choose_fetch(c, block, row, channel, place, &ahead);
                 k->multiply(&(cpu_multiply){.operand = DT_F32,
-                                            .strip = strip_row(c, scratch, place, 0),
-                                            .panels = scratch + c->panels_at + place * c->panels_bytes,
+                                            .strip = strip_of(c, scratch, place),
+                                            .panels = panels_of(c, scratch, place),
                                             .rows = rows,
                                             .cols = (int)block.cols,
                                             .depth = count,
                                             .panel_depth = count,
-                                            .sums = (float *)(scratch + c->sums_at + place * c->sums_bytes) +
-                                                    row * c->sums_stride,
+                                            .sums = (float *)sums_of(c, scratch, place, row),
                                             .sums_stride = c->sums_stride,
                                             .accumulate = channel > 0,
                                             .ahead = &ahead});
