@@ -78,7 +78,7 @@ gesso_status controls_add(composer *c, pass *p, gesso_error *err)
     p->control_count = 0;
     for (int i = 0; i < r->control_count && m->family == c->first.opened->networks.family; i++) {
         const gesso_control *given = &r->controls[i];
-        if (!given->path && p != &c->first && m->input != INPUT_HINT)
+        if (!given->path && p->opened != c->first.opened && m->input != INPUT_HINT)
             continue;
         TRY(add_control(c, p, given, i + 1, err));
         lacks_input &= given->path != NULL;

@@ -96,5 +96,5 @@ bool graph_same_weight(const graph_weight *a, const graph_weight *b)
 {
     return a->tensor == b->tensor && a->first_row == b->first_row && a->rows == b->rows &&
            a->cols == b->cols && a->form == b->form && a->type == b->type && a->is_vector == b->is_vector &&
-           a->packed == b->packed;
+           a->packed == b->packed && a->change == b->change && a->change_strength == b->change_strength;
 }

@@ -25,6 +25,9 @@ typedef struct graph_weight {
     int frames;     /* FORM_TAPS */
     bool is_vector; /* or the `up` of an op; these stay on the device */
     bool packed;    /* for ops that are `in_bytes` */
+
+    const ckpt_tensor *change; /* unless NULL, its values times `change_strength` are added to the tensor's */
+    float change_strength;
 } graph_weight;
 
 /* Inputs, tables and outputs are f32 and pass through the host. No op writes an input or a table. */
@@ -76,8 +79,9 @@ typedef struct graph {
     const ckpt_tensor *head_origin; /* the tensor that gave the latest head width, for messages */
     gesso_error error;
 
-    /* These two may be set before the first op. */
+    /* These three may be set before the first op. */
     graph_patches patches;
+    graph_changes changes;
     struct graph_watcher {
         void (*on_use)(void *user, const graph_use *use);
         void *user;

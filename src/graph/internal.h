@@ -10,6 +10,9 @@ const ckpt_tensor *g_layer_tensor(g_scope s, const char *layer, const char *memb
 /* As g_vector, in the given form. */
 g_value g_vector_of(g_scope s, const char *layer, const char *member, graph_form form, g_value like);
 
+/* The weight, with any change that the graph has for its tensor. */
+graph_weight g_changed(const graph *g, graph_weight w);
+
 /* Tells the graph's watcher of the use, with its source and name filled in. Returns the patch or NULL. */
 const graph_patch *g_use(g_scope s, const char *layer, const char *member, graph_use use);
 

@@ -87,7 +87,8 @@ static int64_t matrix_rows(const ckpt_tensor *t, int64_t in, bool flattened)
 static graph_weight matrix_weight(graph *g, const ckpt_tensor *t, int64_t in)
 {
     const graph_options *options = &g->options;
-    graph_weight w = {.tensor = t, .cols = in, .form = FORM_STORED, .type = t->type};
+    graph_weight w =
+        g_changed(g, (graph_weight){.tensor = t, .cols = in, .form = FORM_STORED, .type = t->type});
     dtype target;
     type_rules_find(options->type_rules, t->name, &target, &g->error);
     bool is_ruled = target != DT_OTHER;
@@ -97,6 +98,9 @@ static graph_weight matrix_weight(graph *g, const ckpt_tensor *t, int64_t in)
         (is_ruled || MIN(in, t->count / in) >= MIN_QUANTISED_SIDE) && dt_bytes(target, t->count) < t->bytes) {
         w.form = FORM_VALUES;
         w.type = target;
+    } else if (w.change) {
+        w.form = FORM_VALUES;
+        w.type = options->compute == DT_F32 && t->type <= DT_BF16 ? t->type : options->compute;
     } else if (t->packing && options->rounding != ROUND_NONE) {
         /* No back end reads these. Q8_0 is far finer than codes of 4 bits. */
         bool is_coarse = t->bytes < t->count && in % dt_block_values(DT_Q8_0) == 0;
@@ -117,8 +121,7 @@ static g_value rotate(g_scope s, g_value x, int64_t group)
     g_args a = {.x = g_reshape(s, x.stride == x.cols ? x : g_map(s, x), group)};
     g_value out = g_buffer(s, x.type, x.rows, x.cols);
     graph_op o = {.op.kind = OP_LINEAR};
-    set(&o, &o.op.weight,
-        g_weight(s, (graph_weight){NULL, 0, group, group, FORM_ROTATION, x.type, 0, false, false}));
+    set(&o, &o.op.weight, g_weight(s, (graph_weight){NULL, 0, group, group, FORM_ROTATION, .type = x.type}));
     emit(s, &o, &a, g_reshape(s, out, group));
     return out;
 }
@@ -188,8 +191,8 @@ static g_value product(g_scope s, graph_weight w, extras e, g_args a)
         }
         g_value scales = g_columns(s, e.gains, first, w.rows);
         if (w.form == FORM_STORED && t->scale) {
-            g_value own =
-                g_weight(s, (graph_weight){t, w.first_row, 1, w.rows, FORM_SCALES, DT_F32, 0, true, false});
+            g_value own = g_weight(
+                s, (graph_weight){t, w.first_row, 1, w.rows, FORM_SCALES, DT_F32, .is_vector = true});
             scales = scales.rows > 0 ? g_map(s, own, .gate = scales, .f32 = true) : own;
         }
         if (scales.rows > 0)
@@ -314,7 +317,8 @@ g_value g_add_conv(g_scope s, const char *layer, g_args a)
             g_vector_of(s, layer, "bias", FORM_VALUES, (g_value){.rows = 1, .cols = outs, .origin = t});
         a.bias = a.bias.rows > 0 ? g_map(s, own, .bias = a.bias, .f32 = true) : own;
     }
-    graph_weight w = {t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), frames, false, false};
+    graph_weight w =
+        g_changed(s.g, (graph_weight){t, 0, outs, 9 * a.x.cols, FORM_TAPS, g_compute(s), .frames = frames});
     graph_use use = {
         .tensor = t, .cols = w.cols, .input_buffer = a.x.buffer, .input_first = a.x.first, .is_conv = true};
     bool is_sum = frames == 1 && a.act == ACT_NONE && a.times.rows == 0 && a.gate.rows == 0;

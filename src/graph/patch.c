@@ -6,7 +6,7 @@ enum { MOST_UP_PIECES = 2 }; /* a piece is at most 1/32 of a device */
 
 static g_value part_of(g_scope s, const ckpt_tensor *vector, int64_t first, int64_t count)
 {
-    graph_weight w = {vector, 0, 1, vector->count, FORM_VALUES, DT_F32, 0, true, false};
+    graph_weight w = {vector, 0, 1, vector->count, FORM_VALUES, DT_F32, .is_vector = true};
     return g_cols(s, g_weight(s, w), first, count);
 }
 
@@ -220,8 +220,7 @@ g_value g_patched_product(g_scope s, const graph_patch *p, graph_weight w, g_arg
 
 static graph_weight taps_of(g_scope s, const ckpt_tensor *t)
 {
-    return (graph_weight){t, 0,     t->shape[0], t->count / t->shape[0], FORM_TAPS, g_compute(s),
-                          1, false, false};
+    return (graph_weight){t, 0, t->shape[0], t->count / t->shape[0], FORM_TAPS, g_compute(s), .frames = 1};
 }
 
 /* `down` is a convolution with few channels, and `up` then acts on each pixel. Gains come only with an `up`,

@@ -1,4 +1,5 @@
-/* Changes to a model's tensors, which the builder applies beside them: the tensors stay as they are. */
+/* Changes to a model's tensors, which themselves stay as they are. The builder applies a patch beside them.
+ */
 #ifndef GESSO_GRAPH_PATCH_H
 #define GESSO_GRAPH_PATCH_H
 
@@ -45,6 +46,18 @@ typedef struct graph_patches {
     graph_patch *items;
     size_t count;
 } graph_patches;
+
+/* A dense change to a tensor. Unlike a patch it is added on the host as the weight is loaded, so it costs a
+ * step nothing. */
+typedef struct graph_change {
+    const ckpt_tensor *tensor, *change;
+} graph_change;
+
+typedef struct graph_changes {
+    graph_change *items;
+    size_t count;
+    float strength;
+} graph_changes;
 
 /* A tensor that a model applies, and so one that can be patched. */
 typedef struct graph_use {

@@ -148,6 +148,17 @@ g_value g_weight(g_scope s, graph_weight w)
     return add(s, (graph_buffer){.role = ROLE_WEIGHT, .rows = w.rows, .cols = w.cols, .weight = w}, w.type);
 }
 
+graph_weight g_changed(const graph *g, graph_weight w)
+{
+    for (size_t i = 0; i < g->changes.count && !w.change; i++) {
+        if (g->changes.items[i].tensor == w.tensor) {
+            w.change = g->changes.items[i].change;
+            w.change_strength = g->changes.strength;
+        }
+    }
+    return w;
+}
+
 const graph_patch *g_use(g_scope s, const char *layer, const char *member, graph_use use)
 {
     if (s.g->watcher.on_use && g_ok(s)) {
@@ -170,9 +181,10 @@ g_value g_vector_of(g_scope s, const char *layer, const char *member, graph_form
     if (like.rows > 0 && t->count != like.cols)
         g_misfit(s, t, like.origin);
     const graph_patch *patch = g_use(s, layer, member, (graph_use){.tensor = t});
-    if (patch)
-        t = patch->replacement;
-    return g_weight(s, (graph_weight){t, 0, 1, width_of(s, t, t->count), form, DT_F32, 0, true, false});
+    graph_weight w =
+        g_changed(s.g, (graph_weight){t, 0, 1, width_of(s, t, t->count), form, DT_F32, .is_vector = true});
+    w.tensor = patch ? patch->replacement : t;
+    return g_weight(s, w);
 }
 
 g_value g_vector(g_scope s, const char *name, g_value like)

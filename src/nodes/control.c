@@ -51,12 +51,17 @@ static const control *control_of(const state *s)
 static gesso_status choose_pictures(state *s, gesso_error *err)
 {
     const control *c = control_of(s);
-    const bool is_repainter = c->reading == READS_PIXELS && s->type == CONTROL_REPAINT;
+    const bool is_repainter = c->only_repaints || (c->reading == READS_PIXELS && s->type == CONTROL_REPAINT);
     const bool may_repaint = is_repainter || control_has_plane(c, PLANE_MASKED);
     if (!s->init != !s->repaint)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the arguments init and repaint go together");
     if (!may_repaint)
         s->init = s->repaint = NULL;
+    if (is_repainter && c->reading == READS_PIXELS && c->pixels.holes == HOLES_NONE)
+        return err_fail(err, GESSO_UNSUPPORTED, "this %s was not made for `control_type` repaint", c->title);
+    if (c->only_repaints && !s->init)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "this %s inpaints, so it needs `init_image` and `mask`",
+                        c->title);
     if (is_repainter && !s->init)
         return err_fail(err, GESSO_BAD_ARGUMENT, "`control_type` repaint needs `init_image` and `mask`");
     const bool takes_picture =
@@ -232,7 +237,7 @@ static void fill_masked(const state *s)
         encoder_fill(s->network, s->init);
     for (int64_t i = 0; i < image.rows; i++)
         if (!repaint || control_repaints(repaint[i]))
-            memset(image.values + i * image.cols, 0, (size_t)image.cols * sizeof *image.values);
+            memset(image.values + i * image.cols, 0, 3 * sizeof *image.values); /* any alpha stays */
 }
 
 /* `values` start as zeros. */

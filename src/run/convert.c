@@ -14,13 +14,27 @@ typedef struct conversion {
     gesso_error error; /* written by the task that set `failed` */
 } conversion;
 
+/* At most RUN_VALUES of the tensor's values, with the weight's change. */
+static gesso_status read_values(const graph_weight *w, int64_t first, int64_t count, float *values,
+                                gesso_error *err)
+{
+    float change[RUN_VALUES];
+    TRY(ckpt_read_values(w->tensor, first, count, values, err));
+    if (!w->change)
+        return GESSO_OK;
+    TRY(ckpt_read_values(w->change, first, count, change, err));
+    for (int64_t i = 0; i < count; i++)
+        values[i] += w->change_strength * change[i];
+    return GESSO_OK;
+}
+
 static gesso_status convert_values(const graph_weight *w, int64_t first, int64_t count, uint8_t *out,
                                    gesso_error *err)
 {
     float values[RUN_VALUES];
     for (int64_t done = 0; done < count; done += RUN_VALUES) {
         int64_t length = MIN(RUN_VALUES, count - done);
-        TRY(ckpt_read_values(w->tensor, first + done, length, values, err));
+        TRY(read_values(w, first + done, length, values, err));
         for (int64_t i = 0; w->form == FORM_PLUS_ONE && i < length; i++)
             values[i] += 1;
         dt_encode(w->type, values, out + dt_bytes(w->type, done), length);
@@ -47,7 +61,7 @@ static gesso_status convert_taps(const graph_weight *w, int64_t row, uint8_t *ou
     int64_t in = w->cols / 9, kernel = 9 * w->frames;
     for (int64_t first = 0; first < in; first += CHANNELS) {
         int64_t count = MIN(CHANNELS, in - first);
-        TRY(ckpt_read_values(w->tensor, (row * in + first) * kernel, count * kernel, stored, err));
+        TRY(read_values(w, (row * in + first) * kernel, count * kernel, stored, err));
         for (int64_t tap = 0; tap < 9; tap++) {
             for (int64_t c = 0; c < count; c++)
                 tap_values[c] = stored[(c + 1) * kernel - 9 + tap];

@@ -61,9 +61,10 @@ void run_forget(run_device *d, const ckpt_tensor *tensors, size_t count)
 {
     for (size_t i = 0; i < d->weight_count; i++) {
         run_weight *w = &d->weights[i];
-        if (!is_among(w->what.tensor, tensors, count))
+        if (is_among(w->what.tensor, tensors, count))
+            unpin(d, w->what.tensor->mapped);
+        else if (!is_among(w->what.change, tensors, count))
             continue;
-        unpin(d, w->what.tensor->mapped);
         run_hold_host(d, w->converted ? -w->bytes : 0);
         mem_free(w->converted);
         *w = (run_weight){0};

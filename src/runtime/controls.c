@@ -1,4 +1,5 @@
 /* The controls that are open for a model. */
+#include "base/file.h"
 #include "runtime/model.h"
 
 static void close_control(gesso_runtime *rt, model_control *c)
@@ -34,11 +35,27 @@ static model_control *take_known(gesso_model *m, const model_control *wanted)
     return known;
 }
 
+/* If it is missing, control_open says so. */
+static gesso_status open_companion(gesso_model *m, const char *name, model_control *c, gesso_error *err)
+{
+    mem_arena arena = {.heap = &m->runtime->heap};
+    const char *path = file_beside(&arena, ckpt_path(c->file), name);
+    gesso_status status = path ? GESSO_OK : err_no_memory(err);
+    if (path && file_exists(path))
+        status = files_open(m->runtime, path, m->maps_files, &c->eye, err);
+    mem_arena_clear(&arena);
+    return status;
+}
+
 static gesso_status open_files(gesso_model *m, const char *path, const char *eye_path, model_control *c,
                                gesso_error *err)
 {
     if (path)
         TRY(files_open(m->runtime, path, m->maps_files, &c->file, err));
+    else if (m->parts.control)
+        c->file = files_share(m->runtime, m->parts.control);
+    if (c->file && control_companion(c->file))
+        return open_companion(m, control_companion(c->file), c, err);
     if (c->file && eye_path && control_needs_eye(c->file))
         TRY(files_open(m->runtime, eye_path, m->maps_files, &c->eye, err));
     return GESSO_OK;

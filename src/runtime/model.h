@@ -13,6 +13,7 @@ typedef struct model_parts {
     const ckpt *files[MODEL_PARTS]; /* an all-in-one file is several parts */
     const ckpt *adapter;            /* Anima's text adapter, where it has a file of its own */
     const ckpt *tiny;
+    const ckpt *control; /* a built-in model's own, which a control without a path stands for; or NULL */
     ckpt *owned[MODEL_PARTS + 3];
     size_t owned_count;
     const model_settings *settings; /* of a built-in model, or NULL */

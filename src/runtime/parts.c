@@ -6,6 +6,7 @@
 EMBEDDED(demo_transformer);
 EMBEDDED(demo_text_encoder);
 EMBEDDED(demo_vae);
+EMBEDDED(demo_control);
 
 static const model_settings demo_settings = {"demo", 128, 4, 1, "euler", .scheduler = "flux2"};
 
@@ -42,12 +43,15 @@ static gesso_status open_demo(search *s, gesso_error *err)
 {
     const uint8_t *data[] = {demo_transformer, demo_text_encoder, demo_vae};
     const int64_t bytes[] = {demo_transformer_bytes, demo_text_encoder_bytes, demo_vae_bytes};
-    if (!s->parts->files[MODEL_DENOISER])
+    ckpt *file;
+    if (!s->parts->files[MODEL_DENOISER]) {
         s->parts->settings = &demo_settings;
+        TRY(files_open_memory(s->runtime, "demo", demo_control, demo_control_bytes, &file, err));
+        s->parts->control = keep(s->parts, file);
+    }
     if (!s->parts->files[MODEL_AUTOENCODER])
         s->parts->colours = (model_colours){demo_colours, COUNT(demo_colours) - 1};
     for (model_role role = 0; role < MODEL_ROLES; role++) {
-        ckpt *file;
         if (s->parts->files[role])
             continue;
         TRY(files_open_memory(s->runtime, "demo", data[role], bytes[role], &file, err));

@@ -9,6 +9,9 @@
 
 enum { CKPT_MAX_RANK = 8 };
 
+/* The `type_name` of bytes that run from a least to a greatest value, as in Fooocus's patches. */
+#define CKPT_RANGED_BYTES "u8_ranged"
+
 typedef struct ckpt ckpt;
 
 typedef struct ckpt_tensor {
@@ -69,6 +72,9 @@ typedef enum ckpt_key {
     CKPT_PREDICTION,
     CKPT_TRAINED_V,
     CKPT_TRAINED_ZERO_SNR,
+    CKPT_LLLITE_VERSION,
+    CKPT_LLLITE_HIDES_MASKED,
+    CKPT_LLLITE_DILATIONS,
     CKPT_KEYS
 } ckpt_key;
 

@@ -5,8 +5,11 @@
 const char *ckpt_key_name(ckpt_key key)
 {
     static const char *const names[CKPT_KEYS] = {
-        "modelspec.title",           "general.name",          "modelspec.architecture",
-        "modelspec.prediction_type", "ss_v_parameterization", "ss_zero_terminal_snr",
+        "modelspec.title",        "general.name",
+        "modelspec.architecture", "modelspec.prediction_type",
+        "ss_v_parameterization",  "ss_zero_terminal_snr",
+        "lllite.version",         "lllite.inpaint_masked_input",
+        "lllite.aspp_dilations",
     };
     return names[key];
 }

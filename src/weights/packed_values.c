@@ -82,9 +82,31 @@ static gesso_status scale_columns(const ckpt_tensor *scales, int64_t col, int64_
     return GESSO_OK;
 }
 
+static gesso_status unpack_ranges(const ckpt_tensor *t, int64_t first, int64_t count, float *values,
+                                  gesso_error *err)
+{
+    const ckpt_packing *p = t->packing;
+    uint8_t codes[RUN_VALUES];
+    float lows[RUN_VALUES], highs[RUN_VALUES];
+    for (int64_t at = first, now; at < first + count; at += now, values += now) {
+        const int64_t bound = at / p->cols % p->lows->count, within = at % p->cols;
+        now = MIN(MIN((p->lows->count - bound) * p->cols - within, first + count - at), RUN_VALUES);
+        const int64_t bounds = CEIL_DIV(within + now, p->cols);
+        TRY(ckpt_read(t, at, now, codes, err));
+        TRY(ckpt_read_values(p->lows, bound, bounds, lows, err));
+        TRY(ckpt_read_values(p->highs, bound, bounds, highs, err));
+        for (int64_t k = 0, i = 0; k < bounds; k++)
+            for (int64_t end = MIN((k + 1) * p->cols - within, now); i < end; i++)
+                values[i] = (float)codes[i] / 255 * (highs[k] - lows[k]) + lows[k];
+    }
+    return GESSO_OK;
+}
+
 gesso_status ckpt_unpack(const ckpt_tensor *t, int64_t first, int64_t count, float *values, gesso_error *err)
 {
     const ckpt_packing *p = t->packing;
+    if (p->lows)
+        return unpack_ranges(t, first, count, values, err);
     for (int64_t at = first, now; at < first + count; at += now, values += now) {
         int64_t col = at % p->cols;
         now = MIN(MIN(p->cols - col, first + count - at), RUN_VALUES);

@@ -2,6 +2,7 @@
 #include "weights/packing.h"
 
 #include <math.h>
+#include <stdio.h>
 
 enum { NVFP4_BLOCK = 16, MXFP8_BLOCK = 32, W4A8_USUAL_BLOCK = 16 };
 
@@ -256,4 +257,43 @@ gesso_status packing_link_columns(ckpt *c, ckpt_tensor *t, const ckpt_tensor *sc
         return ckpt_refuse(c, t, err, "has a pre_quant_scale that Gesso cannot apply to it");
     p.column_scales = scales;
     return attach(c, t, t->packing ? t->type_name : scheme_of_bytes(t->type), &p, err);
+}
+
+/* ---- Fooocus's patches ---- */
+
+/* How many of the tensor's values in a row share a bound when that is broadcast; 0 if it does not fit, or its
+ * long dimensions are not neighbours. */
+static int64_t broadcast_run(const ckpt_tensor *t, const ckpt_tensor *bound)
+{
+    int64_t run = 1, covered = 1;
+    for (int i = t->rank - 1, k = bound->rank - 1; i >= 0; i--, k--) {
+        const int64_t length = k >= 0 ? bound->shape[k] : 1;
+        if (covered == 1 && length == 1)
+            run *= t->shape[i];
+        else if (covered < bound->count && length != t->shape[i])
+            return 0;
+        covered *= length;
+    }
+    return covered == bound->count ? run : 0;
+}
+
+static const ckpt_tensor *tuple_item(const ckpt *c, const ckpt_tensor *first, int index)
+{
+    char name[CKPT_MAX_NAME_BYTES + 16];
+    snprintf(name, sizeof name, "%.*s%d", (int)strlen(first->name) - 1, first->name, index);
+    const ckpt_tensor *item = ckpt_find(c, name);
+    return item && !item->refusal && item->type != DT_OTHER && item->count > 0 ? item : NULL;
+}
+
+gesso_status packing_link_ranges(ckpt *c, ckpt_tensor *t, gesso_error *err)
+{
+    if (!util_ends_with(t->name, ".0") || strcmp(t->type_name, "U8") != 0 || t->count == 0 ||
+        t->bytes > t->file->bytes)
+        return GESSO_OK;
+    ckpt_packing p = {.lows = tuple_item(c, t, 1), .highs = tuple_item(c, t, 2)};
+    if (!p.lows || !p.highs || p.lows->count != p.highs->count)
+        return GESSO_OK;
+    p.cols = broadcast_run(t, p.lows);
+    return p.cols > 0 && p.cols == broadcast_run(t, p.highs) ? attach(c, t, CKPT_RANGED_BYTES, &p, err)
+                                                             : GESSO_OK;
 }

@@ -27,6 +27,10 @@ typedef struct ckpt_packing {
     float factor;    /* of every value */
     bool is_rounded; /* a level times its scale is rounded to a signed byte */
     const ckpt_tensor *column_scales;
+
+    /* Unless NULL, the rest does not apply: each run of `cols` bytes goes from a value of the first tensor,
+     * at 0, to one of the second, at 255. The runs take those values in turn, over and over. */
+    const ckpt_tensor *lows, *highs;
 } ckpt_packing;
 
 /* ---- packed_values.c ---- */
@@ -49,6 +53,9 @@ gesso_status packing_link_blocks(ckpt *c, ckpt_tensor *t, const ckpt_tensor *sca
 
 /* For a layer whose input is to be multiplied by a vector. The weight may have a packing already. */
 gesso_status packing_link_columns(ckpt *c, ckpt_tensor *t, const ckpt_tensor *scales, gesso_error *err);
+
+/* For the first of a tuple of bytes, least values and greatest values. Any other tensor stays as it is. */
+gesso_status packing_link_ranges(ckpt *c, ckpt_tensor *t, gesso_error *err);
 
 /* ---- scales.c ---- */
 

@@ -233,7 +233,6 @@ bool ckpt_is_quantisation(const ckpt *c, const ckpt_tensor *t)
 gesso_status ckpt_link_scales(ckpt *c, gesso_error *err)
 {
     for (size_t i = 0; i < c->count; i++)
-        if (layer_length(&c->tensors[i]) >= 0)
-            TRY(link_layer(c, &c->tensors[i], err));
+        TRY((layer_length(&c->tensors[i]) >= 0 ? link_layer : packing_link_ranges)(c, &c->tensors[i], err));
     return GESSO_OK;
 }

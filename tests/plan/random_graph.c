@@ -160,7 +160,7 @@ static g_value recent(maker *m, dtype type)
 static g_value weight(maker *m, int64_t rows, int64_t cols, dtype type, bool is_vector)
 {
     const ckpt_tensor *t = &m->bank->tensors[between(m, 0, cols % 32 ? 2 : COUNT(stored_types) - 1)];
-    graph_weight w = {t, between(m, 0, 3), rows, cols, FORM_VALUES, type, 0, is_vector, false};
+    graph_weight w = {t, between(m, 0, 3), rows, cols, FORM_VALUES, type, .is_vector = is_vector};
     if (type == DT_OTHER) {
         bool retypes = dt_block_bytes(t->type) == 2 && g_compute(m->s) != DT_F32 && chance(m, 2);
         w.form = FORM_STORED;

@@ -202,9 +202,8 @@ static graph long_chain(const void *weights, mem_heap *heap, uint64_t seed)
         values[i] = random_value(&seed);
     g_map(s, start, .into = x);
     for (int i = 0; i < 5 * RUN_FLIGHTS; i++) {
-        w = (graph_weight){w.tensor, i,           random_chance(&seed, 40) ? 1000 : 32,
-                           32,       FORM_STORED, w.tensor->type,
-                           0,        false,       false};
+        w = (graph_weight){w.tensor,       i,          random_chance(&seed, 40) ? 1000 : 32, 32, FORM_STORED,
+                           w.tensor->type, .frames = 0};
         g_value matrix = g_weight(s, w), h = g_map(s, x, .act = ACT_SIGMOID);
         for (int64_t row = 0; row < 4; row += 2) {
             graph_op o = {.op = {.kind = OP_LINEAR}, .buffers = {x.buffer, h.buffer, matrix.buffer}};

@@ -27,7 +27,8 @@ CHEQUERS = torch.kron(torch.eye(3, models.LATENT_CHANNELS), torch.tensor([[1.0, 
 
 
 def mixed_precision() -> torch.autocast:
-    return torch.autocast(DEVICE, torch.bfloat16, cache_enabled=False)  # a CUDA graph cannot use the cache
+    """A CUDA graph cannot use the cache, and most CPUs are slow in bf16."""
+    return torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda", cache_enabled=False)
 
 
 def random_pictures(count: int) -> Tensor:
@@ -89,6 +90,29 @@ def couple(noise: Tensor, layout: Tensor) -> Tensor:
     return noise + ((layout - noise.sum(1) @ directions.T) @ directions)[:, None]
 
 
+def flow_loss(
+    model: Flux2Transformer2DModel, clean: Tensor, noise: Tensor, texts: Tensor, stride: int
+) -> Tensor:
+    """Flow matching on one text row in every `stride`, each weighted to stand for all of them."""
+    cells = torch.arange(models.GRID, device=DEVICE)
+    image_ids = F.pad(torch.cartesian_prod(cells, cells), (1, 1))
+    rows = torch.arange(0, models.TEXT_ROWS, stride, device=DEVICE)
+    rows = rows + torch.randint_like(rows, stride)
+    bias = F.pad(torch.full((1, 1, 1, len(rows)), math.log(stride), device=DEVICE), (0, len(image_ids)))
+    t = torch.rand(len(clean), device=DEVICE)
+    sigma = 5 * t / (1 + 4 * t)  # near the shift of the flux2 schedule at this size
+    with mixed_precision():
+        velocity = model(
+            hidden_states=torch.lerp(clean, noise, sigma[:, None, None]),
+            encoder_hidden_states=texts[:, rows],
+            timestep=sigma,
+            img_ids=image_ids,
+            txt_ids=F.pad(rows[:, None], (3, 0)),
+            joint_attention_kwargs={"attention_mask": bias} if stride > 1 else None,
+        ).sample
+    return F.mse_loss(velocity.float(), noise - clean)
+
+
 def train_transformer(args: argparse.Namespace) -> Flux2Transformer2DModel:
     rng = random.Random(1)
     tokenizer = Tokenizer(args.tiktoken)
@@ -108,31 +132,14 @@ def train_transformer(args: argparse.Namespace) -> Flux2Transformer2DModel:
             torch.nn.init.constant_(weight, 1.4)  # sharp enough to find an image token among the text
     if (path := args.folder / "transformer.safetensors").exists():
         models.load(model, path, DEVICE).requires_grad_()
-    cells = torch.arange(models.GRID, device=DEVICE)
-    image_ids = F.pad(torch.cartesian_prod(cells, cells), (1, 1))
 
     def loss(batch: int, stride: int) -> Tensor:
-        """Flow matching on one text row in every `stride`, each weighted to stand for all of them."""
-        rows = torch.arange(0, models.TEXT_ROWS, stride, device=DEVICE)
-        rows = rows + torch.randint_like(rows, stride)
-        bias = F.pad(torch.full((1, 1, 1, len(rows)), math.log(stride), device=DEVICE), (0, len(image_ids)))
         chosen = torch.randint(len(latents), (batch,), device=DEVICE)
         clean = latents[chosen]
         noise = torch.randn_like(clean)
         if args.couple:
             noise = couple(noise, layouts[chosen])
-        t = torch.rand(batch, device=DEVICE)
-        sigma = 5 * t / (1 + 4 * t)  # near the shift of the flux2 schedule at this size
-        with mixed_precision():
-            velocity = model(
-                hidden_states=torch.lerp(clean, noise, sigma[:, None, None]),
-                encoder_hidden_states=texts[chosen[:, None] % len(texts), rows],
-                timestep=sigma,
-                img_ids=image_ids,
-                txt_ids=F.pad(rows[:, None], (3, 0)),
-                joint_attention_kwargs={"attention_mask": bias} if stride > 1 else None,
-            ).sample
-        return F.mse_loss(velocity.float(), noise - clean)
+        return flow_loss(model, clean, noise, texts[chosen % len(texts)], stride)
 
     trainer = Trainer(model, ("transformer_blocks",), 0.012, 0.003)
     seconds, share = args.transformer_seconds, args.full_share

@@ -7,6 +7,8 @@
 
 typedef struct control_kind {
     network network;
+    bool (*is_it)(const ckpt *file); /* in place of the network's markers; may be NULL */
+    const char *companion;           /* as control_companion gives it */
 
     void (*check)(g_scope s); /* refuses relatives that have the markers; may be NULL */
 
@@ -18,13 +20,14 @@ typedef struct control_kind {
 } control_kind;
 
 extern const control_kind unet_controlnet_kind, ip_adapter_kind, flux_controlnet_kind, redux_kind,
-    z_image_fun_kind;
+    z_image_fun_kind, qwen_fun_kind, lllite_unet_kind, lllite_dit_kind, fooocus_kind;
 
 /* A control in a step's graph. */
 typedef struct step_control {
     const control *control;
     control_type type;
     g_value features;
+    float amount;     /* the strength as a number */
     g_value strength; /* a gate */
     g_value reach;    /* may be absent */
 } step_control;
@@ -59,6 +62,31 @@ void control_add_inputs(g_scope s, const model *m, model_canvas canvas, step_con
 /* The control's reach as any op's `times`, for `rows` positions: those of one of its levels. Absent if the
  * control has no mask. */
 g_value control_reach(g_scope s, const step_inputs *in, const step_control *c, int64_t rows, int64_t cols);
+
+/* The gate for rows that have no place in the picture: the strength, times the mean of any mask. */
+g_value control_mean_strength(g_scope s, const step_control *c);
+
+/* A value with a row for each position, and no gaps. */
+typedef struct control_grid {
+    g_value x;
+    int width, height;
+} control_grid;
+
+/* The input "image". `size` is that of control_image_size. */
+control_grid control_image_input(g_scope s, const control *c, model_size size);
+
+/* ---- grids.c ---- */
+
+control_grid grid_crop(g_scope s, control_grid grid, int left, int top, int width, int height);
+control_grid grid_repeat_edges(g_scope s, control_grid grid); /* by one position on each side */
+
+/* Rows for a `flattened` g_linear, which then is a convolution: one whose stride is its side, which divides
+ * the grid's; or one of 3 x 3 with this dilation, and zeros around the grid. */
+control_grid grid_patches(g_scope s, control_grid grid, int side);
+g_value grid_dilated_windows(g_scope s, control_grid grid, int dilation);
+
+/* The mean of the rows. */
+g_value grid_mean(g_scope s, g_value x);
 
 /* ---- clip_vision.c: CLIP's and SigLIP's encoders of pictures ---- */
 

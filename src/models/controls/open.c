@@ -6,7 +6,8 @@
 #include <stdio.h>
 
 static const control_kind *const kinds[] = {&flux_controlnet_kind, &unet_controlnet_kind, &ip_adapter_kind,
-                                            &redux_kind, &z_image_fun_kind};
+                                            &redux_kind,           &z_image_fun_kind,     &qwen_fun_kind,
+                                            &lllite_unet_kind,     &lllite_dit_kind,      &fooocus_kind};
 
 const char *control_type_name(int index)
 {
@@ -27,8 +28,9 @@ layer_name layer_named(const char *format, ...)
 
 static const control_kind *find_kind(const ckpt *file, source *found)
 {
+    *found = (source){.file = file};
     for (size_t i = 0; i < COUNT(kinds); i++)
-        if (source_detect(file, &kinds[i]->network, found))
+        if (kinds[i]->is_it ? kinds[i]->is_it(file) : source_detect(file, &kinds[i]->network, found))
             return kinds[i];
     return NULL;
 }
@@ -56,6 +58,12 @@ bool control_needs_eye(const ckpt *file)
 {
     const control_kind *kind = find_kind(file, &(source){0});
     return kind == &ip_adapter_kind || kind == &redux_kind;
+}
+
+const char *control_companion(const ckpt *file)
+{
+    const control_kind *kind = find_kind(file, &(source){0});
+    return kind ? kind->companion : NULL;
 }
 
 void control_refuse_model(g_scope s, const control *c, const model *m, const char *made_for)
@@ -129,7 +137,7 @@ static gesso_status build_features(const model *m, control *c, const control_use
                 (int64_t)control_plane_channels(m, c->planes[i]) * m->family->patch * m->family->patch;
         return GESSO_OK;
     }
-    control_features_graph(use, g, (model_size){m->size_multiple, m->size_multiple});
+    control_features_graph(use, g, (model_size){1, 1});
     TRY(graph_finish(g, err));
     const graph_buffer *features = &g->buffers[graph_port(g, "features", 0)];
     c->feature_rows = features->rows;
@@ -180,5 +188,6 @@ gesso_status control_open(mem_heap *heap, const model *m, const ckpt *file, cons
 void control_clear(control *c)
 {
     mem_free(c->patches.items);
+    mem_free(c->changes.items);
     *c = (control){0};
 }

@@ -20,8 +20,16 @@ static int64_t area(model_size size)
     return (int64_t)size.width * size.height;
 }
 
+model_size control_image_size(const control *c, model_size size)
+{
+    const int multiple = MAX(c->pixels.multiple, 1);
+    return (model_size){ROUND_UP(size.width, multiple), ROUND_UP(size.height, multiple)};
+}
+
 int64_t control_feature_rows(const model *m, const control *c, model_size size)
 {
+    if (c->reading == READS_PIXELS)
+        return c->feature_rows * area(control_image_size(c, size)) / c->pixels.multiple / c->pixels.multiple;
     return c->reading == READS_SEEN ? c->feature_rows : model_patch_count(m, size);
 }
 
@@ -48,7 +56,13 @@ int control_plane_channels(const model *m, control_plane plane)
 
 void control_features_graph(const control_use *use, graph *g, model_size size)
 {
-    use->control->kind->features((g_scope){.g = g, .src = &use->control->net}, use, size);
+    use->control->kind->features((g_scope){.g = g, .src = &use->control->net}, use,
+                                 control_image_size(use->control, size));
+}
+
+control_grid control_image_input(g_scope s, const control *c, model_size size)
+{
+    return (control_grid){g_input(s, "image", area(size), 3 + c->pixels.has_mask), size.width, size.height};
 }
 
 static g_value beside(g_scope s, g_value left, g_value right)
@@ -73,7 +87,8 @@ void control_add_inputs(g_scope s, const model *m, model_canvas canvas, step_con
             continue;
         }
         step_control *added = &room[in->control_count++];
-        *added = (step_control){c, use->type, features, g_scalar(s, use->strength), .reach = {0}};
+        *added =
+            (step_control){c, use->type, features, use->strength, g_scalar(s, use->strength), .reach = {0}};
         if (use->has_reach)
             added->reach = g_input(s, "reach", control_reach_rows(m, c, canvas.size), CONTROL_REACH_COLS);
     }
@@ -99,14 +114,41 @@ g_value control_reach(g_scope s, const step_inputs *in, const step_control *c, i
     return wide;
 }
 
+g_value control_mean_strength(g_scope s, const step_control *c)
+{
+    if (c->reach.rows == 0)
+        return c->strength;
+    return g_map(s, g_cols(s, g_rows(s, c->reach, c->reach.rows - 1, 1), 0, 1), .gate = c->strength,
+                 .f32 = true);
+}
+
 /* ---- Values ---- */
 
-/* A ControlNet for inpainting finds -1 where it is to paint, and a union one black. */
+static float *put_pixel(const control_pixels *p, const uint8_t *levels, bool repaints, float *to)
+{
+    for (int k = 0; k < 3; k++) {
+        const float level = (float)levels[k] / 255;
+        if (repaints && p->holes != HOLES_SHOWN)
+            *to++ = p->holes == HOLES_ZERO ? 0 : -1;
+        else
+            *to++ = p->is_signed ? 2 * level - 1 : level;
+    }
+    if (p->has_mask)
+        *to++ = repaints ? 1 : -1;
+    return to;
+}
+
 void control_to_image(const control *c, const gesso_image *picture, const uint8_t *repaint, float *image)
 {
-    const float hole = c->types != 0 ? 0 : -1;
-    for (int64_t i = 0; i < 3 * (int64_t)picture->width * picture->height; i++)
-        image[i] = repaint && control_repaints(repaint[i / 3]) ? hole : (float)picture->pixels[i] / 255;
+    const model_size size = control_image_size(c, (model_size){picture->width, picture->height});
+    for (int y = 0; y < size.height; y++) {
+        for (int x = 0; x < size.width; x++) {
+            const int64_t at =
+                (int64_t)MIN(y, picture->height - 1) * picture->width + MIN(x, picture->width - 1);
+            image = put_pixel(&c->pixels, picture->pixels + 3 * at, repaint && control_repaints(repaint[at]),
+                              image);
+        }
+    }
 }
 
 /* A patch's values are in the order (channel, y, x), and normalised as the encoder's makers did. */
@@ -152,13 +194,24 @@ void control_to_reach(const model *m, const control *c, const gesso_image *mask,
         reach[i] = i > 0 ? reach[0] : control_mean_level(mask, 0, 0, MAX(mask->width, mask->height));
 }
 
-/* A plane of one channel takes the first pixel of each cell, as the makers' code does. */
+static bool repaints_any(const uint8_t *corner, int64_t stride, int side)
+{
+    bool any = false;
+    for (int i = 0; i < side * side; i++)
+        any |= control_repaints(corner[i / side * stride + i % side]);
+    return any;
+}
+
+/* Other planes of one channel than PLANE_REPAINT_ANY take the first pixel of each cell, as the makers do. */
 void control_mask_to_plane(const model *m, control_plane plane, model_size size, const uint8_t *repaint,
                            float *values)
 {
     const float masked = plane == PLANE_KEEP ? 0 : 1;
+    const int side = plane == PLANE_REPAINT_ANY ? m->cell : 1;
     for (int channel = 0; channel < control_plane_channels(m, plane); channel++)
         for (int64_t y = channel / m->cell; y < size.height; y += m->cell)
             for (int x = channel % m->cell; x < size.width; x += m->cell)
-                *values++ = !repaint || control_repaints(repaint[y * size.width + x]) ? masked : 1 - masked;
+                *values++ = !repaint || repaints_any(repaint + y * size.width + x, size.width, side)
+                                ? masked
+                                : 1 - masked;
 }

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { HINT_LAYERS = 8, MEAN_HEAD_DIM = 32, MOST_TYPES = CONTROL_REPAINT + 1 };
+enum { HINT_LAYERS = 8, MOST_TYPES = CONTROL_REPAINT + 1 };
 
 static bool is_diffusers(g_scope s)
 {
@@ -24,21 +24,12 @@ static layer_name hint_layer(g_scope s, int i)
     return layer_named("controlnet_cond_embedding.blocks.%d", i - 1);
 }
 
-/* Attention with a query of zeros weighs all rows alike. */
-static g_value mean_row(g_scope s, g_value x)
-{
-    float *zeros;
-    x = g_map(s, x);
-    return g_attention(s, g_map(s, g_table(s, 1, x.cols, &zeros)), .keys = x, .values = x,
-                       .head_dim = MEAN_HEAD_DIM);
-}
-
 /* The makers' block attends along the batch, whose items are all the same. So it gives the values. */
 static g_value union_row(g_scope s, g_value hint, control_type type)
 {
     static const source_rule packed[] = {{"attn.in_proj.", "attn.in_proj_"}, {0}};
     g_value tasks = table_of_tensor(s, "task_embedding", hint.cols), none = {0};
-    g_value x = g_map(s, mean_row(s, hint), .bias = g_rows(s, tasks, type, 1), .f32 = true);
+    g_value x = g_map(s, grid_mean(s, hint), .bias = g_rows(s, tasks, type, 1), .f32 = true);
     source respelled = *s.src;
     respelled.spelling = packed;
     for (int i = 0, count = g_blocks(s, "transformer_layes"); i < count; i++) {
@@ -54,7 +45,7 @@ static g_value union_row(g_scope s, g_value hint, control_type type)
 
 static void features(g_scope s, const control_use *use, model_size size)
 {
-    g_value x = g_input(s, "image", (int64_t)size.width * size.height, 3);
+    g_value x = control_image_input(s, use->control, size).x;
     for (int i = 0; i < HINT_LAYERS; i++) {
         const bool halves = i % 2 == 0 && i > 0, is_last = i == HINT_LAYERS - 1;
         x = g_conv(s, hint_layer(s, i).text, x, .height = size.height, .width = size.width,
@@ -100,10 +91,12 @@ static void add_residual(g_scope s, const char *layer, const step_control *c, co
 void unet_controlnet_add(g_scope s, const step_control *c, const unet *start, const unet *u)
 {
     const graph_patches models_own = s.g->patches;
+    const graph_changes changes = s.g->changes;
     const step_inputs *last = u->in->other ? u->in->other : u->in;
     unet own = *start;
     s = control_scope(s, c->control);
     s.g->patches = c->control->patches;
+    s.g->changes = (graph_changes){0};
     own.in = NULL;
     if (own.x.cols > g_ins(s, "input_blocks.0.0")) /* an inpainting model's further channels are its own */
         own.x = g_map(s, g_cols(s, own.x, 0, g_ins(s, "input_blocks.0.0")));
@@ -118,6 +111,7 @@ void unet_controlnet_add(g_scope s, const step_control *c, const unet *start, co
                      c, u, own.skips[i].x, u->skips[i].x);
     add_residual(s, is_diffusers(s) ? "controlnet_mid_block" : "middle_block_out.0", c, u, own.x, u->x);
     s.g->patches = models_own;
+    s.g->changes = changes;
 }
 
 /* ---- Opening ---- */
@@ -184,6 +178,7 @@ static void open_controlnet(g_scope s, const model *m, control *c)
     if (g_has(s, "task_embedding"))
         c->types = (1U << MIN(type_count(s), MOST_TYPES)) - 1;
     c->reading = READS_PIXELS;
+    c->pixels = (control_pixels){.multiple = m->cell, .holes = c->types != 0 ? HOLES_ZERO : HOLES_MINUS_ONE};
     c->has_time = true;
     c->reach_levels = UNET_MOST_LEVELS;
 }

@@ -58,8 +58,7 @@ static void add_result(g_scope block, const fun_chain *chain, g_value x)
         add_rows(block, chain, x, 0, x.rows, (g_args){.gate = c->strength});
         return;
     }
-    const g_value mean = g_cols(block, g_rows(block, c->reach, c->reach.rows - 1, 1), 0, 1);
-    const g_args elsewhere = {.gate = g_map(block, mean, .gate = c->strength, .f32 = true)};
+    const g_args elsewhere = {.gate = control_mean_strength(block, c)};
     add_rows(block, chain, x, 0, chain->padding, elsewhere);
     add_rows(block, chain, x, chain->padding, chain->padded,
              (g_args){.gate = c->strength, .times = chain->reach});

@@ -1,5 +1,5 @@
 /* Anima: a Cosmos-Predict2 transformer, and an adapter that turns Qwen3's states into its context. */
-#include "models/family.h"
+#include "models/controls/lllite.h"
 
 #include <math.h>
 
@@ -34,13 +34,14 @@ static const network adapter = {"Anima's text adapter",
 
 static const g_norm_kind layer_norm = {.eps = 1e-6F, .centred = true}, rms = {.eps = 1e-6F};
 
-/* From the rows of `x` to those of `seen`. The angles may be absent. */
-static g_value attend(g_scope s, g_value x, g_value x_angles, g_value seen, g_value seen_angles)
+/* From the rows of `x` to those of `seen`. The angles may be absent, and `in` NULL. */
+static g_value attend(g_scope s, const step_inputs *in, g_value x, g_value x_angles, g_value seen,
+                      g_value seen_angles)
 {
     int head_dim = g_head_dim(s, "q_norm.weight", 8);
-    g_value q = g_linear(s, "q_proj", x);
-    g_value k = g_linear(s, "k_proj", seen);
-    g_value v = g_linear(s, "v_proj", seen);
+    g_value q = g_linear(s, "q_proj", lllite_input(s, in, "q_proj", x));
+    g_value k = g_linear(s, "k_proj", lllite_input(s, in, "k_proj", seen));
+    g_value v = g_linear(s, "v_proj", lllite_input(s, in, "v_proj", seen));
     g_rope(s, "q_norm.weight", q, .norm = rms, .head_dim = head_dim, .angles = x_angles, .halves = true);
     g_rope(s, "k_norm.weight", k, .norm = rms, .head_dim = head_dim, .angles = seen_angles, .halves = true);
     return g_attention(s, q, .keys = k, .values = v, .head_dim = head_dim);
@@ -57,9 +58,9 @@ static void anima_prompt(g_scope s, const model_prompt *p, g_value encoded)
     for (int i = 0, count = g_blocks(s, "blocks"); i < count; i++) {
         g_scope b = g_in(s, "blocks.%d", i), self = g_in(b, "self_attn"), cross = g_in(b, "cross_attn");
         g_value h = g_norm(b, "norm_self_attn.weight", x, .norm = rms);
-        g_linear(self, "o_proj", attend(self, h, angles, h, angles), .residual = x);
+        g_linear(self, "o_proj", attend(self, NULL, h, angles, h, angles), .residual = x);
         h = g_norm(b, "norm_cross_attn.weight", x, .norm = rms);
-        g_linear(cross, "o_proj", attend(cross, h, angles, states, state_angles), .residual = x);
+        g_linear(cross, "o_proj", attend(cross, NULL, h, angles, states, state_angles), .residual = x);
         h = g_norm(b, "norm_mlp.weight", x, .norm = rms);
         h = g_linear(b, "mlp.0", h, .biased = true, .act = ACT_GELU_ERF);
         g_linear(b, "mlp.2", h, .biased = true, .residual = x);
@@ -116,15 +117,16 @@ static void anima_step(g_scope s, const step_inputs *in)
     for (int i = 0, count = g_blocks(s, "blocks"); i < count; i++) {
         g_scope b = g_in(s, "blocks.%d", i), self = g_in(b, "self_attn"), cross = g_in(b, "cross_attn");
         g_value h = modulated(s, x, m, at);
-        h = attend(self, h, angles, h, angles);
+        h = attend(self, in, h, angles, h, angles);
         g_linear(self, "output_proj", h, .gate = piece(s, m, x, at + GATE), .residual = x);
         at += SUBLAYER_PIECES;
 
-        h = attend(cross, modulated(s, x, m, at), none, context, none);
+        h = attend(cross, in, modulated(s, x, m, at), none, context, none);
         g_linear(cross, "output_proj", h, .gate = piece(s, m, x, at + GATE), .residual = x);
         at += SUBLAYER_PIECES;
 
-        h = g_linear(b, "mlp.layer1", modulated(s, x, m, at), .act = ACT_GELU_ERF);
+        h = lllite_input(b, in, "mlp.layer1", modulated(s, x, m, at));
+        h = g_linear(b, "mlp.layer1", h, .act = ACT_GELU_ERF);
         g_linear(b, "mlp.layer2", h, .gate = piece(s, m, x, at + GATE), .residual = x);
         at += SUBLAYER_PIECES;
     }

@@ -1,5 +1,5 @@
 /* FLUX.2-klein 4B and 9B. */
-#include "models/family.h"
+#include "models/controls/lllite.h"
 
 static const source_rule diffusers[] = {
     {"^img_in.", "x_embedder."},
@@ -58,10 +58,15 @@ static void klein_step(g_scope s, const step_inputs *in)
 
     flux_kind kind = {.gated = true, .splits_double = s.src->spelling == diffusers};
     g_value single = g_cols(s, in->modulation, SINGLE * x.cols, FLUX_SINGLE_PIECES * x.cols);
-    for (int i = 0, count = g_blocks(s, "double_blocks"); i < count; i++)
-        flux_double_block(g_in(s, "double_blocks.%d", i), kind, x, text_rows, in->modulation, angles);
-    for (int i = 0, count = g_blocks(s, "single_blocks"); i < count; i++)
-        flux_single_block(g_in(s, "single_blocks.%d", i), kind, x, single, angles);
+    const int doubles = g_blocks(s, "double_blocks"), blocks = doubles + g_blocks(s, "single_blocks");
+    for (int i = 0; i < blocks; i++) {
+        lllite_add_to_tokens(s, in, i, image);
+        if (i < doubles)
+            flux_double_block(g_in(s, "double_blocks.%d", i), kind, x, text_rows, in->modulation, angles);
+        else
+            flux_single_block(g_in(s, "single_blocks.%d", i - doubles), kind, x, single, angles);
+    }
+    lllite_add_to_tokens(s, in, blocks, image);
     flux_final_layer(s, kind, image, g_cols(s, in->modulation, FINAL * x.cols, FLUX_FINAL_PIECES * x.cols),
                      in->velocity);
 }

@@ -1,7 +1,7 @@
 /* Qwen-Image 2.1: one stream of the prompt, the references within it, and last the picture. A token sees
  * those before it, and a picture's tokens see each other too. All but the last picture are at time zero, so
  * this prefix gives the same keys and values in every step. */
-#include "models/family.h"
+#include "models/denoisers/qwen_image_2.h"
 
 static const g_norm_kind rms = {.eps = 1e-6F}, layer_norm = {.eps = 1e-6F, .centred = true};
 
@@ -43,7 +43,7 @@ static void qwen_image_2_time(g_scope s, g_value embedding)
 /* ---- The prefix's rows ---- */
 
 /* Text, then a reference and more text for each. */
-typedef struct layout {
+typedef struct qwen_layout {
     rope_grid runs[2 * MODEL_MAX_REFERENCES + 1];
     int count;
     int64_t rows;
@@ -85,26 +85,20 @@ static layout layout_of(const model_prompt *p)
 
 /* ---- Blocks ---- */
 
-/* The prefix or the picture, on its way through the blocks. */
-typedef struct stream {
-    g_value x, modulation, angles;
-    const layout *prefix; /* NULL for the picture */
-} stream;
-
-static stream new_stream(g_scope s, g_value modulation, const rope_grid *grids, int count)
+static qwen_stream new_stream(g_scope s, g_value modulation, const rope_grid *grids, int count)
 {
     int unit = g_head_dim(s, "transformer_blocks.0.attn.norm_q.weight", 32) / 16;
     g_value angles = table_of_grids(s, (rope_axes){2 * unit, 7 * unit, 7 * unit, 0, 10000}, 0, grids, count);
     g_value x = g_sized_by(s, "img_in", g_buffer(s, DT_F32, angles.rows, g_outs(s, "img_in")));
-    return (stream){x, modulation, angles, NULL};
+    return (qwen_stream){x, modulation, angles, NULL};
 }
 
 /* The references' patches start at row `patch`. */
-static stream start_prefix(g_scope s, const step_inputs *in, const layout *l, int64_t patch)
+static qwen_stream start_prefix(g_scope s, const step_inputs *in, const layout *l, int64_t patch)
 {
     g_value modulation = g_buffer(s, DT_F32, 1, BLOCK_PIECES * in->context.cols);
     share_time(s, table_of_time_zero(s, time_layer), modulation);
-    stream t = new_stream(s, modulation, l->runs, l->count);
+    qwen_stream t = new_stream(s, modulation, l->runs, l->count);
     t.prefix = l;
     int64_t row = 0, text = 0;
     for (int i = 0; i < l->count; i++) {
@@ -119,13 +113,13 @@ static stream start_prefix(g_scope s, const step_inputs *in, const layout *l, in
     return t;
 }
 
-static g_value piece(g_scope s, const stream *t, int index)
+static g_value piece(g_scope s, const qwen_stream *t, int index)
 {
     return g_piece(s, t->modulation, index, BLOCK_PIECES);
 }
 
 /* Writes the stream's keys beside its values. Returns the input of its attention. */
-static g_value remember(g_scope s, const stream *t, g_value memory)
+static g_value remember(g_scope s, const qwen_stream *t, g_value memory)
 {
     g_value h = g_norm(s, NULL, t->x, .norm = layer_norm, .scale = piece(s, t, SCALE));
     g_value k = g_linear(s, "attn.to_k", h, .into = g_piece(s, memory, 0, 2));
@@ -134,7 +128,7 @@ static g_value remember(g_scope s, const stream *t, g_value memory)
     return h;
 }
 
-static g_value attend(g_scope s, const stream *t, g_value memory, g_args a)
+static g_value attend(g_scope s, const qwen_stream *t, g_value memory, g_args a)
 {
     a.keys = g_piece(s, memory, 0, 2);
     a.values = g_piece(s, memory, 1, 2);
@@ -144,7 +138,7 @@ static g_value attend(g_scope s, const stream *t, g_value memory, g_args a)
 
 /* The rest of a block. Causal queries count from the first key, so the whole prefix first attends as text
  * does, and each reference then again, to everything up to its own end. */
-static void advance(g_scope s, const stream *t, g_value h, g_value memory)
+static void advance(g_scope s, const qwen_stream *t, g_value h, g_value memory)
 {
     g_value q = g_linear(s, "attn.to_q", h);
     g_rope(s, "attn.norm_q.weight", q, .norm = rms, .head_dim = (int)t->angles.cols, .angles = t->angles);
@@ -172,25 +166,27 @@ static void advance(g_scope s, const stream *t, g_value h, g_value memory)
 }
 
 /* Nothing reads the prefix after the last block's keys and values. */
-static void prefix_block(g_scope s, const stream *t, g_value memory, bool is_last)
+static void prefix_block(g_scope s, const qwen_stream *t, g_value memory, bool is_last)
 {
     g_value h = remember(s, t, memory);
     if (!is_last)
         advance(s, t, h, memory);
 }
 
-static g_value new_memory(g_scope s, int64_t rows)
+static g_value new_memory(g_scope s, const qwen_stream *t, int64_t rows)
 {
-    return g_sized_by(s, "img_in", g_buffer(s, g_compute(s), rows, 2 * g_outs(s, "img_in")));
+    g_value memory = g_buffer(s, g_compute(s), rows, 2 * t->x.cols);
+    memory.origin = t->x.origin;
+    return memory;
 }
 
 /* ---- The prefix's ports: one for each block, so that a device holds one at a time. They are f32, but are
  * large and cross the bus in every step, so in bf16 each value holds two. An f16 is of no use beyond its
  * graph's headroom ---- */
 
-static int64_t port_cols(g_scope s)
+static int64_t port_cols(g_scope s, int64_t width)
 {
-    return (g_compute(s) == DT_BF16 ? 1 : 2) * g_outs(s, "img_in");
+    return (g_compute(s) == DT_BF16 ? 1 : 2) * width;
 }
 
 static g_value unpacked(g_scope s, g_value port)
@@ -204,18 +200,30 @@ static g_value unpacked(g_scope s, g_value port)
 
 static int64_t qwen_image_2_prefix_bytes(g_scope s, const model_prompt *p)
 {
-    return g_blocks(s, "transformer_blocks") * dt_bytes(DT_F32, layout_of(p).rows * port_cols(s));
+    return g_blocks(s, "transformer_blocks") *
+           dt_bytes(DT_F32, layout_of(p).rows * port_cols(s, g_outs(s, "img_in")));
 }
 
 static void qwen_image_2_prefix(g_scope s, const step_inputs *in)
 {
     layout l = layout_of(in->prompt);
-    stream prefix = start_prefix(s, in, &l, 0);
+    qwen_stream prefix = start_prefix(s, in, &l, 0);
     for (int i = 0, count = g_blocks(s, "transformer_blocks"); i < count; i++) {
-        g_value memory = new_memory(s, l.rows);
+        g_value memory = new_memory(s, &prefix, l.rows);
         prefix_block(g_in(s, "transformer_blocks.%d", i), &prefix, memory, i == count - 1);
-        g_map(s, memory, .into = unpacked(s, g_output(s, "prefix", l.rows, port_cols(s))));
+        g_map(s, memory, .into = unpacked(s, g_output(s, "prefix", l.rows, port_cols(s, prefix.x.cols))));
     }
+}
+
+void qwen_image_2_block(g_scope s, const qwen_tokens *t, bool is_last)
+{
+    const g_value x = t->picture.x, memory = new_memory(s, &t->picture, t->prefix_rows + x.rows);
+    const g_value earlier = g_rows(s, memory, 0, t->prefix_rows);
+    if (t->prefix.x.rows == 0)
+        g_map(s, unpacked(s, g_input(s, "prefix", t->prefix_rows, port_cols(s, x.cols))), .into = earlier);
+    else
+        prefix_block(s, &t->prefix, earlier, is_last);
+    advance(s, &t->picture, remember(s, &t->picture, g_rows(s, memory, t->prefix_rows, x.rows)), memory);
 }
 
 static void qwen_image_2_step(g_scope s, const step_inputs *in)
@@ -223,18 +231,18 @@ static void qwen_image_2_step(g_scope s, const step_inputs *in)
     layout l = layout_of(in->prompt);
     int64_t rows = in->velocity.rows, width = g_outs(s, "img_in");
     rope_grid grid = picture_grid(in->height, in->width, l.next_place);
-    stream picture = new_stream(s, g_cols(s, in->modulation, 0, BLOCK_PIECES * width), &grid, 1);
-    stream prefix = in->prompt->has_prefix ? (stream){0} : start_prefix(s, in, &l, rows);
+    qwen_stream picture = new_stream(s, g_cols(s, in->modulation, 0, BLOCK_PIECES * width), &grid, 1);
+    qwen_stream prefix = in->prompt->has_prefix ? (qwen_stream){0} : start_prefix(s, in, &l, rows);
+    const qwen_tokens tokens = {prefix, picture, l.rows};
     g_linear(s, "img_in", g_rows(s, in->patches, 0, rows), .into = picture.x);
 
+    qwen_tokens chains[MODEL_MAX_CONTROLS];
+    FOR_CONTROLS(c, in, qwen_fun_kind)
+        chains[c - in->controls] = qwen_fun_start(s, c, &tokens);
     for (int i = 0, count = g_blocks(s, "transformer_blocks"); i < count; i++) {
-        g_scope b = g_in(s, "transformer_blocks.%d", i);
-        g_value memory = new_memory(s, l.rows + rows), earlier = g_rows(s, memory, 0, l.rows);
-        if (in->prompt->has_prefix)
-            g_map(s, unpacked(s, g_input(s, "prefix", l.rows, port_cols(s))), .into = earlier);
-        else
-            prefix_block(b, &prefix, earlier, i == count - 1);
-        advance(b, &picture, remember(b, &picture, g_rows(s, memory, l.rows, rows)), memory);
+        qwen_image_2_block(g_in(s, "transformer_blocks.%d", i), &tokens, i == count - 1);
+        FOR_CONTROLS(c, in, qwen_fun_kind)
+            qwen_fun_follow(s, c, in, &chains[c - in->controls], i, &tokens);
     }
     g_value h = g_norm(s, NULL, picture.x, .norm = layer_norm,
                        .scale = g_piece(s, in->modulation, BLOCK_PIECES, PIECES));

@@ -1,6 +1,7 @@
 /* Stable Diffusion 1.5, SDXL and its refiner: a U-Net of residual blocks and transformers, in the names of
  * the original code. */
 #include "models/denoisers/unet.h"
+#include "models/controls/lllite.h"
 
 #define DOWN(block, level, place)                                                      \
     {"^input_blocks." #block ".0.", "down_blocks." #level ".resnets." #place "."},     \
@@ -112,9 +113,9 @@ static g_value layer_norm(g_scope s, const char *layer, g_value x)
 /* The files do not record the heads. */
 static void attend(g_scope s, const unet *u, g_value x, g_value h, g_value seen, const int64_t *starts)
 {
-    g_value q = g_linear(s, "to_q", h);
-    g_value k = g_linear(s, "to_k", seen);
-    g_value v = g_linear(s, "to_v", seen);
+    g_value q = g_linear(s, "to_q", lllite_input(s, u->in, "to_q", h));
+    g_value k = g_linear(s, "to_k", lllite_input(s, u->in, "to_k", seen));
+    g_value v = g_linear(s, "to_v", lllite_input(s, u->in, "to_v", seen));
     if (k.cols != q.cols)
         g_misfit(s, q.origin, k.origin);
     int head_dim = u->is_xl ? SDXL_HEAD_DIM : (int)CEIL_DIV(q.cols, SD1_HEADS);
@@ -276,10 +277,12 @@ static void step(g_scope s, const step_inputs *in, bool is_xl, int levels)
     const step_inputs *passes[] = {in, in->other};
     const int blocks = UNET_LEVEL_BLOCKS * levels;
     unet u = {is_xl, in->other ? 2 : 1, blocks, .height = in->height, .width = in->width, .in = in};
+    const g_value hint = fooocus_start(s, in); /* its patch may change the layers of the time too */
     g_value times[2], contexts[2];
     for (int i = 0; i < u.passes; i++) {
         g_value context = passes[i]->context;
-        times[i] = passes[i]->modulation;
+        times[i] = hint.rows > 0 ? g_map(s, unet_embed(s, passes[i]->embedding), .act = ACT_SILU)
+                                 : passes[i]->modulation;
         contexts[i] = g_sized_by(s, UNET_CONTEXT_LAYER, g_rows(s, context, 0, context.rows - is_xl));
         u.context_starts[i + 1] = u.context_starts[i] + contexts[i].rows;
     }
@@ -289,7 +292,7 @@ static void step(g_scope s, const step_inputs *in, bool is_xl, int levels)
     const unet start = u;
     g_value none = {0};
 
-    unet_descend(s, &u, none);
+    unet_descend(s, &u, hint);
     FOR_CONTROLS(c, in, unet_controlnet_kind)
         unet_controlnet_add(s, c, &start, &u);
     for (int i = 0; i < blocks; i++)

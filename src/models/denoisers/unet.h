@@ -50,6 +50,11 @@ const char *unet_title_by_context(int64_t width);
 
 void unet_controlnet_add(g_scope s, const step_control *c, const unet *start, const unet *u);
 
+/* ---- controls/fooocus.c ---- */
+
+/* Has the graph change the U-Net's tensors, and gives the hint for unet_descend. Absent without a patch. */
+g_value fooocus_start(g_scope s, const step_inputs *in);
+
 /* ---- controls/ip_adapter.c: adds to a cross-attention's result ---- */
 
 void ip_adapter_attend(g_scope s, const step_control *c, const unet *u, g_value queries, int head_dim,

@@ -7,6 +7,8 @@ static gesso_status check_control(const sampling *s, const value *given, gesso_e
     const control_use *own = &given->steering->use;
     if (given->model->opened != use->opened)
         return err_fail(err, GESSO_BAD_ARGUMENT, "a control was made for another model than the sampler's");
+    if (own->control->lacks_references && s->references.count > 0)
+        return err_fail(err, GESSO_UNSUPPORTED, "this %s does not work with references", own->control->title);
     if (given->width == 0)
         return GESSO_OK;
     if (given->width != s->size.width || given->height != s->size.height)
@@ -15,6 +17,8 @@ static gesso_status check_control(const sampling *s, const value *given, gesso_e
     if (use->seamless_x || use->seamless_y)
         return err_fail(err, GESSO_UNSUPPORTED, "this %s does not work with a seamless picture",
                         own->control->title);
+    if (own->control->is_whole && s->tile_count > 1)
+        return err_fail(err, GESSO_UNSUPPORTED, "`tile` does not work with this %s", own->control->title);
     if (own->has_reach && s->tile_count > 1)
         return err_fail(err, GESSO_UNSUPPORTED, "`tile` does not work with a control that has a mask");
     return GESSO_OK;
@@ -58,6 +62,14 @@ void controls_add_to_canvas(const sampling *s, unsigned acting, model_canvas *ca
             canvas->controls[canvas->control_count++] = &s->controls.items[i]->steering->use;
 }
 
+bool controls_skip_prefix(const model_canvas *canvas)
+{
+    bool skips = false;
+    for (int i = 0; i < canvas->control_count; i++)
+        skips |= canvas->controls[i]->control->skips_prefix;
+    return skips;
+}
+
 void controls_fill(const sampling *s, const query *q, int tile)
 {
     int features = 0, reaches = 0;
@@ -67,7 +79,7 @@ void controls_fill(const sampling *s, const query *q, int tile)
         const steering *c = s->controls.items[i]->steering;
         const float *data = s->controls.items[i]->data;
         const run_port port = program_port(q->step, "control", features++);
-        if (c->use.control->reading == READS_SEEN)
+        if (c->use.control->reading == READS_SEEN || c->use.control->is_whole)
             memcpy(port.values, data, (size_t)c->feature_count * sizeof *data);
         else
             tiles_cut_patches(s, tile, data, port);

@@ -271,6 +271,7 @@ static gesso_status build_query(task *t, const sampling *s, query *q, bool has_p
     model_canvas canvas = {seen_size(s), s->reference_sizes, (int)s->references.count, q->also_bare,
                            .ends_in_negative = q->ends_in_negative};
     controls_add_to_canvas(s, q->controls, &canvas);
+    has_prefix &= !controls_skip_prefix(&canvas);
     q->prompts[0].has_prefix = q->prompts[1].has_prefix = has_prefix;
     q->prefix = NULL;
     TRY(task_add_program(t, options, &q->step, err));

@@ -164,6 +164,7 @@ gesso_status controls_check(const sampling *s, gesso_error *err);
 unsigned controls_at(const sampling *s, int step);
 
 void controls_add_to_canvas(const sampling *s, unsigned acting, model_canvas *canvas);
+bool controls_skip_prefix(const model_canvas *canvas);
 void controls_fill(const sampling *s, const query *q, int tile);
 
 /* ---- tiles.c ---- */
