@@ -170,6 +170,23 @@ gesso_status file_list(mem_arena *arena, const char *folder, const char ***paths
     return GESSO_OK;
 }
 
+gesso_status file_read_whole(mem_arena *arena, const char *path, int64_t most_bytes, char **data,
+                             size_t *bytes, gesso_error *err)
+{
+    file_reader *f;
+    TRY(file_open(arena->heap, path, &f, err));
+    const bool fits = file_bytes(f) <= most_bytes;
+    *bytes = (size_t)file_bytes(f);
+    *data = fits ? mem_arena_alloc(arena, *bytes + 1, 1) : NULL;
+    const gesso_status status =
+        *data  ? file_read(f, 0, file_bytes(f), *data, err)
+        : fits ? err_no_memory(err)
+               : err_fail(err, GESSO_UNSUPPORTED, "%.1500s is larger than the limit of %lld MiB", path,
+                          (long long)most_bytes >> 20);
+    file_close(f);
+    return status;
+}
+
 /* ---- Writing ---- */
 
 gesso_status file_replace(const char *path, const void *data, int64_t bytes, gesso_error *err)

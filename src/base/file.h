@@ -85,6 +85,10 @@ gesso_status file_check_current(const file_reader *f, gesso_error *err);
 gesso_status file_read(const file_reader *f, int64_t offset_bytes, int64_t bytes, void *data,
                        gesso_error *err);
 
+/* All of a file of at most `most_bytes`, and then a zero byte. */
+gesso_status file_read_whole(mem_arena *arena, const char *path, int64_t most_bytes, char **data,
+                             size_t *bytes, gesso_error *err);
+
 /* Maps the whole file, read-only and shared, until it is closed. NULL if the system declines. */
 const uint8_t *file_map(file_reader *f);
 

@@ -38,6 +38,7 @@ size_t find_stem_bytes(const char *name)
 
 typedef struct walk {
     mem_arena *arena;
+    bool only_weights;
     const char *parents[FIND_MAX_DEPTH + 1];
     const char **paths;
     size_t count, capacity, names;
@@ -69,7 +70,7 @@ static gesso_status visit(walk *w, int depth, gesso_error *err)
         if (kind == FILE_FOLDER && depth < FIND_MAX_DEPTH && !leads_back(w, depth, *entry)) {
             w->parents[depth + 1] = *entry;
             TRY(visit(w, depth + 1, err));
-        } else if (kind == FILE_REGULAR && (*entry)[find_stem_bytes(*entry)]) {
+        } else if (kind == FILE_REGULAR && (!w->only_weights || (*entry)[find_stem_bytes(*entry)])) {
             const char **grown =
                 mem_grow(w->arena->heap, w->paths, &w->capacity, w->count + 1, sizeof *grown);
             if (!grown)
@@ -81,10 +82,11 @@ static gesso_status visit(walk *w, int depth, gesso_error *err)
     return GESSO_OK;
 }
 
-gesso_status find_all(mem_arena *arena, const char *folder, find_list *list, gesso_error *err)
+static gesso_status list_files(mem_arena *arena, const char *folder, bool only_weights, find_list *list,
+                               gesso_error *err)
 {
     *list = (find_list){0};
-    walk w = {.arena = arena, .parents = {folder}};
+    walk w = {.arena = arena, .only_weights = only_weights, .parents = {folder}};
     gesso_status status = visit(&w, 0, err);
     const char *start = file_inside(arena, folder, "");
     const char **paths = mem_arena_alloc(arena, w.count + 1, sizeof *paths);
@@ -96,6 +98,16 @@ gesso_status find_all(mem_arena *arena, const char *folder, find_list *list, ges
     }
     mem_free(w.paths);
     return status;
+}
+
+gesso_status find_all(mem_arena *arena, const char *folder, find_list *list, gesso_error *err)
+{
+    return list_files(arena, folder, true, list, err);
+}
+
+gesso_status find_every_file(mem_arena *arena, const char *folder, find_list *list, gesso_error *err)
+{
+    return list_files(arena, folder, false, list, err);
 }
 
 /* ---- Finding ---- */

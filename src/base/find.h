@@ -20,6 +20,9 @@ size_t find_stem_bytes(const char *name);
  * left out. All is in `arena`. */
 gesso_status find_all(mem_arena *arena, const char *folder, find_list *list, gesso_error *err);
 
+/* The same for files of every kind. */
+gesso_status find_every_file(mem_arena *arena, const char *folder, find_list *list, gesso_error *err);
+
 /* As gesso_weights_find, among the files of a list. `path` is NULL if none has the name. */
 gesso_status find_among(const find_list *list, const char *name, const char **path, gesso_error *err);
 

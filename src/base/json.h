@@ -17,7 +17,17 @@ void json_push(json_t **array, json_t *item);
 /* Takes the value, and gives its text. */
 gesso_status json_finish(json_t *value, char **text, gesso_error *err);
 
-/* The opposite: takes the text of one of the library's results, and gives its value. */
+/* The same on one line, with every digit of its numbers. */
+gesso_status json_finish_exact(json_t *value, char **text, gesso_error *err);
+
+/* Parses an object as Python and Windows write it, which jansson alone would refuse: an integer past 63 bits
+ * becomes a string, NaN and Infinity become null, and a byte-order mark is skipped. `what` names it in a
+ * message. */
+enum { JSON_WIDE_MOST_VALUES = 2000000, JSON_WIDE_MOST_NESTING = 128 };
+gesso_status json_load_wide(const char *what, const char *text, size_t bytes, json_t **result,
+                            gesso_error *err);
+
+/* The opposite of json_finish: takes the text of one of the library's results, and gives its value. */
 gesso_status json_take(char *text, json_t **result, gesso_error *err);
 
 /* A value as text: appended with the flags of json_dumps, or in an arena. */

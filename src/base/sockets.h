@@ -3,6 +3,8 @@
 #define GESSO_BASE_SOCKETS_H
 
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #ifdef _WIN32
 #include <ws2tcpip.h>
@@ -22,5 +24,16 @@ const char *os_listen_fault(int cause);
 
 /* Whether the other end has closed a socket that does not block. */
 bool os_peer_has_gone(os_socket connection);
+
+/* On such a socket. Each gives the bytes that it moved: 0 if it would have to wait, and -1 once it is closed.
+ */
+int64_t os_receive(os_socket connection, void *data, size_t capacity);
+int64_t os_send(os_socket connection, const void *data, size_t bytes);
+
+/* Waits until there is something to receive or, if that is of use, room to send. */
+void os_await_socket(os_socket connection, bool or_room, double seconds);
+
+/* Small messages do not wait to be sent together. */
+void os_send_at_once(os_socket connection);
 
 #endif

@@ -1,6 +1,7 @@
 #include "base/sockets.h"
 
 #include <errno.h>
+#include <limits.h>
 
 /* SO_REUSEADDR would let a second server take a port that is in use. */
 bool os_listen(const struct addrinfo *address, os_socket *result)
@@ -34,4 +35,29 @@ bool os_peer_has_gone(os_socket connection)
     char byte;
     const int bytes = recv(connection, &byte, 1, MSG_PEEK);
     return bytes == 0 || (bytes < 0 && WSAGetLastError() != WSAEWOULDBLOCK);
+}
+
+static int64_t moved(int bytes)
+{
+    return bytes > 0 ? bytes : bytes < 0 && WSAGetLastError() == WSAEWOULDBLOCK ? 0 : -1;
+}
+
+int64_t os_receive(os_socket connection, void *data, size_t capacity)
+{
+    return moved(recv(connection, data, capacity < INT_MAX ? (int)capacity : INT_MAX, 0));
+}
+
+int64_t os_send(os_socket connection, const void *data, size_t bytes)
+{
+    return moved(send(connection, data, bytes < INT_MAX ? (int)bytes : INT_MAX, 0));
+}
+
+void os_await_socket(os_socket connection, bool or_room, double seconds)
+{
+    WSAPoll(&(WSAPOLLFD){connection, or_room ? POLLIN | POLLOUT : POLLIN, 0}, 1, (int)(1000 * seconds));
+}
+
+void os_send_at_once(os_socket connection)
+{
+    setsockopt(connection, IPPROTO_TCP, TCP_NODELAY, (const char *)&(BOOL){TRUE}, sizeof(BOOL));
 }

@@ -7,8 +7,13 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 double os_seconds(void); /* monotonic */
+
+/* The calendar's clock: in milliseconds since 1970, and as the user reads it. */
+int64_t os_unix_milliseconds(void);
+struct tm os_local_time(void);
 
 /* Physical cores that this process may run on. */
 int os_cores(void);

@@ -30,6 +30,15 @@ gesso_status image_decode(mem_heap *heap, const void *data, size_t bytes, gesso_
 gesso_status image_save(mem_heap *heap, const gesso_image *image, const char *path, const char *parameters,
                         gesso_error *err);
 
+/* Whether the bytes start as a PNG, JPEG or WebP file does. */
+bool image_has_signature(const void *data, size_t bytes);
+
+/* What ComfyUI keeps in a picture: the graph that ran, and the editor's workflow. Each is JSON, or empty. */
+typedef struct image_graph {
+    byte_buffer prompt, workflow;
+} image_graph;
+gesso_status image_read_graph(const void *data, size_t bytes, image_graph *graph, gesso_error *err);
+
 #define IMAGE_EXIF_HEADING "Exif\0\0"
 enum { IMAGE_EXIF_HEADING_BYTES = 6 };
 

@@ -112,6 +112,9 @@ static gesso_status read_metadata(image_reader *r, png_structp png, png_infop in
     for (int i = 0; i < count; i++)
         if (strcmp(chunks[i].key, "parameters") == 0)
             image_set_text(r, chunks[i].text, strlen(chunks[i].text));
+        else
+            image_offer_graph(r, chunks[i].key, strlen(chunks[i].key), chunks[i].text,
+                              strlen(chunks[i].text));
     return GESSO_OK;
 }
 

@@ -235,6 +235,21 @@ gesso_status gesso_picture_decode(const void *data, size_t bytes, gesso_colours 
     return decode(&heap, data, bytes, colours, max_pixels, picture, err);
 }
 
+bool image_has_signature(const void *data, size_t bytes)
+{
+    image_decoder *decoder;
+    return recognise(data, bytes, &decoder, NULL) == GESSO_OK;
+}
+
+gesso_status image_read_graph(const void *data, size_t bytes, image_graph *graph, gesso_error *err)
+{
+    image_reader r = start_reader(graph->prompt.heap, data, bytes, IMAGE_MAX_PIXELS);
+    r.graph = graph;
+    const gesso_status status = read_stored(&r, err);
+    clear_reader(&r);
+    return graph->prompt.failed || graph->workflow.failed ? err_no_memory(err) : status;
+}
+
 /* With room for no pixel, a decoder stops as soon as it knows the size. */
 gesso_status gesso_picture_measure(const void *data, size_t bytes, int64_t *pixels, gesso_error *err)
 {

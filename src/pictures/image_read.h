@@ -19,6 +19,7 @@ typedef struct image_reader {
     uint8_t *pixels;          /* as stored, before turning */
     int orientation;          /* EXIF's 1 to 8, or 0 */
     byte_buffer text;         /* UTF-8, with no terminator */
+    image_graph *graph;       /* NULL unless it is wanted */
 } image_reader;
 
 typedef gesso_status image_decoder(image_reader *r, gesso_error *err);
@@ -32,6 +33,9 @@ gesso_status image_reserve(image_reader *r, int64_t width, int64_t height, int c
 
 /* Replaces the text by this one, which is UTF-8 or else Latin-1, and ends at any zero byte. */
 void image_set_text(image_reader *r, const void *text, size_t bytes);
+
+/* Takes the text for `graph`, if its name is "prompt" or "workflow" in any case. */
+void image_offer_graph(image_reader *r, const char *name, size_t name_bytes, const char *text, size_t bytes);
 
 /* Each sets what it finds, and ignores a block that it cannot parse, as viewers do. */
 gesso_status image_read_exif(image_reader *r, const uint8_t *exif, size_t bytes, gesso_error *err);

@@ -2,6 +2,7 @@
 #include <libexif/exif-data.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #undef MIN /* libexif leaks them */
 #undef MAX
@@ -41,6 +42,18 @@ void image_set_text(image_reader *r, const void *text, size_t bytes)
     else
         for (size_t i = 0; i < bytes; i++)
             append_character(&r->text, start[i]);
+}
+
+void image_offer_graph(image_reader *r, const char *name, size_t name_bytes, const char *text, size_t bytes)
+{
+    const bool is_prompt = name_bytes == strlen("prompt") && strncasecmp(name, "prompt", name_bytes) == 0;
+    if (!r->graph ||
+        !(is_prompt || (name_bytes == strlen("workflow") && strncasecmp(name, "workflow", name_bytes) == 0)))
+        return;
+    byte_buffer *out = is_prompt ? &r->graph->prompt : &r->graph->workflow;
+    const char *end = memchr(text, 0, bytes);
+    out->bytes = 0;
+    buffer_append(out, text, end ? (size_t)(end - text) : bytes);
 }
 
 /* ---- EXIF. A UserComment is 8 bytes that name its character set, then the text. ---- */
@@ -111,6 +124,14 @@ static void read_tags(image_reader *r, ExifData *tags)
     const ExifEntry *comment = exif_content_get_entry(tags->ifd[EXIF_IFD_EXIF], EXIF_TAG_USER_COMMENT);
     if (comment && comment->data && comment->size > CHARSET_BYTES)
         read_comment(r, comment, order);
+    for (ExifTag tag = EXIF_TAG_DOCUMENT_NAME; tag <= EXIF_TAG_MODEL; tag++) { /* ComfyUI's "prompt:{...}" */
+        const ExifEntry *entry = exif_content_get_entry(tags->ifd[EXIF_IFD_0], tag);
+        const char *text = entry ? (const char *)entry->data : NULL,
+                   *colon = text ? memchr(text, ':', entry->size) : NULL;
+        if (colon)
+            image_offer_graph(r, text, (size_t)(colon - text), colon + 1,
+                              entry->size - (size_t)(colon + 1 - text));
+    }
 }
 
 gesso_status image_read_exif(image_reader *r, const uint8_t *exif, size_t bytes, gesso_error *err)

@@ -40,12 +40,12 @@ static gesso_status compare(mem_heap *heap, json_t *vocabulary, bool *same, gess
     size_t bytes = 0, words = 0;
     const char *token;
     json_t *id;
-    json_object_foreach(vocabulary, token, id) bytes += strlen(token);
+    json_object_foreach(vocabulary, token, id)
+        bytes += strlen(token);
     char *text = mem_alloc(heap, bytes + 1, 1), *end = text;
     if (!text)
         return err_no_memory(err);
-    json_object_foreach(vocabulary, token, id)
-    {
+    json_object_foreach(vocabulary, token, id) {
         if (!letters_of(token))
             continue;
         *end++ = ' ';
@@ -55,8 +55,7 @@ static gesso_status compare(mem_heap *heap, json_t *vocabulary, bool *same, gess
     text_tokens ours = {.heap = heap};
     gesso_status status = text_qwen_encode(text, (size_t)(end - text), 1, &ours, err);
     *same = ours.count > 0;
-    json_object_foreach(vocabulary, token, id)
-    {
+    json_object_foreach(vocabulary, token, id) {
         if (*same && letters_of(token))
             *same = words < ours.count && ours.items[words++].id == json_integer_value(id);
     }
