@@ -453,6 +453,10 @@ typedef struct gesso_request {
 
     int differential;       /* not zero: the mask's grey says when a place is released, and is no blend */
     int tile, tile_overlap; /* unless 0, the most pixels on a side that the denoiser sees; -1 for an eighth */
+
+    /* Outpainting: the pixels by which `init_image` grows on each side. The new part is inpainted, so there
+     * is no `mask`, and `strength` is best 1. */
+    int outpaint_left, outpaint_right, outpaint_top, outpaint_bottom;
 } gesso_request;
 
 typedef enum gesso_defaults {

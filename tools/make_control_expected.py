@@ -13,8 +13,9 @@ It departs from diffusers in these ways:
 - A mask blends each estimate with the init picture's latent, as in A1111, for inpainting models too.
 - Differential diffusion and control-lora follow ComfyUI. But black cells are never freed, as they are there
   in a step at timestep 0.
-- Tiles follow MultiDiffusion, on Gesso's grid. A ControlNet's picture is embedded whole, and then cut.
-  FLUX.1's schedule is that for the size of a tile.
+- Tiles follow MultiDiffusion, on Gesso's grid. The VAE and a ControlNet's embedding of its picture are
+  blended likewise, from tiles of twice the side. FLUX.1's schedule is that for the size of a tile.
+- Outpainting is inpainting of numpy's padding.
 """
 
 import functools
@@ -22,6 +23,7 @@ import itertools
 import math
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,7 +48,7 @@ import control_cases as cases
 import control_models as models
 import family_cases
 import pictures
-from control_cases import CASES, EXPECTED, NEGATIVE, SEED, Case, Control, ImagePrompt, Region
+from control_cases import CASES, EXPECTED, MAKERS_CASES, NEGATIVE, SEED, Case, Control, ImagePrompt, Region
 from family_models import build_once
 
 UNION_TYPES = ("pose", "depth", "scribble", "canny", "normal", "segments", "tile", "repaint")
@@ -92,10 +94,17 @@ def merged_control_lora(arrays: Arrays, checkpoint: Arrays) -> Arrays:
     return result
 
 
+def as_tensor(picture: Any) -> Tensor:
+    return (
+        picture if isinstance(picture, Tensor) else VaeImageProcessor(do_normalize=False).preprocess(picture)
+    )
+
+
 class Steered:
     """A model with the controls of a case. `slope` is its noise or its velocity."""
 
     kind: Any
+    cell = 8  # pixels
     window: Any = ...  # the index of the tile at hand, in a latent of the whole picture
 
     def __init__(self, case: Case) -> None:
@@ -103,6 +112,9 @@ class Steered:
         self.parts = {part: build_once(recipe) for part, recipe in recipes.items()}
         self.reference = self.kind(family_cases.Case(case.family), recipes, self.parts)
         self.pipeline = self.reference.pipeline
+        if case.tile:
+            whole = self.reference.encode
+            self.reference.encode = lambda picture: in_tiles(case, whole, as_tensor(picture), 1, 8)
         self.nets = {control: self.net(control.file) for control in case.each(Control)}
         self.hole = torch.ones(1, 1, *case.size[::-1])
         if case.mask:
@@ -136,10 +148,9 @@ class Steered:
         self.pipeline.vae.float()
         return latent.float()
 
-    def decode(self, latent: Tensor) -> np.ndarray:
+    def decode(self, latent: Tensor) -> Tensor:
         config = self.pipeline.vae.config
-        image = self.pipeline.vae.decode(latent / config.scaling_factor + (config.shift_factor or 0)).sample
-        return to_pixels(image[0].permute(1, 2, 0))
+        return self.pipeline.vae.decode(latent / config.scaling_factor + (config.shift_factor or 0)).sample
 
 
 class Unet(Steered):
@@ -190,7 +201,10 @@ class Unet(Steered):
                 models.matching(arrays, "^(?!add_embedding)"), converted
             )  # it forgets SDXL's label
         net = load(diffusers.ControlNetModel, arrays, **config)
-        net.controlnet_cond_embedding.register_forward_hook(lambda *call: call[2][self.window])
+        embed = net.controlnet_cond_embedding.forward
+        net.controlnet_cond_embedding.forward = lambda hint: in_tiles(self.case, embed, hint, 1, 8)[
+            self.window
+        ]
         return net
 
     def timestep(self, sigma: Tensor) -> Tensor:
@@ -416,6 +430,25 @@ def tiles_along(cells: int, side: int, overlap: int, patch: int) -> list[tuple[s
     return [(slice(at, at + side), rising.minimum(rising.flip(0))) for at in patch * starts.astype(int)]
 
 
+def in_tiles(case: Case, network: Callable[[Tensor], Tensor], x: Tensor, before: int, after: int) -> Tensor:
+    """A position of x is `before` pixels wide, and one of the network's result `after`."""
+    if not case.tile:
+        return network(x)
+    side = 2 * case.tile[0]
+    overlap, sides = 8 * math.ceil(side / 64), [n * before // after for n in x.shape[2:]]
+    down, across = (tiles_along(n, side // after, overlap // after, 8 // after) for n in sides)
+    total, weights = torch.zeros(()), torch.zeros(sides)
+    for (rows, row_weights), (columns, column_weights) in itertools.product(down, across):
+        seen = (
+            slice((cut.start or 0) * after // before, cut.stop * after // before) for cut in (rows, columns)
+        )
+        part = network(x[(..., *seen)])
+        total = total if total.ndim else part.new_zeros(*part.shape[:2], *sides)
+        total[..., rows, columns] += torch.outer(row_weights, column_weights) * part
+        weights[rows, columns] += torch.outer(row_weights, column_weights)
+    return total / weights
+
+
 def tiled_slope(model: Steered, x: Tensor, sigma: Tensor, text: str, strengths: dict[Any, float]) -> Tensor:
     if not model.case.tile:
         return model.slope(x, sigma, text, strengths)
@@ -442,7 +475,7 @@ def guided_slope(model: Steered, x: Tensor, sigma: Tensor, strengths: dict[Any, 
 
 
 def first_noise(model: Steered, size: tuple[int, int]) -> Tensor:
-    shape = (1, model.reference.channels, size[1] // 8, size[0] // 8)
+    shape = (1, model.reference.channels, size[1] // model.cell, size[0] // model.cell)
     return torch.randn(shape, generator=torch.Generator().manual_seed(SEED))
 
 
@@ -453,7 +486,7 @@ def sample(model: Steered, size: tuple[int, int], sigmas: Tensor, image: Tensor 
         strengths = {item: strength_in(item, step, steps) for item in case.each((Control, ImagePrompt))}
         slope = guided_slope(model, x, sigma, strengths)
         if case.mask:
-            free = F.max_pool2d(levels(case.mask, size), 8)
+            free = F.max_pool2d(levels(case.mask, size), model.cell)
             if case.differential:
                 free = (free > 0) * (free >= model.share_of_time(sigma, sigmas[0])).float()
             slope = torch.lerp((x - image) / sigma, slope, free)
@@ -470,7 +503,7 @@ def draw(model: Steered) -> np.ndarray:
         image = F.interpolate(latent, [side // 8 for side in case.hires[::-1]], mode="bilinear")
         sigmas = model.sigmas(int(cases.HIRES_STEPS / cases.HIRES_STRENGTH))[-1 - cases.HIRES_STEPS :]
         latent = sample(model, case.hires, sigmas, image)
-    return pasted(case, model.decode(latent))
+    return pasted(case, to_pixels(in_tiles(case, model.decode, latent, 8, 1)[0].permute(1, 2, 0)))
 
 
 def pasted(case: Case, pixels: np.ndarray) -> np.ndarray:
@@ -478,7 +511,8 @@ def pasted(case: Case, pixels: np.ndarray) -> np.ndarray:
         return pixels
     mask = cases.mask_picture(case.mask, case.size)
     mask = mask.point(lambda level: 255 * (level > 0)) if case.differential else mask
-    return np.array(Image.composite(Image.fromarray(pixels), case.init_picture(), mask))
+    painted = Image.fromarray(pixels)
+    return np.array(Image.composite(painted, case.init_picture().convert(painted.mode), mask))
 
 
 PIPELINES = {
@@ -486,6 +520,8 @@ PIPELINES = {
     "ip-and-net-sdxl": "StableDiffusionXLControlNetPipeline",
     "union": "StableDiffusionXLControlNetUnionPipeline",
     "inpaint-sd1": "StableDiffusionInpaintPipeline",
+    "outpaint-inpaint-sd1": "StableDiffusionInpaintPipeline",
+    "outpaint-fill": "FluxFillPipeline",
     "union-flux1-depth": "FluxControlNetPipeline",
     "fill": "FluxFillPipeline",
     "fun-1": "ZImageControlNetPipeline",
@@ -537,22 +573,30 @@ def steered(case: Case) -> Steered:
     return {"flux1": Flux, "z-image": ZImage}.get(case.family, Unet)(case)
 
 
-def main() -> None:
+def start() -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     diffusers.logging.set_verbosity_error()
     IPAdapterMaskProcessor.downsample = mean_of_mask
     distribution = diffusers.models.autoencoders.vae.DiagonalGaussianDistribution
     distribution.sample = lambda self, *_arguments, **_options: self.mode()
-    for name in sys.argv[1:] or CASES:
+
+
+def keep(name: str, pixels: np.ndarray) -> None:
+    Image.fromarray(pixels).save(EXPECTED / f"{name}.png", optimize=True)
+    deviation, clipped = pixels.std((0, 1)).mean(), np.isin(pixels, (0, 255)).mean()
+    print(f"{name:24} deviation {deviation:.0f}, {clipped:.1%} clipped", flush=True)
+
+
+def main() -> None:
+    start()
+    for name in sys.argv[1:] or [name for name in CASES if name not in MAKERS_CASES]:
         model = steered(CASES[name])
         pixels = draw(model)
         if name in PIPELINES:
             own, pixels = pixels, draw_by_pipeline(model, PIPELINES[name])
             pictures.assert_close(own, pixels, "f32")
-        Image.fromarray(pixels).save(EXPECTED / f"{name}.png", optimize=True)
-        deviation, clipped = pixels.std((0, 1)).mean(), np.isin(pixels, (0, 255)).mean()
-        print(f"{name:24} deviation {deviation:.0f}, {clipped:.1%} clipped", flush=True)
+        keep(name, pixels)
 
 
 if __name__ == "__main__":

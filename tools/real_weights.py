@@ -161,7 +161,8 @@ def sheet(results: list[Result]) -> Image.Image:
 
 def catalog(gesso: str) -> list[str]:
     listing = subprocess.run([gesso, "list", "--json"], check=True, stdout=subprocess.PIPE).stdout
-    return [model["name"] for model in json.loads(listing)["models"] if ":" not in model["name"]]
+    names = [model["name"] for model in json.loads(listing)["models"]]
+    return [name for name in names if ":" not in name and name != "flux1-fill"]  # Fill needs a picture
 
 
 def read_options() -> argparse.Namespace:

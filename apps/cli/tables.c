@@ -278,7 +278,12 @@ static void print_models(const app_options *o, const json_t *all)
     log_print(stdout, "%-22s%-8s%10s  %s", "name", "here", "size", "licence");
     for (size_t i = 0; (item = json_item_at(all, "models", i)) != NULL; i++)
         print_model(item);
-    puts("\n`gesso pull NAME` downloads one; NAME:q8_0, NAME:q4_k_m and the like are smaller.");
+    puts("\n`gesso pull NAME` downloads one; NAME:q8_0, NAME:q4_k_m and the like are smaller.\n");
+    log_print(stdout, "%-28s%-8s%s", "goes with a model", "here", "flag");
+    for (size_t i = 0; (item = json_item_at(all, "extras", i)) != NULL; i++)
+        log_print(stdout, "%-28s%-8s%s", json_string_at(item, "name"),
+                  is_true(item, "ready") ? "ready" : "no", json_string_at(item, "flag"));
+    puts("");
     for (size_t i = 0; (item = json_item_at(all, "files", i)) != NULL; i++)
         total += json_number_at(item, "bytes");
     if (*json_string_at(all, "store"))

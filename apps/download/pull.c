@@ -6,15 +6,23 @@
 #include "common/log.h"
 #include "common/signals.h"
 #include "download/fetch.h"
+#include "store/extras.h"
+#include "store/local.h"
 #include "store/places.h"
+
+/* How much of a key is owner/repository. */
+static int repository_bytes(const char *key)
+{
+    return (int)(strchr(strchr(key, '/') + 1, '/') - key);
+}
 
 static void state_licence(const store_lack *l)
 {
     const catalog_model *model = l->choice.model;
-    const char *key = model->denoiser.key, *owner_end = strchr(key, '/');
+    const char *key = model->denoiser.key;
     if (l->items[0].part == &model->denoiser)
         log_line(LOG_INFO, "The licence of %s is %s. Read it at https://huggingface.co/%.*s", model->name,
-                 model->licence, (int)(strchr(owner_end + 1, '/') - key), key);
+                 model->licence, repository_bytes(key), key);
 }
 
 static gesso_status pull_key(const char *key, gesso_error *err)
@@ -25,6 +33,28 @@ static gesso_status pull_key(const char *key, gesso_error *err)
                         "'%.1100s' does not name a file as owner/repository/path/file", key);
     TRY(fetch_items(&(store_item){.key = key, .path = path}, 1, signals_received, err));
     log_line(LOG_INFO, "%s", path);
+    return GESSO_OK;
+}
+
+static gesso_status pull_extra(const extra *e, gesso_error *err)
+{
+    local_files files;
+    store_paths paths;
+    store_item items[EXTRA_MOST_FILES];
+    size_t lacking = 0;
+    TRY(local_scan(NULL, &log_listener, &files, err));
+    const size_t count = extras_locate(&files, e, &paths, items);
+    local_clear(&files);
+    const bool is_split = e->companion && !(*items[0].path && *items[1].path); /* they must share a folder */
+    for (size_t i = 0; i < count; i++)
+        if (!*items[i].path || is_split)
+            items[lacking++] = items[i];
+    if (lacking > 0) {
+        log_line(LOG_INFO, "Read the licence of %s at https://huggingface.co/%.*s", e->name,
+                 repository_bytes(e->key), e->key);
+        TRY(fetch_items(items, lacking, signals_received, err));
+    }
+    log_line(LOG_INFO, "%s is ready: %s %s", e->name, e->flag, e->name);
     return GESSO_OK;
 }
 
@@ -45,6 +75,8 @@ gesso_status pull_named(const char *name, gesso_error *err)
         return fetch_cuda(signals_received, err);
     if (strchr(name, '/'))
         return pull_key(name, err);
+    if (extras_named(name))
+        return pull_extra(extras_named(name), err);
     store_paths paths;
     store_lack l;
     TRY(store_find_lack(name, &log_listener, &paths, &l, err));

@@ -108,12 +108,13 @@ typedef struct refused_request {
 } refused_request;
 
 /* With a second pass, the first keeps its share of the size. */
-static gesso_status compose_smaller(void *user, model_size from, model_size to, gesso_workflow **result,
-                                    gesso_error *err)
+static gesso_status compose_smaller(void *user, model_size from, model_size to, int tile,
+                                    gesso_workflow **result, gesso_error *err)
 {
     const refused_request *refused = user;
     gesso_request r = *refused->request;
     r.on_warning = NULL;
+    r.tile = tile > 0 ? tile : r.tile;
     if (r.hires_scale > 0) {
         r.hires_width = to.width;
         r.hires_height = to.height;
@@ -145,7 +146,9 @@ static gesso_status create_job(gesso_engine *e, const gesso_request *given, bool
     }
     gesso_status status = compose(e, &r, only_prompts, &w, err);
     if (status == GESSO_OK)
-        status = job_create_planned(w, &options, &(job_resizer){compose_smaller, &(refused_request){e, &r}},
+        status = job_create_planned(w, &options,
+                                    &(job_resizer){compose_smaller, &(refused_request){e, &r},
+                                                   e->model->settings->side, r.output_format},
                                     job, err);
     gesso_workflow_destroy(w);
     return status;

@@ -35,9 +35,10 @@ static gesso_status add_edges(composer *c, const char *preprocessor, gesso_value
 static gesso_status add_picture(composer *c, const pass *p, const gesso_control *given,
                                 control_reading reading, gesso_value *result, gesso_error *err)
 {
-    picture_value picture = picture_add(c, &(gesso_picture){.image = *given->image});
-    picture = picture_in_srgb(c, picture, false);
-    *result = reading == READS_SEEN ? picture.value : canvas_fit_for(c, picture, p).value;
+    picture_value *added = &c->control_pictures[given - c->request.controls];
+    if (!added->value.id)
+        *added = picture_in_srgb(c, picture_add(c, &(gesso_picture){.image = *given->image}), false);
+    *result = reading == READS_SEEN ? added->value : canvas_fit_for(c, *added, p).value;
     return given->preprocessor ? add_edges(c, given->preprocessor, result, err) : GESSO_OK;
 }
 
@@ -51,8 +52,10 @@ static gesso_status add_control(composer *c, pass *p, const gesso_control *given
     TRY(find_reading(c, p, given, &reading, err));
     if (given->image)
         TRY(add_picture(c, p, given, reading, &picture, err));
-    if (given->mask)
-        TRY(masks_add_other(c, p, given->mask, &mask, err));
+    if (given->mask) {
+        TRY(masks_add_other(c, given->mask, &c->control_masks[number - 1], err));
+        mask = canvas_fit_for(c, c->control_masks[number - 1], p);
+    }
     const bool repaints = c->mask.value.id != 0;
     const picture_value init =
         repaints ? picture_in_srgb(c, canvas_base_for(c, p), false) : (picture_value){0};
@@ -64,7 +67,7 @@ static gesso_status add_control(composer *c, pass *p, const gesso_control *given
                  {"strength", .number = given->strength}, {"start", .number = given->start},
                  {"end", .number = given->end}, {"mask", .value = mask.value}, {"init", .value = init.value},
                  {"repaint", .value = canvas_repainted_for(c, p).value}, {"width", .number = p->size.width},
-                 {"height", .number = p->size.height},
+                 {"height", .number = p->size.height}, {"tile", .number = autoencoder_tile(c)},
                  {"label", .text = c->request.control_count > 1 && number > 0 ? label : NULL});
     return GESSO_OK;
 }

@@ -8,6 +8,7 @@
 #ifndef GESSO_ENGINE_ENGINE_H
 #define GESSO_ENGINE_ENGINE_H
 
+#include "nodes/sampling/tile_grid.h"
 #include "pictures/pixels.h"
 #include "sample/strength.h"
 #include "sample/tuning.h"
@@ -98,11 +99,20 @@ typedef struct composer {
     picture_value base, mask;
     picture_value repainted; /* the mask; if it is differential, white wherever it is not black */
     pixels_box region, first_inner, last_inner;
+
+    /* As they were given. The first pass that needs one adds it. */
+    picture_value control_pictures[MODEL_MAX_CONTROLS], control_masks[MODEL_MAX_CONTROLS],
+        region_masks[TEXT_MAX_PARTS];
 } composer;
 
 static inline pass *last_pass(composer *c)
 {
     return c->second.opened ? &c->second : &c->first;
+}
+
+static inline int autoencoder_tile(const composer *c)
+{
+    return tile_side_for_autoencoder(c->request.tile);
 }
 
 static inline size_t size_area(model_size size)
@@ -126,6 +136,12 @@ gesso_status request_copy(const gesso_engine *e, const gesso_request *given, ges
 
 /* Checks the composer's request, and settles what it leaves open. */
 gesso_status request_check(composer *c, gesso_error *err);
+
+/* ---- outpaint.c ---- */
+
+/* If the request outpaints, points it at a larger init picture and at a mask. It has been checked that far.
+ */
+gesso_status outpaint_grow(composer *c, gesso_error *err);
 
 /* ---- passes.c ---- */
 
@@ -158,9 +174,8 @@ const char *masks_reading_name(int index);
 /* The mask becomes one channel, which is white where it is to be repainted. */
 gesso_status masks_read(composer *c, gesso_error *err);
 
-/* Adds a control's or a region's mask, as a pass sees it. It changes nothing of the request. */
-gesso_status masks_add_other(composer *c, const pass *p, const gesso_image *mask, picture_value *result,
-                             gesso_error *err);
+/* Adds a control's or a region's mask, unless `added` has it already. It changes nothing of the request. */
+gesso_status masks_add_other(composer *c, const gesso_image *mask, picture_value *added, gesso_error *err);
 
 gesso_status preprocess_pictures(composer *c, gesso_error *err);
 

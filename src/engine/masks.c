@@ -103,6 +103,21 @@ static uint8_t level_of(const uint8_t *pixel, int channels, int reading)
     return pixels_grey(rgb[0], rgb[1], rgb[2]);
 }
 
+/* `result` has one channel, in the composer's memory. */
+static gesso_status read_levels(composer *c, const gesso_image *mask, int reading, bool inverts,
+                                gesso_image *result, gesso_error *err)
+{
+    const size_t area = (size_t)mask->width * (size_t)mask->height;
+    uint8_t *levels = mem_arena_alloc(&c->memory, area, 1);
+    if (!levels)
+        return err_no_memory(err);
+    for (size_t i = 0; i < area; i++)
+        levels[i] = level_of(mask->pixels + i * (size_t)mask->channels, mask->channels, reading) ^
+                    (inverts ? 255 : 0);
+    *result = (gesso_image){mask->width, mask->height, 1, levels};
+    return GESSO_OK;
+}
+
 static bool have_one_alpha(const gesso_image *a, const gesso_image *b)
 {
     if (a->channels != 4 || b->channels != 4 || a->width != b->width || a->height != b->height)
@@ -121,40 +136,33 @@ gesso_status masks_read(composer *c, gesso_error *err)
     int reading;
     TRY(choose_reading(r, &reading, err));
     const gesso_image *given = r->mask;
-    size_t area = (size_t)given->width * (size_t)given->height;
-    bool is_init = reading == READ_HOLE && have_one_alpha(given, r->init_image);
     gesso_image *images = mem_arena_alloc(&c->memory, 2, sizeof *images);
-    uint8_t *levels = mem_arena_alloc(&c->memory, area, is_init ? 1 + 3 : 1);
-    if (!images || !levels)
+    if (!images)
         return err_no_memory(err);
-    for (size_t i = 0; i < area; i++)
-        levels[i] = level_of(given->pixels + i * (size_t)given->channels, given->channels, reading) ^
-                    (r->mask_invert ? 255 : 0);
-    images[0] = (gesso_image){given->width, given->height, 1, levels};
+    TRY(read_levels(c, given, reading, r->mask_invert, &images[0], err));
     r->mask = &images[0];
+    if (reading != READ_HOLE || !have_one_alpha(given, r->init_image))
+        return GESSO_OK;
 
     /* The init picture's alpha is then the mask and no transparency: the photo is still under the hole. */
-    if (is_init) {
-        pixels_drop_alpha(r->init_image, levels + area);
-        images[1] = (gesso_image){given->width, given->height, 3, levels + area};
-        r->init_image = &images[1];
-    }
+    uint8_t *colours = mem_arena_alloc(&c->memory, (size_t)given->width * (size_t)given->height, 3);
+    if (!colours)
+        return err_no_memory(err);
+    pixels_drop_alpha(r->init_image, colours);
+    images[1] = (gesso_image){given->width, given->height, 3, colours};
+    r->init_image = &images[1];
     return GESSO_OK;
 }
 
-gesso_status masks_add_other(composer *c, const pass *p, const gesso_image *mask, picture_value *result,
-                             gesso_error *err)
+gesso_status masks_add_other(composer *c, const gesso_image *mask, picture_value *added, gesso_error *err)
 {
     int reading;
+    gesso_picture levels = {0};
+    if (added->value.id)
+        return GESSO_OK;
     TRY(choose_reading(&(gesso_request){.mask = mask, .mask_reading = c->request.mask_reading}, &reading,
                        err));
-    const size_t area = (size_t)mask->width * (size_t)mask->height;
-    uint8_t *levels = mem_arena_alloc(&c->memory, area, 1);
-    if (!levels)
-        return err_no_memory(err);
-    for (size_t i = 0; i < area; i++)
-        levels[i] = level_of(mask->pixels + i * (size_t)mask->channels, mask->channels, reading);
-    *result = canvas_fit_for(
-        c, picture_add(c, &(gesso_picture){.image = {mask->width, mask->height, 1, levels}}), p);
+    TRY(read_levels(c, mask, reading, false, &levels.image, err));
+    *added = picture_add(c, &levels);
     return GESSO_OK;
 }

@@ -247,6 +247,7 @@ static picture_value add_decode(composer *c, const pass *p, gesso_value latent)
     const gesso_value picture =
         ADD_NODE(c, "decode", {"latent", .value = latent}, {"model", .value = p->model},
                  {"alpha", .number = p->channels == 4}, {"refuses_blank", .number = is_last},
+                 {"tile", .number = autoencoder_tile(c)},
                  {"source", .value = is_last ? c->init.value : (gesso_value){0}},
                  {"stage", .text = is_last ? "decode" : "draft decode"});
     return (picture_value){picture, p->size, .channels = p->channels};

@@ -57,7 +57,7 @@ gesso_value picture_encode(composer *c, const pass *by, picture_value p, const c
 {
     p = picture_in_srgb(c, p, by->channels == 4);
     return ADD_NODE(c, "encode", {"model", .value = by->model}, {"picture", .value = p.value},
-                    {"stage", .text = stage});
+                    {"tile", .number = autoencoder_tile(c)}, {"stage", .text = stage});
 }
 
 gesso_status picture_scale_now(composer *c, gesso_image *image, pixels_box box, pixels_filter filter,

@@ -191,7 +191,10 @@ static gesso_status add_region(composer *c, pass *p, const gesso_region *region,
         return err_fail(err, GESSO_UNSUPPORTED, "a LoRA acts on the whole picture. Name it in `prompt`.");
     TRY(prompts_read(c, p->opened, region->prompt, &own.prompt, NULL, err));
     TRY(add_conditioning(c, &own, false, &text, &weight_sum, err));
-    TRY(region->mask ? masks_add_other(c, p, region->mask, &mask, err) : add_box(c, p, region, &mask, err));
+    picture_value *added = &c->region_masks[region - c->request.regions];
+    TRY(region->mask ? masks_add_other(c, region->mask, added, err) : add_box(c, p, region, &mask, err));
+    if (region->mask)
+        mask = canvas_fit_for(c, *added, p);
     text = ADD_NODE(c, "region", {"conditioning", .value = text}, {"mask", .value = mask.value});
     p->positive =
         ADD_NODE(c, "combine", {"conditionings", .value = p->positive}, {"conditionings", .value = text},

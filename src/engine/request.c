@@ -45,17 +45,19 @@ static gesso_status check_picture(const char *what, const gesso_image *image, ge
     return status;
 }
 
-static gesso_status check_init(const gesso_request *r, gesso_error *err)
+static gesso_status check_init(composer *c, gesso_error *err)
 {
+    const gesso_request *r = &c->request;
     TRY(check_range("the strength", r->strength, 0, 1, err));
     TRY(check_range("the mask's blur", r->mask_blur, 0, MAX_MASK_BLUR, err));
     TRY(check_range("the mask's padding", r->mask_padding, 0, MAX_MASK_PADDING, err));
+    if (r->init_image)
+        TRY(check_picture("the init picture", r->init_image, err));
+    TRY(outpaint_grow(c, err));
     if (r->mask && !r->init_image)
         return err_fail(err, GESSO_BAD_ARGUMENT, "a mask needs an init picture to repaint");
     if (r->only_masked && !r->mask)
         return err_fail(err, GESSO_BAD_ARGUMENT, "repainting only the masked area needs a mask");
-    if (r->init_image)
-        TRY(check_picture("the init picture", r->init_image, err));
     return r->mask ? check_picture("the mask", r->mask, err) : GESSO_OK;
 }
 
@@ -187,7 +189,7 @@ gesso_status request_check(composer *c, gesso_error *err)
     TRY(check_numbers(r, err));
     TRY(check_range("the image guidance scale", r->image_cfg_scale, 0, 1e6, err));
     TRY(check_range("the distilled guidance", r->guidance, -1e6, 1e6, err));
-    TRY(check_init(r, err));
+    TRY(check_init(c, err));
     TRY(take_profile(r, err));
     TRY(smp_find_name("rule for the strength", strength_rule_name, r->strength_rule, &rule, err));
     c->strength_rule = (strength_rule)rule;

@@ -100,7 +100,7 @@ static graph_weight matrix_weight(graph *g, const ckpt_tensor *t, int64_t in)
         w.type = target;
     } else if (w.change) {
         w.form = FORM_VALUES;
-        w.type = options->compute == DT_F32 && t->type <= DT_BF16 ? t->type : options->compute;
+        w.type = options->compute == DT_F32 && options->rounding != ROUND_NONE ? DT_F16 : options->compute;
     } else if (t->packing && options->rounding != ROUND_NONE) {
         /* No back end reads these. Q8_0 is far finer than codes of 4 bits. */
         bool is_coarse = t->bytes < t->count && in % dt_block_values(DT_Q8_0) == 0;

@@ -130,8 +130,10 @@ model_size control_image_size(const control *c, model_size size);
 int64_t control_feature_rows(const model *m, const control *c, model_size size);
 int64_t control_reach_rows(const model *m, const control *c, model_size size);
 
-/* Each fills the input of its name. `repaint` is a mask of the picture's size, or NULL. */
-void control_to_image(const control *c, const gesso_image *picture, const uint8_t *repaint, float *image);
+/* Each fills the input of its name. `repaint` is a mask of the picture's size, or NULL. The image is a part
+ * of the picture, of this size and from this corner. */
+void control_to_image(const control *c, const gesso_image *picture, const uint8_t *repaint, int left, int top,
+                      model_size size, float *image);
 void control_to_seen(const control *c, const gesso_image *square, float *seen, int64_t cols);
 void control_to_reach(const model *m, const control *c, const gesso_image *mask, float *reach);
 

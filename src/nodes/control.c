@@ -9,13 +9,15 @@ typedef struct state {
     const value *model, *picture, *mask, *init, *repaint;
     const char *path, *vision;
     float strength, start, end;
-    int type, width, height;
+    int type, width, height, tile;
 
     model_control *opened;
     steering steering;
     model_size size;   /* of the picture being made; zeros for an image prompt without a mask */
     model_size scaled; /* what an image prompt's picture is scaled to */
-    program *network;  /* the features graph, or the VAE's encoder; or NULL */
+    program *network;  /* the features graph, unless the control reads latents */
+    tile_grid tiles;   /* of the patches, if it reads pixels */
+    encoder encoder;
     float *planes;
     uint8_t *scaled_pixels, *square;
     void *scratch;
@@ -31,6 +33,7 @@ static const node_parameter parameters[] = {
     {PARAMETER(start, REAL), .least = 0, .most = 1},
     {PARAMETER(end, REAL), .least = 0, .most = 1, .usual = 1},
     {PARAMETER(mask, VALUE), .accepts = VALUE_MASK},
+    {PARAMETER(tile, WHOLE), .least = 0, .most = NODE_MAX_SIDE},
 
     /* For the controls that inpaint. The last two give the size where no picture does. */
     {PARAMETER(init, VALUE), .accepts = VALUE_PICTURE},
@@ -148,6 +151,21 @@ static int plane_channels(const state *s)
     return channels;
 }
 
+static gesso_status plan_reading(task *t, state *s, gesso_error *err)
+{
+    const control *c = control_of(s);
+    const int side = model_patch_side(value_networks(s->model));
+    if (c->reading == READS_SEEN)
+        return plan_square(t, s, err);
+    if (c->reading == READS_PIXELS) {
+        s->tiles = tile_grid_of(s->size, (tile_cut){c->is_whole ? 0 : s->tile, -1, side, side});
+        return tile_grid_plan(t, &s->tiles, err);
+    }
+    s->encoder = (encoder){s->model->model, s->size, .tile = s->tile};
+    TRY(encoder_infer(t, &s->encoder, err));
+    return task_scratch(t, &s->planes, plane_channels(s) * cells_of(s) * (int64_t)sizeof(float), err);
+}
+
 static gesso_status take_memory(task *t, state *s, gesso_error *err)
 {
     const model *m = value_networks(s->model);
@@ -164,9 +182,7 @@ static gesso_status take_memory(task *t, state *s, gesso_error *err)
     out->width = s->size.width;
     out->height = s->size.height;
     DIGEST_ADD(&out->key, s->opened->serial);
-    if (c->reading == READS_SEEN)
-        TRY(plan_square(t, s, err));
-    TRY(task_scratch(t, &s->planes, plane_channels(s) * cells_of(s) * (int64_t)sizeof(float), err));
+    TRY(plan_reading(t, s, err));
     return task_give_bytes(t, (s->steering.feature_count + s->steering.reach_count) * (int64_t)sizeof(float),
                            err);
 }
@@ -188,13 +204,13 @@ static gesso_status build(task *t, void *own, gesso_error *err)
     state *s = own;
     const control *c = control_of(s);
     if (c->reading == READS_LATENTS)
-        return encoder_build(t, s->model->model, s->size, task_stage(t, "hint"), &s->network, err);
+        return encoder_build(t, &s->encoder, task_stage(t, "hint"), err);
     const bool is_seen = c->reading == READS_SEEN;
     const program_options options = {task_stage(t, is_seen ? "image prompt" : "hint"), s->model->model,
                                      is_seen ? MODEL_ENCODER : MODEL_DENOISER,
                                      .file = is_seen ? c->eye.file : c->net.file};
     TRY(task_add_program(t, options, &s->network, err));
-    control_features_graph(&s->steering.use, &s->network->run.graph, s->size);
+    control_features_graph(&s->steering.use, &s->network->run.graph, s->tiles.tile_size);
     return GESSO_OK;
 }
 
@@ -215,29 +231,31 @@ static void fill_seen(const state *s)
 
 static gesso_status run_graph(task *t, const state *s, float *features, gesso_error *err)
 {
-    if (control_of(s)->reading == READS_SEEN) {
-        fill_seen(s);
-    } else {
-        const gesso_image picture = value_image(s->init ? s->init : s->picture);
-        control_to_image(control_of(s), &picture, s->repaint ? s->repaint->data : NULL,
-                         program_port(s->network, "image", 0).values);
-    }
     TRY(task_execute(t, s->network, err));
     memcpy(features, program_port(s->network, "features", 0).values,
            (size_t)s->steering.feature_count * sizeof *features);
     return GESSO_OK;
 }
 
-/* The picture to repaint is grey where it is masked. Without one, all of it is. */
-static void fill_masked(const state *s)
+static void fill_image(const state *s, int tile)
 {
-    const run_port image = program_port(s->network, "image", 0);
-    const uint8_t *repaint = s->repaint ? s->repaint->data : NULL;
-    if (s->init)
-        encoder_fill(s->network, s->init);
-    for (int64_t i = 0; i < image.rows; i++)
-        if (!repaint || control_repaints(repaint[i]))
-            memset(image.values + i * image.cols, 0, 3 * sizeof *image.values); /* any alpha stays */
+    const gesso_image picture = value_image(s->init ? s->init : s->picture);
+    const pixels_box box = tile_grid_box(&s->tiles, tile);
+    const int side = model_patch_side(value_networks(s->model));
+    control_to_image(control_of(s), &picture, s->repaint ? s->repaint->data : NULL, side * box.x,
+                     side * box.y, s->tiles.tile_size, program_port(s->network, "image", 0).values);
+}
+
+static gesso_status run_tiles(task *t, const state *s, float *features, gesso_error *err)
+{
+    memset(features, 0, (size_t)s->steering.feature_count * sizeof *features);
+    for (int tile = 0; tile < s->tiles.count; tile++) {
+        fill_image(s, tile);
+        TRY(task_execute(t, s->network, err));
+        tile_grid_add_rows(&s->tiles, tile, program_port(s->network, "features", 0), s->tiles.down.length,
+                           features);
+    }
+    return GESSO_OK;
 }
 
 /* `values` start as zeros. */
@@ -246,15 +264,12 @@ static gesso_status fill_plane(task *t, const state *s, control_plane plane, flo
     const model *m = value_networks(s->model);
     if (plane == PLANE_HINT ? !s->picture : !s->init && control_of(s)->skips_unmasked)
         return GESSO_OK;
-    if (plane == PLANE_HINT) {
-        encoder_fill(s->network, s->picture);
-    } else if (plane == PLANE_MASKED) {
-        fill_masked(s);
-    } else {
-        control_mask_to_plane(m, plane, s->size, s->repaint ? s->repaint->data : NULL, values);
-        return GESSO_OK;
-    }
-    return encoder_run(t, s->network, s->size, values, err);
+    if (plane == PLANE_HINT)
+        return encoder_run(t, &s->encoder, s->picture, NULL, values, err);
+    if (plane == PLANE_MASKED)
+        return encoder_run(t, &s->encoder, s->init, s->repaint, values, err);
+    control_mask_to_plane(m, plane, s->size, s->repaint ? s->repaint->data : NULL, values);
+    return GESSO_OK;
 }
 
 static gesso_status run_planes(task *t, const state *s, float *features, gesso_error *err)
@@ -282,7 +297,15 @@ static gesso_status run(task *t, void *own, gesso_error *err)
         control_to_reach(value_networks(s->model), control_of(s), &mask,
                          features + s->steering.feature_count);
     }
-    return (control_of(s)->reading == READS_LATENTS ? run_planes : run_graph)(t, s, features, err);
+    if (control_of(s)->reading == READS_LATENTS)
+        return run_planes(t, s, features, err);
+    if (s->tiles.count > 1)
+        return run_tiles(t, s, features, err);
+    if (control_of(s)->reading == READS_SEEN)
+        fill_seen(s);
+    else
+        fill_image(s, 0);
+    return run_graph(t, s, features, err);
 }
 
 static void clear(void *own)

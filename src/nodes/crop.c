@@ -1,5 +1,6 @@
 /* A box of a picture or a mask. Where the box reaches past an edge, that edge repeats. */
 #include "pictures/image.h"
+#include "pictures/pixels.h"
 #include "workflow/node.h"
 
 typedef struct state {
@@ -23,23 +24,12 @@ static gesso_status infer(task *t, void *own, gesso_error *err)
     return task_give_picture(t, (model_size){s->width, s->height}, s->picture->channels, err);
 }
 
-static int64_t nearest(int place, int length)
-{
-    return MAX(MIN(place, length - 1), 0);
-}
-
 static gesso_status run(task *t, void *own, gesso_error *err)
 {
     (void)err;
     const state *s = own;
     const gesso_image given = value_image(s->picture);
-    uint8_t *out = task_output(t)->data;
-    for (int y = s->y; y < s->y + s->height; y++) {
-        const uint8_t *row = given.pixels + nearest(y, given.height) * given.width * given.channels;
-        for (int x = s->x; x < s->x + s->width; x++)
-            for (int k = 0; k < given.channels; k++)
-                *out++ = row[nearest(x, given.width) * given.channels + k];
-    }
+    pixels_crop(&given, (pixels_box){s->x, s->y, s->width, s->height}, task_output(t)->data);
     return GESSO_OK;
 }
 

@@ -5,6 +5,7 @@
 typedef struct state {
     const value *latent, *model, *source;
     bool alpha, refuses_blank;
+    int tile;
 
     decoder decoder;
 } state;
@@ -15,6 +16,7 @@ static const node_parameter parameters[] = {
     {PARAMETER(alpha, SWITCH), .usual = 1},
     {PARAMETER(refuses_blank, SWITCH)},
     {PARAMETER(source, VALUE), .accepts = VALUE_PICTURE}, /* if this is blank, the result may be too */
+    {PARAMETER(tile, WHOLE), .least = 0, .most = NODE_MAX_SIDE},
     {0},
 };
 
@@ -25,7 +27,8 @@ static gesso_status infer(task *t, void *own, gesso_error *err)
     const gesso_model *opened = use->opened;
     TRY(latent_check(s->latent, opened, "the latent", err));
     bool has_alpha = s->alpha && model_has_alpha(&opened->networks) && !opened->decodes_tiny;
-    s->decoder = (decoder){use, value_size(s->latent), opened->decodes_tiny, .channels = has_alpha ? 4 : 3};
+    s->decoder = (decoder){use, value_size(s->latent), opened->decodes_tiny, .channels = has_alpha ? 4 : 3,
+                           .tile = s->tile};
     TRY(decoder_infer(t, &s->decoder, err));
     return task_give_picture(t, s->decoder.size, s->decoder.channels, err);
 }

@@ -11,10 +11,14 @@ static size_t row_bytes(const gesso_image *image)
 
 void pixels_crop(const gesso_image *image, pixels_box box, uint8_t *out)
 {
-    size_t bytes = (size_t)box.width * (size_t)image->channels;
-    const uint8_t *corner = image->pixels + (size_t)box.y * row_bytes(image) + box.x * image->channels;
-    for (size_t y = 0; y < (size_t)box.height; y++)
-        memcpy(out + y * bytes, corner + y * row_bytes(image), bytes);
+    const size_t channels = (size_t)image->channels;
+    for (int y = box.y; y < box.y + box.height; y++) {
+        const uint8_t *row = image->pixels + (size_t)MAX(MIN(y, image->height - 1), 0) * row_bytes(image);
+        for (int x = box.x, end = box.x + box.width, run; x < end; x += run, out += (size_t)run * channels) {
+            run = x >= 0 && x < image->width ? MIN(end, image->width) - x : 1;
+            memcpy(out, row + (size_t)MAX(MIN(x, image->width - 1), 0) * channels, (size_t)run * channels);
+        }
+    }
 }
 
 /* ---- Alpha ---- */

@@ -11,7 +11,7 @@ typedef struct pixels_box {
     int x, y, width, height;
 } pixels_box;
 
-/* The box lies inside the picture. */
+/* Where the box reaches past an edge, that edge repeats. */
 void pixels_crop(const gesso_image *image, pixels_box box, uint8_t *out);
 
 /* ITU-R 601's. */

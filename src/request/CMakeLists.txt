@@ -1,5 +1,5 @@
 gesso_module(gesso_request
-  SOURCES engine.c folder.c infotext.c manners.c metadata.c migrate.c options.c outpaint.c parse.c placement.c
+  SOURCES engine.c folder.c infotext.c manners.c metadata.c migrate.c options.c parse.c placement.c
           prepared.c prompt_file.c public.c recipe.c settings.c shelf.c steering.c table.c tags.c verify.c
           dialects/a1111_answers.c dialects/a1111_control.c dialects/a1111_lacks.c dialects/a1111_request.c
           dialects/a1111_settings.c

@@ -3,6 +3,7 @@
 #include "base/disk.h"
 #include "base/file.h"
 #include "request/folder.h"
+#include "request/prepared.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -101,10 +102,11 @@ static json_t *describe_own(const job_settings *s, const gesso_request *r)
     json_t *references = r->reference_count > 0 ? json_array() : NULL;
     for (int i = 0; i < r->reference_count; i++)
         json_array_append_new(references, name_of(s->references.items[i]));
-    json_t *mask = !r->mask ? NULL
-                            : json_pack("{s:o*, s:f, s:b, s:i, s:b}", "name", name_of(s->mask), "blur",
-                                        (double)r->mask_blur, "only_masked", r->only_masked, "padding",
-                                        s->request.mask_padding, "fill", r->mask_fill);
+    json_t *mask = !prepared_inpaints(r)
+                       ? NULL
+                       : json_pack("{s:o*, s:f, s:b, s:i, s:b}", "name", name_of(s->mask), "blur",
+                                   (double)r->mask_blur, "only_masked", r->only_masked, "padding",
+                                   s->request.mask_padding, "fill", r->mask_fill);
     json_t *upscale =
         !s->request.upscale_model
             ? NULL
@@ -245,7 +247,7 @@ static void print_passes(byte_buffer *out, const gesso_request *r, const json_t 
     const bool hires = r->hires_scale > 0;
     if (r->init_image || hires)
         buffer_print(out, "Denoising strength: %g, ", r->init_image ? r->strength : r->hires_strength);
-    if (r->mask)
+    if (prepared_inpaints(r))
         buffer_print(out, "Mask blur: %g, ", r->mask_blur);
     if (r->mask_invert)
         buffer_print(out, "Mask mode: Inpaint not masked, ");

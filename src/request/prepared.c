@@ -6,6 +6,7 @@
 #include "request/folder.h"
 #include "request/migrate.h"
 #include "request/prompt_file.h"
+#include "store/extras.h"
 
 #include <math.h>
 #include <string.h>
@@ -61,6 +62,12 @@ gesso_status prepared_load_picture(prepared_job *job, const char *label, const c
     return GESSO_OK;
 }
 
+gesso_status prepared_find_extra(prepared_job *job, const char **path, gesso_error *err)
+{
+    const job_settings *s = job->settings;
+    return s->manners->finds_models ? extras_resolve(path, &job->memory, &s->listener, err) : GESSO_OK;
+}
+
 /* The keys of `reference_args` that the library reads. */
 static const char *const passed_keys[] = {
     "preset",          "ref_index_mode", "pass_to_dit",  "pass_to_vlm", "force_ref_timestep_zero",
@@ -109,9 +116,10 @@ static gesso_status load_references(prepared_job *job, gesso_error *err)
     if (!resize)
         job->reference_pixels = SETTINGS_MOST_SIDE * SETTINGS_MOST_SIDE;
     for (int i = 0; i < s->references.count; i++) {
+        const gesso_picture *picture = s->references.pictures[i];
         TRY(prepared_load_picture(job, "`references`", s->references.items[i],
-                                  settings_colours(s, GESSO_COLOURS_SRGB), &job->reference_pictures[i], err));
-        job->references[i] = job->reference_pictures[i]->image;
+                                  settings_colours(s, GESSO_COLOURS_SRGB), &picture, err));
+        job->references[i] = picture->image;
     }
     return GESSO_OK;
 }
@@ -245,8 +253,6 @@ gesso_status prepared_load(prepared_job *job, gesso_error *err)
     TRY(prepared_load_picture(job, "`init_image`", s->init_image, settings_colours(s, GESSO_COLOURS_OWN),
                               &job->init_image, err));
     TRY(prepared_load_picture(job, "`mask`", s->mask, GESSO_COLOURS_IGNORED, &job->mask, err));
-    if (s->outpaint)
-        TRY(outpaint_load(job, err));
     TRY(steering_load(job, err));
     if (s->references.count > 0)
         TRY(load_references(job, err));
@@ -281,10 +287,22 @@ static void set_files(gesso_request *r, const prepared_job *job)
     r->reference_pixels = job->reference_pixels;
     r->reference_args = job->reference_args;
     r->cache_args = job->cache_args;
+    r->clip_vision = job->clip_vision;
     r->controls = job->controls;
     r->control_count = job->control_count;
     r->regions = job->regions;
     r->region_count = job->region_count;
+    r->outpaint_left = job->outpaint[PREPARED_LEFT];
+    r->outpaint_right = job->outpaint[PREPARED_RIGHT];
+    r->outpaint_top = job->outpaint[PREPARED_TOP];
+    r->outpaint_bottom = job->outpaint[PREPARED_BOTTOM];
+}
+
+/* Only the sides of the init picture, after any outpainting. */
+static gesso_image grown_init(const gesso_request *r)
+{
+    return (gesso_image){.width = r->init_image->width + r->outpaint_left + r->outpaint_right,
+                         .height = r->init_image->height + r->outpaint_top + r->outpaint_bottom};
 }
 
 /* Unless both sides are given, the first picture may supply them. With `only_masked` the size is that of the
@@ -296,8 +314,9 @@ static gesso_status set_size(prepared_job *job, double own_area, int multiple, g
     const int given_width = s->request.width, given_height = s->request.height;
     const gesso_image *hint =
         s->control.images.count > 0 && r->control_count > 0 ? r->controls[0].image : NULL;
+    const gesso_image init = r->init_image ? grown_init(r) : (gesso_image){0};
     const gesso_image *first = r->only_masked                      ? NULL
-                               : r->init_image                     ? r->init_image
+                               : r->init_image                     ? &init
                                : r->references                     ? r->references
                                : s->manners->size == SIZE_IN_SHAPE ? hint
                                                                    : NULL;
@@ -340,10 +359,13 @@ static bool resizes_masked(const prepared_job *job)
 {
     const job_settings *s = job->settings;
     const gesso_request *r = &job->request;
-    if (!r->mask || SETTINGS_ORIGIN(s, request.mask_resize) || s->manners->size == SIZE_OF_MODEL)
-        return r->mask && r->mask_resize;
-    return s->manners->resizes_masked && (r->width != r->init_image->width ||
-                                          r->height != r->init_image->height || prepared_shapes_differ(job));
+    if (!r->init_image || !prepared_inpaints(r))
+        return false;
+    if (SETTINGS_ORIGIN(s, request.mask_resize) || s->manners->size == SIZE_OF_MODEL)
+        return r->mask_resize;
+    const gesso_image init = grown_init(r);
+    return s->manners->resizes_masked &&
+           (r->width != init.width || r->height != init.height || (r->mask && prepared_shapes_differ(job)));
 }
 
 static void warn_if_idle(const job_settings *s, const char *name, bool is_idle, const char *when,

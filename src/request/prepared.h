@@ -5,12 +5,14 @@
 #include "base/memory.h"
 #include "request/tags.h"
 
+enum { PREPARED_LEFT, PREPARED_RIGHT, PREPARED_TOP, PREPARED_BOTTOM, PREPARED_SIDES };
+
 /* It points into itself and into its settings, so it is not copied. */
 typedef struct prepared_job {
     const job_settings *settings;
     gesso_request request;
 
-    const char *prompt, *hires_upscaler, *hires_model, *refiner, *cache_args, *reference_args;
+    const char *prompt, *hires_upscaler, *hires_model, *refiner, *cache_args, *reference_args, *clip_vision;
     tags_loras loras;
     tags_loras
         tagged; /* those of the tags that stay in the prompts, for the library to tell the passes apart */
@@ -18,12 +20,13 @@ typedef struct prepared_job {
     bool tags_wait; /* for the model, which says whether some stand in comments */
     int reference_pixels;
     int unlimited_width, unlimited_height; /* the size before a large picture's is brought down */
-    const gesso_picture *init_image, *mask, *reference_pictures[SETTINGS_MOST_REFERENCES];
-    struct prepared_picture *owned; /* those of them that were decoded for this job */
+    const gesso_picture *init_image, *mask;
+    struct prepared_picture *owned; /* the pictures that were decoded for this job */
     gesso_image references[SETTINGS_MOST_REFERENCES];
     gesso_control controls[2 * SETTINGS_MOST_REFERENCES];
     gesso_region regions[SETTINGS_MOST_REFERENCES];
     int control_count, region_count;
+    int outpaint[PREPARED_SIDES];
     mem_heap heap;
     mem_arena memory;
 } prepared_job;
@@ -40,6 +43,9 @@ gesso_status prepared_keep(prepared_job *job, gesso_picture *picture, gesso_erro
 gesso_status prepared_load_picture(prepared_job *job, const char *label, const char *path,
                                    gesso_colours colours, const gesso_picture **picture, gesso_error *err);
 
+/* Replaces a name of `gesso pull`, or a pulled file's key, by the file's path. `*path` may be NULL. */
+gesso_status prepared_find_extra(prepared_job *job, const char **path, gesso_error *err);
+
 /* Frees the pictures' pixels, once the library's job has copied them. The request still says which there
  * were. */
 void prepared_drop_pictures(prepared_job *job);
@@ -51,17 +57,20 @@ gesso_status prepared_load(prepared_job *job, gesso_error *err);
 gesso_status prepared_describe(prepared_job *job, const gesso_engine *engine, const json_t *description,
                                gesso_error *err);
 
+/* Whether the request has a mask, or makes one to outpaint. */
+static inline bool prepared_inpaints(const gesso_request *r)
+{
+    return r->mask || r->outpaint_left || r->outpaint_right || r->outpaint_top || r->outpaint_bottom;
+}
+
 /* Whether the mask has another shape than the init picture, which it then fits only if both are resized. */
 bool prepared_shapes_differ(const prepared_job *job);
 
-/* ---- steering.c and outpaint.c: parts of prepared_load ---- */
+/* ---- steering.c: part of prepared_load ---- */
 
 gesso_status steering_load(prepared_job *job, gesso_error *err);
 
 /* Whether the text is "left,top,width,height", and not a file's name. */
 bool steering_read_box(const char *text, gesso_region *region);
-
-/* Replaces the init picture by a larger one, and makes the mask. */
-gesso_status outpaint_load(prepared_job *job, gesso_error *err);
 
 #endif

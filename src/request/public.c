@@ -323,7 +323,6 @@ static gesso_status load_job(gesso_settings *s, gesso_error *err)
     job->loras = s->loras;
     job->init_image = s->init_image;
     job->mask = s->mask;
-    memcpy(job->reference_pictures, s->given.references.pictures, sizeof job->reference_pictures);
     return prepared_load(job, err);
 }
 

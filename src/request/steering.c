@@ -1,7 +1,9 @@
-/* From the settings' lists to a request's controls and regions. The nth of each list belongs together. */
+/* From the settings' lists to a request's controls, regions and outpainting. The nth of each list belongs
+ * together. */
 #include "request/prepared.h"
 
 #include "base/str.h"
+#include "store/extras.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -67,11 +69,15 @@ static gesso_status add_control(prepared_job *job, const settings_controls *list
         .end = number_at(&lists->ends, index, 1)};
     TRY(image_at(job, &lists->images, index, settings_colours(s, GESSO_COLOURS_SRGB), &added.image, err));
     TRY(image_at(job, &lists->masks, index, GESSO_COLOURS_IGNORED, &added.mask, err));
-    const bool repaints = added.type && strcmp(added.type, "repaint") == 0 && job->mask;
+    const bool repaints = added.type && strcmp(added.type, "repaint") == 0 && (job->mask || s->outpaint);
     if (s->is_request && !added.image && !repaints) /* a server's control waits for a client's picture */
         return GESSO_OK;
     if (s->is_request && !has_file) /* clients send a strength whatever the model */
         added.strength = 1;
+    const char *name = added.path;
+    TRY(prepared_find_extra(job, &added.path, err));
+    if (!job->clip_vision && added.path != name && extras_named(name))
+        job->clip_vision = extras_named(name)->vision;
     job->controls[job->control_count++] = added;
     return GESSO_OK;
 }
@@ -129,9 +135,37 @@ static gesso_status add_regions(prepared_job *job, gesso_error *err)
     return GESSO_OK;
 }
 
+/* ---- Outpainting ---- */
+
+static gesso_status read_outpaint(const char *list, int pixels[PREPARED_SIDES], gesso_error *err)
+{
+    static const char *const sides[PREPARED_SIDES] = {"left", "right", "top", "bottom"};
+    while (*list) {
+        parse_entry e;
+        TRY(parse_next_entry("`outpaint`", &list, &e, err));
+        bool is_known = false;
+        for (size_t i = 0; i < COUNT(sides); i++) {
+            if (strcmp(e.key, sides[i]) != 0 && strcmp(e.key, "all") != 0)
+                continue;
+            TRY(parse_int("`outpaint`", e.value, 0, SETTINGS_MOST_SIDE, &pixels[i], err));
+            is_known = true;
+        }
+        if (!is_known)
+            return err_fail(err, GESSO_BAD_ARGUMENT,
+                            "`outpaint`: '%s' is not left, right, top, bottom or all", e.key);
+    }
+    if (pixels[PREPARED_LEFT] + pixels[PREPARED_RIGHT] + pixels[PREPARED_TOP] + pixels[PREPARED_BOTTOM] == 0)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "`outpaint` adds no pixels. Give a side, as in left=256.");
+    return GESSO_OK;
+}
+
 gesso_status steering_load(prepared_job *job, gesso_error *err)
 {
+    if (job->settings->outpaint)
+        TRY(read_outpaint(job->settings->outpaint, job->outpaint, err));
+    job->clip_vision = job->settings->request.clip_vision;
     TRY(add_controls(job, &job->settings->control, err));
     TRY(add_controls(job, &job->settings->ip_adapter, err));
+    TRY(prepared_find_extra(job, &job->clip_vision, err));
     return add_regions(job, err);
 }

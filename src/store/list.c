@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/str.h"
+#include "store/extras.h"
 #include "store/local.h"
 #include "store/places.h"
 
@@ -39,22 +40,35 @@ static json_t *describe_model(const local_files *files, const catalog_choice *ch
                      model->gated && !*choice->tag, "ready", ready, "parts", parts);
 }
 
+static json_t *describe_extra(const local_files *files, const extra *e)
+{
+    store_paths paths;
+    store_item items[EXTRA_MOST_FILES];
+    bool ready = true;
+    for (size_t i = 0, count = extras_locate(files, e, &paths, items); i < count; i++)
+        ready &= *items[i].path != '\0';
+    return json_pack("{ss ss ss sb so}", "name", e->name, "flag", e->flag, "source", e->key, "ready", ready,
+                     "path", *paths.of[0] ? json_text(paths.of[0]) : json_null());
+}
+
 static json_t *describe_all(const local_files *files, const char *store)
 {
-    json_t *models = json_array(), *stored = json_array();
+    json_t *models = json_array(), *extras = json_array(), *stored = json_array();
     catalog_choice choice = {0};
     for (size_t i = 0; (choice.model = catalog_at(i)) != NULL; i++) {
         do
             json_push(&models, describe_model(files, &choice));
         while (local_next_tag(files, &choice));
     }
+    for (size_t i = 0; extras_at(i); i++)
+        json_push(&extras, describe_extra(files, extras_at(i)));
     for (const local_file *file = files->first; file; file = file->next)
         if (file->place == LOCAL_STORE)
             json_push(&stored,
                       json_pack("{so sI sb}", "name", json_text(file->key), "bytes", (json_int_t)file->bytes,
                                 "finished", !places_ends_with(file->key, PLACES_UNFINISHED)));
-    return json_pack("{so so so}", "store", store ? json_text(store) : json_null(), "models", models, "files",
-                     stored);
+    return json_pack("{so so so so}", "store", store ? json_text(store) : json_null(), "models", models,
+                     "extras", extras, "files", stored);
 }
 
 gesso_status store_describe(const listener *to, json_t **result, gesso_error *err)

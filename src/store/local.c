@@ -60,8 +60,8 @@ static void visit_weights(const walk *w, const char *path, int depth)
             add(w, path, 0); /* diffusers keeps each part in a folder */
         if (depth > 0)
             visit_entries(w, path, depth - 1, visit_weights);
-    } else if (info.kind == OS_FILE && (w->place == LOCAL_STORE || places_ends_with(path, ".safetensors") ||
-                                        places_ends_with(path, ".gguf"))) {
+    } else if (info.kind == OS_FILE &&
+               (w->key_start || places_ends_with(path, ".safetensors") || places_ends_with(path, ".gguf"))) {
         add(w, path, info.bytes);
     }
 }

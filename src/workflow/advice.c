@@ -144,13 +144,14 @@ static model_size shrunk(const gesso_job *job, int turn)
 }
 
 /* The trial gets the budget that the refused job had, and what that job holds on top. */
-static bool fits_at(const gesso_job *job, const job_resizer *resizer, model_size size)
+static bool fits_at(const gesso_job *job, const job_resizer *resizer, model_size size, int tile)
 {
     gesso_workflow *w = NULL;
     gesso_job *trial = NULL;
     gesso_job_options options = job->options;
     options.on_warning = NULL;
-    bool fits = resizer->make(resizer->user, job->size, size, &w, NULL) == GESSO_OK &&
+    options.output_format = resizer->output_format;
+    bool fits = resizer->make(resizer->user, job->size, size, tile, &w, NULL) == GESSO_OK &&
                 job_create(w, &options, &trial, NULL) == GESSO_OK;
     if (fits) {
         int short_of;
@@ -174,9 +175,20 @@ static model_size find_smaller(const gesso_job *job, const job_resizer *resizer)
            MIN(shrunk(job, turns).width, shrunk(job, turns).height) >= SMALLEST_ADVISED_SIDE)
         turns++;
     const int64_t end = effort(job->runtime) + SEARCH_EFFORT;
-    while (turns-- > 0 && effort(job->runtime) < end && fits_at(job, resizer, shrunk(job, turns)))
+    while (turns-- > 0 && effort(job->runtime) < end && fits_at(job, resizer, shrunk(job, turns), 0))
         found = shrunk(job, turns);
     return found;
+}
+
+/* A side of tiles with which a picture larger than the model's own was planned, or 0. */
+static int find_tile(const gesso_job *job, const job_resizer *resizer)
+{
+    const int side = resizer ? resizer->model_side : 0;
+    if (side == 0 || MAX(job->size.width, job->size.height) <= side)
+        return 0;
+    return fits_at(job, resizer, job->size, side)       ? side
+           : fits_at(job, resizer, job->size, side / 2) ? side / 2
+                                                        : 0;
 }
 
 /* ---- The refusal ---- */
@@ -234,12 +246,15 @@ static gesso_status refuse(gesso_job *job, int short_of, const job_resizer *resi
     model_size smaller = find_smaller(job, resizer);
     if (smaller.width > 0)
         err_advise(err, "%dx%d would fit.", smaller.width, smaller.height);
+    const int tile = find_tile(job, resizer);
+    if (tile > 0)
+        err_advise(err, "With `tile` %d the whole size would fit.", tile);
     if (needless)
         err_advise(err, "To keep the size, leave out %s.", needless);
     else if (enough > 0 &&
              from_hundredths(enough) <= (s.gpu ? s.gpu->be->info.total_bytes : os_total_bytes()))
         advise_more_memory(&s, given, enough, *amount_in(&s, &uncapped), err);
-    else if (smaller.width == 0)
+    else if (smaller.width == 0 && tile == 0)
         err_advise(err, "Choose another device or a smaller model.");
     return GESSO_NO_MEMORY;
 }

@@ -210,11 +210,14 @@ gesso_status job_try_plan(gesso_job *job, int *short_of, gesso_error *err);
 
 /* ---- advice.c ---- */
 
-/* Makes the same workflow at another size, for advice. */
+/* Makes the same workflow at another size, for advice. Unless `tile` is 0, it paints in tiles of that side.
+ */
 typedef struct job_resizer {
-    gesso_status (*make)(void *user, model_size from, model_size to, gesso_workflow **result,
+    gesso_status (*make)(void *user, model_size from, model_size to, int tile, gesso_workflow **result,
                          gesso_error *err);
     void *user;
+    int model_side;            /* of the pictures that the model was made for */
+    const char *output_format; /* as in the options, which a job does not keep */
 } job_resizer;
 
 /* job_try_plan, with a refusal that says what would fit. `resizer` may be NULL. */

@@ -32,9 +32,7 @@ def launch(run, path_of, flags_of_model, tmp_path):  # noqa: F811
     def launch_case(case, *flags, program=("sd-cli",), **options):
         (tmp_path / "picture.png").unlink(missing_ok=True)
         job = (*flags_of_model(case.model), *case.flags(path_of, tmp_path))
-        usual = ("--backend", "cpu", "-t", 1, "--precision", "f32")
-        outputs = ("-o", "picture.png", "--report", "report.json")
-        return run(*program, *job, *usual, *outputs, *flags, cwd=tmp_path, **options)
+        return run(*program, *job, *pictures.EXACT_JOB, *flags, cwd=tmp_path, **options)
 
     return launch_case
 

@@ -1,13 +1,16 @@
-"""Steered jobs for the tiny models. tools/make_control_expected.py makes expected/NAME.png."""
+"""Steered jobs for the tiny models.
+
+tools/make_control_expected.py makes expected/NAME.png, and for MAKERS_CASES make_control_makers_expected.py.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from containers import write_safetensors
-from control_models import family_of, lora
+from control_models import QWEN_IMAGE, family_of, lora
 from edits import box_mask, scene
-from PIL import Image
+from PIL import Image, ImageOps
 
 EXPECTED = Path(__file__).parent / "expected"
 SEED, GUIDANCE, T5_ROWS = 7, 3.5, 256
@@ -19,8 +22,26 @@ BOX = (11, 5, 43, 27)  # its edges cut through latent cells
 GREYS = (0, 60, 150, 210, 240, 255)  # each is far from the level at which any step releases cells
 
 
+@dataclass(frozen=True)
+class Border:
+    """The pixels that outpainting adds."""
+
+    left: int = 0
+    right: int = 0
+    top: int = 0
+    bottom: int = 0
+
+    def inside(self, size):
+        return self.left, self.top, size[0] - self.right, size[1] - self.bottom
+
+    def __str__(self):
+        return ",".join(f"{side}={pixels}" for side, pixels in vars(self).items() if pixels)
+
+
 def mask_picture(kind, size):
-    """`kind` is a white box, "ramp", or "bands" of GREYS whose edges cut through latent cells."""
+    """`kind` is a white box or Border, "ramp", or "bands" of GREYS whose edges cut through latent cells."""
+    if isinstance(kind, Border):
+        return ImageOps.invert(box_mask(*size, kind.inside(size)))
     if isinstance(kind, tuple):
         return box_mask(*size, kind)
     y, x = np.mgrid[: size[1], : size[0]]
@@ -37,7 +58,7 @@ def flags_of(values):
 
 @dataclass(frozen=True)
 class Control:
-    """A ControlNet. `file` is one of control_models.FILES."""
+    """A ControlNet, or what is given as one. `file` is one of control_models.FILES."""
 
     file: str
     strength: float = 1
@@ -117,7 +138,7 @@ class Case:
     lora: bool = False
     vision: str = "clip"  # for its image prompts
     strength: float | None = None  # with an init picture
-    mask: tuple | str | None = None
+    mask: tuple | str | Border | None = None
     differential: bool = False
     hires: tuple | None = None  # the size of a second pass, from the enlarged latent
     tile: tuple | None = None  # the side and the overlap
@@ -129,15 +150,24 @@ class Case:
     def each(self, kind):
         return [item for item in self.steering if isinstance(item, kind)]
 
+    def given_picture(self):
+        """The init picture before any outpainting."""
+        picture = scene(*self.size)
+        return picture.crop(self.mask.inside(self.size)) if isinstance(self.mask, Border) else picture
+
     def init_picture(self):
-        return scene(*self.size)
+        b = self.mask if isinstance(self.mask, Border) else Border()
+        return Image.fromarray(
+            np.pad(self.given_picture(), ((b.top, b.bottom), (b.left, b.right), (0, 0)), "edge")
+        )
 
     def hint_picture(self):
         """For a model that takes one itself."""
         return scene(*self.size, 1) if self.model == "flux1-canny" else None
 
     def unsteered(self):
-        return replace(self, model=self.family, steering=(), differential=False, tile=None)
+        mask = None if isinstance(self.mask, Border) else self.mask
+        return replace(self, model=self.family, steering=(), differential=False, tile=None, mask=mask)
 
     def flags(self, path_of, folder):
         """All but the model's. `path_of` gives a control's file. The pictures are written into `folder`."""
@@ -150,7 +180,7 @@ class Case:
             picture.save(saved[-1], compress_level=0)
             return saved[-1]
 
-        scheduler = {"z-image": "simple", "flux1": "flux"}.get(self.family, "discrete")
+        scheduler = {"z-image": "simple", "flux1": "flux", QWEN_IMAGE: "flux"}.get(self.family, "discrete")
         flags = [
             *(
                 "-p",
@@ -171,8 +201,10 @@ class Case:
             write_safetensors(folder / "style.safetensors", lora(self.family))
             flags += ["--lora-model-dir", folder]
         if self.strength:
-            flags += ["-i", save(self.init_picture()), "--strength", self.strength]
-        if self.mask:
+            flags += ["-i", save(self.given_picture()), "--strength", self.strength]
+        if isinstance(self.mask, Border):
+            flags += ["--outpaint", self.mask, "--mask-blur", 0]
+        elif self.mask:
             flags += ["--mask", save(mask_picture(self.mask, self.size)), "--mask-blur", 0]
         if self.differential:
             flags += ["--differential"]
@@ -264,4 +296,39 @@ CASES = {
     "tiles-sdxl": Case("sdxl", (Control("sdxl-net"), ImagePrompt("sdxl-ip")), tile=(40, 8)),
     "tiles-flux1": Case("flux1", (Control("flux1-net"),), **FLOW, tile=(32, 16)),
     "tiles-z-image": Case("z-image", (Control("fun-2.1"),), size=(112, 64), tile=(48, 16)),
+    "tiles-vae": Case("sd1-inpaint", (Control("sd1-net"),), 1, size=(104, 136), tile=(24, 0), **MASKED),
+    "outpaint-sd1": Case("sd1", cfg_scale=1, size=(96, 48), strength=1, mask=Border(16, 29, bottom=11)),
+    "outpaint-inpaint-sd1": Case("sd1-inpaint", strength=1, mask=Border(left=21, top=8)),
+    "outpaint-promax": Case(
+        "sdxl", (Control("sdxl-promax", type="repaint"),), 1, strength=1, mask=Border(9, 9, 5, 5)
+    ),
+    "outpaint-fill": Case("flux1-fill", **FLOW, strength=1, mask=Border(right=19)),
 }
+
+QWEN = {"size": (96, 64), "cfg_scale": 1}
+FOOOCUS = Control("fooocus", type="repaint")
+
+MAKERS_CASES = {
+    "lllite-sdxl": Case("sdxl", (Control("sdxl-lllite", 0.8),), size=(96, 64)),
+    "lllite-sdxl-odd": Case("sdxl", (Control("sdxl-lllite", end=0.5),), 1, size=ODD),
+    "lllite-sdxl-two": Case(
+        "sdxl",
+        (Control("sdxl-lllite", mask="ramp"), Control("sdxl-lllite", 0.5, seed=2)),
+        size=(96, 64),
+        lora=True,
+    ),
+    "lllite-anima": Case("anima", (Control("anima-lllite", 0.8),), size=(64, 48)),
+    "lllite-anima-odd": Case("anima", (Control("anima-lllite", end=0.5, mask="ramp"),), 1, size=ODD),
+    "lllite-anima-pyramid": Case("anima", (Control("anima-lllite-pyramid"),), 1, size=(96, 48)),
+    "lllite-anima-inpaint": Case("anima", (Control("anima-lllite-inpaint", type="repaint"),), 1, **MASKED),
+    "lllite-anima-hidden": Case("anima", (Control("anima-lllite-hidden", type="repaint"),), 1, **MASKED),
+    "fun-qwen": Case(QWEN_IMAGE, (Control("qwen-fun", 0.75),), size=(96, 64)),
+    "fun-qwen-window": Case(QWEN_IMAGE, (Control("qwen-fun-dense", end=0.5, mask="ramp"),), **QWEN),
+    "fun-qwen-inpaint": Case(QWEN_IMAGE, (Control("qwen-fun"),), **QWEN, **MASKED),
+    "fooocus": Case("sdxl", (FOOOCUS,), **MASKED),
+    "fooocus-window": Case("sdxl", (replace(FOOOCUS, strength=0.6, end=0.5),), 1, size=ODD, **MASKED),
+    "fooocus-beside-others": Case(
+        "sdxl", (Control("sdxl-net", 0.5, type="tile"), FOOOCUS), 1, lora=True, **MASKED
+    ),
+}
+CASES |= MAKERS_CASES

@@ -12,17 +12,28 @@ import zipfile
 import family_cases
 import family_models
 import numpy as np
+import qwen_image_tensors
+import tiny_models
 from containers import write_safetensors
 from family_models import Repeating, layer_norm
 from family_spellings import diffusers_flux1, diffusers_unet, diffusers_z_image
+from qwen_image_models import diffusers_denoiser
 from spellings import prefixed, rename
 from tiny_models import POINT, SHARP, SQUARE, Scope
 
 # The transformers are deeper than those of tests/families, so that it shows which block a residual follows.
 Z_LAYERS, FLUX_DOUBLES, FLUX_SINGLES = 6, 3, 5
+QWEN_IMAGE, QWEN_BLOCKS = "qwen-image-2.1", 4
 RECIPES = {
-    family: dict(family_models.SIZES["tiny"][family]) for family in ("sd1", "sdxl", "z-image", "flux1")
+    family: dict(family_models.SIZES["tiny"][family])
+    for family in ("sd1", "sdxl", "z-image", "flux1", QWEN_IMAGE)
 }
+RECIPES["anima"] = {
+    "dit": (tiny_models.anima_dit,),
+    "encoder": (tiny_models.anima_encoder,),
+    "vae": (tiny_models.qwen_vae,),
+}
+RECIPES[QWEN_IMAGE]["dit"] = (*RECIPES[QWEN_IMAGE]["dit"][:-1], QWEN_BLOCKS)
 RECIPES["z-image"]["dit"] = (*RECIPES["z-image"]["dit"][:-1], Z_LAYERS)
 RECIPES["flux1"]["dit"] = (*RECIPES["flux1"]["dit"][:-2], FLUX_DOUBLES, FLUX_SINGLES)
 
@@ -175,6 +186,75 @@ def z_image_fun(layers, channels):
     return prefixed("control_", diffusers_z_image(copy)) | seeded("control", additions, TRANSFORMER_WIDTH)
 
 
+def qwen_fun(blocks):
+    def additions(s, width):
+        s.linear("control_img_in", width, 129, bias=True)
+        s.linear("control_blocks.0.before_proj", width, width, bias=True)
+        for i in range(blocks):
+            s.linear(f"control_blocks.{i}.after_proj", width, width, 0.4, bias=True)
+
+    copy = seeded("control", qwen_image_tensors.denoiser, *RECIPES[QWEN_IMAGE]["dit"][1:-1], blocks)
+    chain = rename(diffusers_denoiser(matching(copy, "^transformer_")), [("^transformer_", "control_")])
+    return chain | seeded("control", additions, TRANSFORMER_WIDTH)
+
+
+def sdxl_lllite(s, unet, hint=16, hidden=24):
+    """`unet` has the model's tensors. The published files have modules in its first half alone."""
+    layers = r"^(input|middle|output_blocks\.3).*(attn1\.to_[qkv]|attn2\.to_q)\.weight"
+    for name, weight in matching(unet, layers).items():
+        module = s / ("lllite_unet_" + name.removesuffix(".weight").replace(".", "_"))
+        is_lowest = re.match(r"input_blocks\.[78]|middle", name)
+        module.conv("conditioning1.0", hint // 2, 3, (4, 4), 2)
+        module.conv("conditioning1.2", hint // 2 if is_lowest else hint, hint // 2, (4, 4), 2)
+        if is_lowest:
+            module.conv("conditioning1.4", hint, hint // 2, (2, 2), 2)
+        module.linear("down.0", hidden, weight.shape[1], bias=True)
+        module.linear("mid.0", hidden, hint + hidden, bias=True)
+        module.linear("up.0", weight.shape[1], hidden, 0.6, bias=True)
+
+
+def anima_lllite(s, channels=3, dilations=(), width=24, hint=16, hidden=32):
+    """Its trunk's norms have 4 groups and 8. The second block lacks a module for its keys."""
+    trunk = s / "lllite_conditioning1"
+    for i, shape in enumerate(
+        [(width // 2, channels, (4, 4)), (width // 2, width // 2, SQUARE), (width, width // 2, (4, 4))], 1
+    ):
+        trunk.conv(f"conv{i}", *shape)
+        layer_norm(trunk, f"norm{i}", shape[0])
+    for i in range(0 if dilations else 4):
+        trunk.conv(f"resblocks.{i // 2}.conv{1 + i % 2}", width, width, SQUARE)
+        layer_norm(trunk, f"resblocks.{i // 2}.norm{1 + i % 2}", width)
+    pyramid = {f"branches.{i}": (width, SQUARE if step > 1 else POINT) for i, step in enumerate(dilations)}
+    pyramid |= {"global_conv": (width, POINT), "proj": (width * (len(dilations) + 1), POINT)}
+    for name, shape in pyramid.items() if dilations else ():
+        trunk.conv(f"aspp.{name}.0", width, *shape)
+        layer_norm(trunk, f"aspp.{name}.1", width)
+    trunk.conv("proj", hint, width, POINT)
+    layer_norm(trunk, "out_norm", hint)
+    layers = [*(f"self_attn_{letter}_proj" for letter in "qkv"), "cross_attn_q_proj", "mlp_layer1"]
+    for name in {f"{i}_{layer}" for i in range(tiny_models.BLOCKS) for layer in layers} - {
+        "1_self_attn_k_proj"
+    }:
+        module = s / f"lllite_dit_blocks_{name}"
+        module.random("depth_embed", hint, 0, 0.5)
+        module.linear("down", hidden, TRANSFORMER_WIDTH, bias=True)
+        module.linear("mid", hidden, hint + hidden, bias=True)
+        module.linear("cond_to_film", 2 * hidden, hint, 0.7, bias=True)
+        module.linear("up", TRANSFORMER_WIDTH, hidden, 0.6, bias=True)
+
+
+def fooocus_patch():
+    """Two of each three tensors change. The bounds are by turns one number, one a row and one a column."""
+    patch, random = {}, np.random.RandomState(0)
+    for i, (name, weight) in enumerate(family_models.build_once(RECIPES["sdxl"]["dit"]).items()):
+        shape = [(), (len(weight), *(1 for _ in weight.shape[1:])), weight.shape[-1:]][i // 3 % 3]
+        low, high = (sign * 0.4 * weight.std() * random.uniform(0.8, 1.2, shape) for sign in (-1, 1))
+        if i % 3 != 2:
+            codes = random.randint(256, size=weight.shape).astype(np.uint8)
+            patch[f"diffusion_model.{name}"] = (codes, np.array(low, np.float16), np.array(high, np.float16))
+    return patch
+
+
 def ip_adapter(s, unet, resampler=None):
     """`unet` is a recipe. Plus has a `resampler`: its width, that of its heads together, and CLIP's."""
     _, widths, depths, context, *_ = unet
@@ -257,6 +337,13 @@ FILES = {
     "flux1-union": lambda: flux_controlnet(2, 3, modes=10),
     "fun-1": lambda: z_image_fun(2, 16),
     "fun-2.1": lambda: z_image_fun(3, 33),
+    "qwen-fun": lambda: qwen_fun(QWEN_BLOCKS // 2),
+    "qwen-fun-dense": lambda: qwen_fun(QWEN_BLOCKS),
+    "sdxl-lllite": lambda: seeded("lllite", sdxl_lllite, family_models.build_once(RECIPES["sdxl"]["dit"])),
+    "anima-lllite": lambda: seeded("lllite", anima_lllite),
+    "anima-lllite-pyramid": lambda: seeded("lllite", anima_lllite, 3, (1, 2, 4)),
+    "anima-lllite-inpaint": lambda: seeded("lllite", anima_lllite, 4),
+    "anima-lllite-hidden": lambda: seeded("lllite", anima_lllite, 4),
     "sd1-ip": lambda: seeded("ip", ip_adapter, RECIPES["sd1"]["dit"]),
     "sd1-ip-plus": lambda: seeded("plus", ip_adapter, RECIPES["sd1"]["dit"], RESAMPLER),
     "sdxl-ip": lambda: seeded("ip", ip_adapter, RECIPES["sdxl"]["dit"]),
@@ -268,6 +355,11 @@ FILES = {
     "clip-other": lambda: seeded("clip", clip_vision, 64, 32, 2, 48),  # fits no adapter
     "siglip": lambda: seeded("siglip", siglip, scope=Repeating),
 }
+METADATA = {
+    "anima-lllite-pyramid": {"lllite.version": "2", "lllite.aspp_dilations": "1,2,4"},
+    "anima-lllite-hidden": {"lllite.inpaint_masked_input": "True"},
+}
+FOOOCUS_HEAD = "fooocus_inpaint_head.pth"
 
 
 @functools.cache
@@ -285,8 +377,8 @@ def nested(tensors):
 
 
 def write_torch(path, tree):
-    """Dictionaries of f32 arrays, as torch.save writes them."""
-    storages = []
+    """Dictionaries and tuples of arrays, as torch.save writes them."""
+    storages, kinds = [], {"float32": b"Float", "float16": b"Half", "uint8": b"Byte"}
 
     def pickled(value):
         if isinstance(value, str):
@@ -298,9 +390,11 @@ def write_torch(path, tree):
         if isinstance(value, dict):
             return b"}(" + b"".join(pickled(key) + pickled(item) for key, item in value.items()) + b"u"
         place = b"".join(map(pickled, (str(len(storages)), "cpu", value.size)))
-        storages.append(value.astype("<f4").tobytes())
-        storage = b"(" + pickled("storage") + b"ctorch\nFloatStorage\n" + place + b"tQ"
-        view = b"".join(map(pickled, (0, value.shape, tuple(stride // 4 for stride in value.strides))))
+        storages.append(value.tobytes())
+        storage = b"(" + pickled("storage") + b"ctorch\n%sStorage\n" % kinds[value.dtype.name] + place + b"tQ"
+        view = b"".join(
+            map(pickled, (0, value.shape, tuple(stride // value.itemsize for stride in value.strides)))
+        )
         return (
             b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + view + b"\x89ccollections\nOrderedDict\n)RtR"
         )
@@ -314,7 +408,11 @@ def write_torch(path, tree):
 
 
 def write_file(folder, name):
-    """`name` is one of FILES, or an IP-Adapter's with .bin after it."""
+    """`name` is one of FILES, an IP-Adapter's with .bin after it, or "fooocus"."""
+    if name == "fooocus":
+        head = seeded(name, Scope.random, "head", (RECIPES["sdxl"]["dit"][1][0], 5, 3, 3), 0, 0.1)
+        write_torch(folder / FOOOCUS_HEAD, head)
+        return write_torch(folder / "inpaint.fooocus.patch", fooocus_patch())
     if name.endswith(".bin"):
         return write_torch(folder / name, nested(weights(name.removesuffix(".bin"))))
-    return write_safetensors(folder / f"{name}.safetensors", weights(name))
+    return write_safetensors(folder / f"{name}.safetensors", weights(name), METADATA.get(name))

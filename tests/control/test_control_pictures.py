@@ -1,4 +1,4 @@
-"""ControlNets, image prompts, inpainting models and regions, against diffusers."""
+"""ControlNets, image prompts, inpainting models and regions, against diffusers or their makers' code."""
 
 import json
 from dataclasses import replace
@@ -13,12 +13,24 @@ def expected(name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_picture_agrees_with_diffusers(draw, device, name):
+def test_picture_agrees_with_its_reference(draw, device, name):
     pictures.assert_close(draw(CASES[name], "--backend", device), expected(name), "f32")
 
 
 @pytest.mark.parametrize(
-    "name", ["ip-and-net-sdxl", "union", "control-lora-sd1", "union-flux1-pose", "fun-2.1-mask", "redux"]
+    "name",
+    [
+        "ip-and-net-sdxl",
+        "union",
+        "control-lora-sd1",
+        "union-flux1-pose",
+        "fun-2.1-mask",
+        "redux",
+        "lllite-sdxl",
+        "lllite-anima-pyramid",
+        "fun-qwen",
+        "fooocus",
+    ],
 )
 def test_picture_agrees_at_the_default_precision(draw, device, tmp_path, name):
     picture = draw(CASES[name], "--backend", device, "--precision", "auto")
@@ -35,7 +47,9 @@ def test_pictures_agree_on_lavapipe(draw, lavapipe, sanitised, tmp_path):
         pictures.assert_close(picture, expected(name), "f32")
 
 
-@pytest.mark.parametrize("name", ["ip-and-net-sdxl", "net-sd1-mask", "redux", "fun-2.1-window"])
+@pytest.mark.parametrize(
+    "name", ["ip-and-net-sdxl", "net-sd1-mask", "redux", "fun-2.1-window", "lllite-sdxl-odd", "fooocus"]
+)
 def test_picture_agrees_in_small_buffers(draw, name):
     pictures.assert_close(draw(CASES[name], "--max-buffer", 1), expected(name), "f32")
 

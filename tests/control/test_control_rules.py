@@ -1,12 +1,28 @@
 """What follows from the meaning of a control, whatever its weights."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 import pictures
 import pytest
-from control_cases import BOX, CASES, EXPECTED, FLOW, MASKED, Case, Control, ImagePrompt, Region
+from control_cases import (
+    BOX,
+    CASES,
+    EXPECTED,
+    FLOW,
+    FOOOCUS,
+    MASKED,
+    QWEN,
+    Border,
+    Case,
+    Control,
+    ImagePrompt,
+    Region,
+    mask_picture,
+)
+from control_models import QWEN_IMAGE, write_file
 from family_models import write_model
 
 RUN = ("gesso", "run")
@@ -27,7 +43,20 @@ def test_every_control_changes_the_picture(draw):
 
 
 @pytest.mark.parametrize(
-    "name", ["net-sd1", "union", "control-lora-sd1", "net-flux1", "fun-2.1", "ip-sd1-plus", "redux"]
+    "name",
+    [
+        "net-sd1",
+        "union",
+        "control-lora-sd1",
+        "net-flux1",
+        "fun-2.1",
+        "ip-sd1-plus",
+        "redux",
+        "lllite-sdxl",
+        "lllite-anima",
+        "fun-qwen",
+        "fooocus",
+    ],
 )
 def test_strength_0_gives_the_plain_picture(draw, device, name):
     case, flags = CASES[name], ("--backend", device)
@@ -54,31 +83,49 @@ def test_a_region_of_no_weight_gives_the_plain_picture(draw):
     pictures.assert_close(draw(changed(case, weight=0)), draw(case.unsteered()), "f32")
 
 
-@pytest.mark.parametrize("model", ["sd1", "sd1-inpaint", "flux1-fill"])
-def test_outpainting_keeps_the_original_pixels(launch, flags_of_model, run, tmp_path, model):
-    original = Case(model, size=(48, 32)).init_picture()
-    original.save(tmp_path / "small.png")
-    job = (
-        "-p",
-        "a cat",
-        "--steps",
-        2,
-        "--cfg-scale",
-        1,
-        "-i",
-        "small.png",
-        "--mask-blur",
-        0,
-        "-o",
-        "wide.png",
+def test_outpainting_takes_its_size_and_a_strength_of_1_from_the_picture(
+    flags_of_model, path_of, run, tmp_path
+):
+    case = CASES["outpaint-sd1"]
+    flags = case.flags(path_of, tmp_path)
+    for flag in ("-W", "-H", "--strength"):
+        del flags[flags.index(flag) : flags.index(flag) + 2]
+    run(*RUN, *flags_of_model(case.model), *flags, *pictures.EXACT_JOB, cwd=tmp_path)
+    picture, (left, top, right, bottom) = pictures.read(tmp_path / "picture.png"), case.mask.inside(case.size)
+    pictures.assert_close(picture, pictures.read(EXPECTED / "outpaint-sd1.png"), "f32")
+    assert np.array_equal(picture[top:bottom, left:right], case.given_picture())
+
+
+def test_a_blurred_seam_lies_inside_the_old_picture(draw, tmp_path):
+    """It is inpainting of the padded picture, with a mask that is three times the blur wider."""
+    case = CASES["outpaint-sd1"]
+    case.init_picture().save(tmp_path / "padded.png")
+    mask_picture(Border(*(side and side + 6 for side in vars(case.mask).values())), case.size).save(
+        tmp_path / "wide.png"
     )
-    sides = ("--outpaint", "left=16,right=32,bottom=16")
-    run(*RUN, *flags_of_model(model), *job, *sides, "--backend", "cpu", "-t", 1, cwd=tmp_path)
-    picture = pictures.read(tmp_path / "wide.png")
-    assert picture.shape == (48, 96, 3)
-    assert np.array_equal(picture[:32, 16:64], original)
-    painted = np.pad(original, ((0, 16), (16, 32), (0, 0)), "edge") != picture
-    assert painted[:, :16].mean() > 0.9 and painted[:, 64:].mean() > 0.9 and painted[32:].mean() > 0.9
+    inpainted = draw(case.unsteered(), "-i", "padded.png", "--mask", "wide.png", "--mask-blur", 2)
+    assert np.array_equal(draw(case, "--mask-blur", 2), inpainted)
+
+
+@pytest.mark.parametrize(
+    ("case", "flags", "words"),
+    [
+        (Case("sd1"), ("--outpaint", "left=8"), "--init-img"),
+        (Case("sd1", **MASKED), ("--outpaint", "left=8"), "its own mask"),
+        (Case("sd1", strength=1), ("--outpaint", "all=0"), "adds no pixels"),
+        (Case("sd1", strength=1), ("--outpaint", "all=8192"), "268 megapixels"),
+        (CASES["fun-qwen"], ("-r", "input0.png"), "does not work with references"),
+    ],
+    ids=["no picture", "a mask", "no pixels", "too large", "references"],
+)
+def test_flags_that_do_not_go_together_are_refused(refusal, case, flags, words):
+    assert words in refusal(case, *flags)
+
+
+def test_the_fooocus_patch_names_its_missing_head(refusal, tmp_path):
+    patch = write_file(tmp_path, "fooocus")
+    (tmp_path / "fooocus_inpaint_head.pth").unlink()
+    assert "fooocus_inpaint_head.pth" in refusal(Case("sdxl", **MASKED), "--control-net", patch)
 
 
 @pytest.mark.parametrize("name", ["net-sd1", "fill"])
@@ -86,13 +133,23 @@ def test_a_tile_as_large_as_the_picture_changes_nothing(draw, name):
     assert np.array_equal(draw(replace(CASES[name], tile=(64, 16))), draw(CASES[name]))
 
 
-def test_in_tiles_the_denoisers_memory_does_not_grow_with_the_picture(launch):
+@pytest.mark.parametrize("model", ["sd1", "z-image"])
+def test_in_tiles_no_networks_memory_grows_with_the_picture(launch, model):
     def work_bytes(side, tile):
-        case = Case("sd1", (Control("sd1-net"),), size=(side, side), tile=tile)
+        control = Control("sd1-net" if model == "sd1" else "fun-2.1")
+        case = Case(model, (control,), size=(side, side), strength=0.5, tile=tile)
         stages = json.loads(launch(case, "--json", program=("gesso", "plan")).stdout)["stages"]
-        return next(stage["work_bytes"] for stage in stages if stage["name"] == "step")
+        return {stage["name"]: stage["work_bytes"] for stage in stages}
 
-    assert work_bytes(512, (128, 32)) == work_bytes(256, (128, 32)) < work_bytes(256, None) / 2
+    tiled, whole = work_bytes(256, (64, 16)), work_bytes(256, None)
+    assert work_bytes(512, (64, 16)) == tiled
+    assert all(tiled[stage] < whole[stage] for stage in ("step", "decode"))
+
+
+def test_a_picture_that_is_too_large_is_told_of_tiles_that_fit(launch):
+    case, plan = Case("sd1", size=(4096, 4096), strength=0.5), {"program": ("gesso", "plan")}
+    message = launch(case, "--max-ram", 0.5, status=1, **plan).stderr
+    launch(case, "--max-ram", 0.5, "--tile", re.search(r"--tile (\d+)", message)[1], **plan)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +164,18 @@ def test_in_tiles_the_denoisers_memory_does_not_grow_with_the_picture(launch):
         (Case("sdxl", (ImagePrompt("sd1-ip-plus"),)), ("sd1-ip-plus", "SDXL")),
         (Case("z-image", (ImagePrompt("sd1-ip"),), **FLOW), ("sd1-ip", "Z-Image")),
         (Case("sd1", (ImagePrompt("redux"),), vision="siglip"), ("redux", "FLUX.1")),
+        (Case("sd1", (Control("sdxl-lllite"),)), ("sdxl-lllite", "LLLite is for SDXL")),
+        (Case("sdxl", (Control("anima-lllite"),)), ("anima-lllite", "LLLite is for Anima")),
+        (Case("anima", (Control("qwen-fun"),)), ("qwen-fun", "is for Qwen-Image 2.1")),
+        (Case(QWEN_IMAGE, (Control("fun-2.1"),), **QWEN), ("fun-2.1", "is for Z-Image")),
+        (Case("sd1", (FOOOCUS,), **MASKED), ("fooocus.patch", "is for SDXL")),
+        (Case("sdxl-inpaint", (FOOOCUS,), **MASKED), ("fooocus.patch", "inpaint already")),
+        (Case("sdxl", (FOOOCUS,)), ("Fooocus patch inpaints", "--mask")),
+        (Case("sdxl", (FOOOCUS, FOOOCUS), **MASKED), ("only one Fooocus patch",)),
+        (Case("sdxl", (replace(FOOOCUS, mask=BOX),), **MASKED), ("Fooocus patch", "takes no mask")),
+        (Case("anima", (Control("anima-lllite", type="repaint"),), **MASKED), ("LLLite", "repaint")),
+        (Case("anima", (Control("anima-lllite-inpaint"),)), ("LLLite inpaints", "--mask")),
+        (Case("sdxl", (Control("sdxl-lllite"),), tile=(32, 8)), ("--tile", "LLLite")),
         (Case("sd1", (Control("clip"),)), ("clip.safetensors",)),
         (Case("sdxl", (Control("sdxl-union"),)), ("sdxl-union", "--control-type")),
         (Case("flux1", (Control("flux1-union"),), **FLOW), ("flux1-union", "--control-type")),
@@ -160,8 +229,9 @@ def test_a_missing_flag_is_named(run, flags_of_model, path_of, tmp_path, case, m
         Case("sdxl", (Control("sdxl-union", 0.8, type="depth"), ImagePrompt("sdxl-ip", 0.6, end=0.5)), 1),
         Case("sd1", (Region(BOX, "a boat, in ink", 2),), 1, tile=(32, 16)),
         Case("sd1", cfg_scale=1, steps=4, differential=True, **MASKED | {"mask": "bands"}),
+        CASES["outpaint-sd1"],
     ],
-    ids=["two-nets", "union-and-image-prompt", "region-in-tiles", "differential"],
+    ids=["two-nets", "union-and-image-prompt", "region-in-tiles", "differential", "outpaint"],
 )
 def test_a_saved_picture_repeats_given_the_same_files(draw, run, flags_of_model, path_of, tmp_path, case):
     first, flags = draw(case, program=RUN), case.flags(path_of, tmp_path)

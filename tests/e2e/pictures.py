@@ -14,6 +14,20 @@ FLOORS["Q8_0"] = 39
 
 PRECISIONS = ("f32", "auto")
 
+# Flags for a job on one CPU thread and in f32, which leaves picture.png and report.json. Later flags win.
+EXACT_JOB = (
+    "--backend",
+    "cpu",
+    "-t",
+    1,
+    "--precision",
+    "f32",
+    "-o",
+    "picture.png",
+    "--report",
+    "report.json",
+)
+
 # Values of --without that leave each lower level of a device.
 LOWER_LEVELS = {
     "cpu": ["bf16", "vnni", "avx512", "avx512,avx2", "avx512,avx2,avx"],

@@ -41,20 +41,15 @@ def launch(run, cases, published, tmp_path):  # noqa: F811
         case = cases[name]
         model = published(case.family, case.variant) if model is None else model
         (tmp_path / "picture.png").unlink(missing_ok=True)
-        usual = [
-            "--backend",
-            "cpu",
-            "-t",
-            1,
-            "--precision",
-            "f32",
-            "-o",
-            "picture.png",
-            "--report",
-            "report.json",
-        ]
         return run(
-            "sd-cli", *model, *case.flags(tmp_path), *usual, *flags, status=status, cwd=tmp_path, **options
+            "sd-cli",
+            *model,
+            *case.flags(tmp_path),
+            *pictures.EXACT_JOB,
+            *flags,
+            status=status,
+            cwd=tmp_path,
+            **options,
         )
 
     return launch_case

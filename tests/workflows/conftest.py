@@ -4,6 +4,7 @@ import functools
 import sys
 from pathlib import Path
 
+import pictures
 import pytest
 from e2e.conftest import device, need_device, tmp_path  # noqa: F401
 from families.conftest import draw  # noqa: F401
@@ -27,18 +28,8 @@ def launch(run, path_of, tmp_path):  # noqa: F811
 
     def launch_case(case, *flags, **options):
         (tmp_path / "picture.png").unlink(missing_ok=True)
-        usual = (
-            "--backend",
-            "cpu",
-            "-t",
-            1,
-            "--precision",
-            "f32",
-            "-o",
-            "picture.png",
-            "--report",
-            "report.json",
+        return run(
+            "sd-cli", *case.flags(path_of, tmp_path), *pictures.EXACT_JOB, *flags, cwd=tmp_path, **options
         )
-        return run("sd-cli", *case.flags(path_of, tmp_path), *usual, *flags, cwd=tmp_path, **options)
 
     return launch_case

@@ -7,7 +7,7 @@
 
 #define FIRST_LAYER "conditioning1.0.weight"
 
-enum { CELL = 8, FIRST_SIDE = 4, SQUARE = 32 }; /* in pixels; the last is a position of the lowest level */
+enum { CELL = 8, PATCH_SIDE = 4, SQUARE = 32 }; /* in pixels; the last is a position of the lowest level */
 
 /* Finds the next module from this tensor of the file on. */
 static bool next_module(const source *net, size_t *tensor, source *module)
@@ -28,10 +28,7 @@ static bool next_module(const source *net, size_t *tensor, source *module)
 /* The side, in pixels, of one of the module's positions. */
 static int side_of(g_scope module)
 {
-    const ckpt_tensor *second = g_tensor(module, "conditioning1.2.weight");
-    if (g_has(module, "conditioning1.4.weight"))
-        return SQUARE;
-    return second && second->rank == 4 && second->shape[3] == 2 ? CELL : 2 * CELL;
+    return g_has(module, "conditioning1.4.weight") ? SQUARE : SQUARE / 2;
 }
 
 /* `size` is in whole squares. */
@@ -55,7 +52,7 @@ static void embed_hint(g_scope module, control_grid h, g_value into)
 {
     const int side = side_of(module);
     h.x = g_linear(module, "conditioning1.0", h.x, .biased = true, .flattened = true, .act = ACT_RELU);
-    h = grid_patches(module, h, side == CELL ? 2 : 4);
+    h = grid_patches(module, h, PATCH_SIDE);
     if (side == SQUARE) {
         h.x = g_linear(module, "conditioning1.2", h.x, .biased = true, .flattened = true, .act = ACT_RELU);
         h = grid_patches(module, h, 2);
@@ -66,7 +63,7 @@ static void embed_hint(g_scope module, control_grid h, g_value into)
 
 static void features(g_scope s, const control_use *use, model_size size)
 {
-    const control_grid patches = grid_patches(s, control_image_input(s, use->control, size), FIRST_SIDE);
+    const control_grid patches = grid_patches(s, control_image_input(s, use->control, size), PATCH_SIDE);
     const int64_t rows = rows_before(s, s.src, NULL, size);
     g_value out = {0};
     source found;

@@ -138,11 +138,12 @@ static float *put_pixel(const control_pixels *p, const uint8_t *levels, bool rep
     return to;
 }
 
-void control_to_image(const control *c, const gesso_image *picture, const uint8_t *repaint, float *image)
+void control_to_image(const control *c, const gesso_image *picture, const uint8_t *repaint, int left, int top,
+                      model_size size, float *image)
 {
-    const model_size size = control_image_size(c, (model_size){picture->width, picture->height});
-    for (int y = 0; y < size.height; y++) {
-        for (int x = 0; x < size.width; x++) {
+    size = control_image_size(c, size);
+    for (int y = top; y < top + size.height; y++) {
+        for (int x = left; x < left + size.width; x++) {
             const int64_t at =
                 (int64_t)MIN(y, picture->height - 1) * picture->width + MIN(x, picture->width - 1);
             image = put_pixel(&c->pixels, picture->pixels + 3 * at, repaint && control_repaints(repaint[at]),

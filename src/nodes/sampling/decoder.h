@@ -2,15 +2,19 @@
 #ifndef GESSO_NODES_SAMPLING_DECODER_H
 #define GESSO_NODES_SAMPLING_DECODER_H
 
-#include "workflow/node.h"
+#include "nodes/sampling/tile_grid.h"
 
-/* Set the first four, as a member of a task's state. */
+/* Set the first five, as a member of a task's state. */
 typedef struct decoder {
     model_use *model;
     model_size size;
     bool is_tiny;
     int channels;
+    int tile; /* the most pixels on a side that the VAE sees; 0 for all */
 
+    tile_grid cells, pixels; /* the same tiles, in the latent and in the picture */
+    float *tile_latent;
+    float *lines; /* the sums for as many lines of the picture as a tile has */
     program *program;
     float *extended; /* a seamless latent with its margins */
 } decoder;

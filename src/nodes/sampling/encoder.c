@@ -12,30 +12,58 @@ gesso_status encoder_check_size(const model *m, model_size size, gesso_error *er
     return GESSO_OK;
 }
 
-gesso_status encoder_build(task *t, model_use *use, model_size size, const char *name, program **encoder,
-                           gesso_error *err)
+gesso_status encoder_infer(task *t, encoder *e, gesso_error *err)
 {
-    program_options options = {name, use, .role = MODEL_AUTOENCODER};
-    DIGEST_ADD(&options.shape, size);
-    TRY(task_add_program(t, options, encoder, err));
-    if ((*encoder)->maker == t)
-        model_picture_graph(&use->opened->networks, &(*encoder)->run.graph, size);
+    const model *m = &e->model->opened->networks;
+    e->tiles = tile_grid_of(e->size, (tile_cut){e->tile, -1, m->cell, m->cell});
+    TRY(tile_grid_plan(t, &e->tiles, err));
+    const int64_t count = e->tiles.count > 1 ? model_latent_count(m, e->tiles.tile_size) : 0;
+    return task_scratch(t, &e->tile_latent, count * (int64_t)sizeof(float), err);
+}
+
+gesso_status encoder_build(task *t, encoder *e, const char *name, gesso_error *err)
+{
+    program_options options = {name, e->model, MODEL_AUTOENCODER,
+                               .runs = e->tiles.count > 1 ? e->tiles.count : 0};
+    DIGEST_ADD(&options.shape, e->tiles.tile_size);
+    TRY(task_add_program(t, options, &e->program, err));
+    if (e->program->maker == t)
+        model_picture_graph(&e->model->opened->networks, &e->program->run.graph, e->tiles.tile_size);
     return GESSO_OK;
 }
 
-void encoder_fill(const program *encoder, const value *picture)
+/* The input "image" is from -1 to 1. A picture without alpha is opaque, and so is a hole. */
+static void fill_tile(const encoder *e, int tile, const value *picture, const uint8_t *holes)
 {
-    const gesso_image given = value_image(picture);
-    const run_port image = program_port(encoder, "image", 0);
-    for (int64_t i = 0; i < image.rows; i++)
-        for (int64_t k = 0; k < image.cols; k++) /* without alpha it is opaque */
-            image.values[i * image.cols + k] =
-                k < given.channels ? (float)given.pixels[given.channels * i + k] / 127.5F - 1 : 1;
+    const gesso_image given = picture ? value_image(picture) : (gesso_image){0};
+    const run_port image = program_port(e->program, "image", 0);
+    const pixels_box box = tile_grid_box(&e->tiles, tile);
+    const int64_t cell = e->model->opened->networks.cell;
+    float *to = image.values;
+    for (int64_t y = box.y * cell; y < (box.y + box.height) * cell; y++) {
+        for (int64_t x = box.x * cell; x < (box.x + box.width) * cell; x++) {
+            const int64_t at = y * e->size.width + x;
+            const int channels = holes && control_repaints(holes[at]) ? 0 : given.channels;
+            for (int k = 0; k < image.cols; k++)
+                *to++ = k < channels ? (float)given.pixels[channels * at + k] / 127.5F - 1 : k < 3 ? 0 : 1;
+        }
+    }
 }
 
-gesso_status encoder_run(task *t, program *encoder, model_size size, float *latent, gesso_error *err)
+gesso_status encoder_run(task *t, const encoder *e, const value *picture, const value *holes, float *latent,
+                         gesso_error *err)
 {
-    TRY(task_execute(t, encoder, err));
-    model_from_encoder(&encoder->model->networks, size, program_port(encoder, "latent", 0).values, latent);
+    const model *m = &e->model->opened->networks;
+    const bool is_tiled = e->tiles.count > 1;
+    if (is_tiled)
+        memset(latent, 0, (size_t)model_latent_count(m, e->size) * sizeof *latent);
+    for (int tile = 0; tile < e->tiles.count; tile++) {
+        fill_tile(e, tile, picture, holes ? holes->data : NULL);
+        TRY(task_execute(t, e->program, err));
+        model_from_encoder(m, e->tiles.tile_size, program_port(e->program, "latent", 0).values,
+                           is_tiled ? e->tile_latent : latent);
+        if (is_tiled)
+            tile_grid_add_planes(&e->tiles, tile, m->channels, e->tile_latent, 1, NULL, latent);
+    }
     return GESSO_OK;
 }

@@ -28,7 +28,8 @@ gesso_status preview_infer(task *t, sampling *s, gesso_error *err)
     TRY(task_scratch(t, &s->estimate, s->preview_noisy ? 0 : s->count * (int64_t)sizeof(float), err));
     if (s->preview == GESSO_PREVIEW_LINEAR)
         return task_scratch(t, &s->preview_colours, values * (int64_t)sizeof(float), err);
-    s->previewer = (decoder){s->model->model, s->size, s->preview == GESSO_PREVIEW_TINY, .channels = 3};
+    s->previewer = (decoder){s->model->model, s->size, s->preview == GESSO_PREVIEW_TINY, .channels = 3,
+                             .tile = tile_side_for_autoencoder(s->tile)};
     return decoder_infer(t, &s->previewer, err);
 }
 

@@ -39,12 +39,6 @@ typedef struct query {
     program *step, *prefix; /* the second may be NULL */
 } query;
 
-/* How tiles cover one side of the latent, in its cells. */
-typedef struct tile_axis {
-    int cells, side, count, patch, overlap;
-    float *weight_sums; /* for each cell, over the tiles that cover it */
-} tile_axis;
-
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the fields are grouped by subject */
 typedef struct sampling {
     /* ---- The arguments of both kinds ---- */
@@ -91,7 +85,7 @@ typedef struct sampling {
     float *regions; /* for each of the positive terms that has one, its share of each cell */
 
     /* ---- tiles.c ---- */
-    tile_axis across, down;
+    tile_grid tiles;
     int tile_count;
     float *tile_latent;
 

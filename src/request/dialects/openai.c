@@ -145,7 +145,7 @@ static gesso_status read_pictures(client_request *c, const client_part *parts, s
     if (!first)
         return err_fail(err, GESSO_BAD_ARGUMENT, "the request needs an image");
     const bool has_hole =
-        (by_reference ? c->job.reference_pictures[0] : c->job.init_image)->image.channels == 4 &&
+        (by_reference ? c->settings.references.pictures[0] : c->job.init_image)->image.channels == 4 &&
         strcmp(json_string_at(c->body, "background"), "transparent") != 0;
     if (has_hole && !c->job.mask)
         TRY(add_part(c, PICTURE_CLEAR_MASK, first, err));

@@ -7,7 +7,7 @@ gesso_status pictures_add(client_request *c, picture_role role, const char *name
                           gesso_error *err)
 {
     job_settings *s = &c->settings;
-    if (role == PICTURE_REFERENCE && !c->job.reference_pictures[0])
+    if (role == PICTURE_REFERENCE && !s->references.pictures[0])
         s->references.count = 0; /* a request's replace the server's */
     if (role == PICTURE_REFERENCE && s->references.count == SETTINGS_MOST_REFERENCES)
         return err_fail(err, GESSO_BAD_ARGUMENT, "%s takes at most %d pictures", name,
@@ -24,7 +24,7 @@ gesso_status pictures_add(client_request *c, picture_role role, const char *name
         slot = &c->job.init_image;
         s->init_image = name;
     } else if (role == PICTURE_REFERENCE) {
-        slot = &c->job.reference_pictures[s->references.count];
+        slot = &s->references.pictures[s->references.count];
         s->references.items[s->references.count++] = name;
     } else {
         slot = &c->job.mask;
