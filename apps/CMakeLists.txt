@@ -15,7 +15,7 @@ gesso_dependency(nettle nettle)
 
 # The program is a library, so that the tests can link it with a GPU that fails.
 add_library(gesso_program STATIC
-  cli/batch.c cli/convert.c cli/generate.c cli/inputs.c cli/journal.c cli/output.c cli/plan.c cli/preview.c
+  cli/batch.c cli/convert.c cli/generate.c cli/inputs.c cli/journal.c cli/output.c cli/plan.c cli/preprocess.c cli/preview.c
   cli/session.c cli/show_metadata.c cli/tables.c cli/terminal.c cli/upscale.c cli/verify.c
   server/apis/native.c server/apis/openai.c server/apis/own.c server/apis/sdapi.c
   server/http/body.c server/http/exchange.c server/http/guard.c server/http/http.c

@@ -295,7 +295,7 @@ typedef struct gesso_control {
     const gesso_image *image;
     const gesso_image *mask;  /* where it acts; NULL for everywhere */
     const char *type;         /* what a union ControlNet is shown, such as "depth"; or NULL */
-    const char *preprocessor; /* "canny", "canny:LOW:HIGH", or NULL */
+    const char *preprocessor; /* "canny", "depth", "tile" or NULL. See docs/preprocess.md */
     float strength;           /* usually 1 */
     float start, end;         /* as shares of the steps: usually 0 and 1 */
 } gesso_control;
@@ -307,6 +307,15 @@ typedef struct gesso_region {
     int left, top, width, height; /* in pixels of the first pass, or of a masked picture */
     float weight;                 /* beside the 1 of the whole picture's prompt */
 } gesso_region;
+
+enum { GESSO_MAX_DETAILERS = 4 }; /* in one job */
+
+/* Finds faces or hands in the picture, and paints each again in more detail. See docs/detailer.md. */
+typedef struct gesso_detailer {
+    const char *detector;                 /* a YOLOv8 file */
+    const char *prompt, *negative_prompt; /* NULL or "" for the picture's own */
+    const char *args;                     /* "key=value,...", or NULL */
+} gesso_detailer;
 
 typedef enum gesso_preview {
     GESSO_PREVIEW_NONE = 0,
@@ -457,6 +466,15 @@ typedef struct gesso_request {
     /* Outpainting: the pixels by which `init_image` grows on each side. The new part is inpainted, so there
      * is no `mask`, and `strength` is best 1. */
     int outpaint_left, outpaint_right, outpaint_top, outpaint_bottom;
+
+    const char *depth_model; /* Depth Anything V2, for the controls whose preprocessor is "depth" */
+
+    /* Each acts in turn, before `upscale_model`. Their `args` may override the strength and the side. */
+    const gesso_detailer *detailers;
+    int detailer_count;
+    float ad_strength;
+    int ad_size; /* of the square at which a region is painted; 0 for the job's own size */
+    int ad_only; /* not zero: only `init_image` is detailed, and resized only with `mask_resize` */
 } gesso_request;
 
 typedef enum gesso_defaults {

@@ -44,6 +44,10 @@ gesso_status gesso_model_open(gesso_runtime *runtime, const gesso_engine_options
 /* The same for an ESRGAN model, whose file is `model`. */
 gesso_status gesso_model_open_upscaler(gesso_runtime *runtime, const gesso_engine_options *options,
                                        gesso_model **opened, gesso_error *err);
+
+/* The same for Depth Anything V2 or a YOLOv8 detector, whichever the file is. */
+gesso_status gesso_model_open_vision(gesso_runtime *runtime, const gesso_engine_options *options,
+                                     gesso_model **opened, gesso_error *err);
 void gesso_model_close(gesso_model *opened);
 
 /* As gesso_engine_describe. */
@@ -91,6 +95,11 @@ gesso_value gesso_workflow_picture(gesso_workflow *workflow, const gesso_picture
 /* A latent of the model `owner`, as gesso_result has it. */
 gesso_value gesso_workflow_latent(gesso_workflow *workflow, gesso_value owner, int channels, int height,
                                   int width, const float *values);
+
+/* Adds the node for a preprocessor as gesso_control names it. Only "depth" needs `estimator`, a vision model.
+ */
+gesso_value gesso_workflow_preprocess(gesso_workflow *workflow, gesso_value picture, const char *preprocessor,
+                                      gesso_value estimator);
 
 /* A job runs only what its kept values and its "save" nodes need. */
 void gesso_workflow_keep(gesso_workflow *workflow, gesso_value kept);

@@ -11,6 +11,7 @@ gesso_status command_generate(const app_options *o, int *saved, gesso_error *err
 gesso_status command_batch(const app_options *o, gesso_error *err);
 gesso_status command_verify(const app_options *o, gesso_error *err);
 gesso_status command_upscale(const app_options *o, gesso_error *err);
+gesso_status command_preprocess(const app_options *o, gesso_error *err);
 gesso_status command_convert(const app_options *o, gesso_error *err);
 gesso_status command_metadata(const app_options *o, gesso_error *err);
 gesso_status command_devices(const app_options *o, gesso_error *err);

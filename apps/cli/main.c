@@ -39,7 +39,7 @@ static void print_overview(FILE *stream)
 {
     fputs("Gesso makes images from diffusion models.\n\nUsage: gesso COMMAND [options]\n\n", stream);
     for (const usage_command *c = usage_commands; c->name; c++)
-        fprintf(stream, "  %-9s%-18s%s\n", c->name, c->operands, c->summary);
+        fprintf(stream, "  %-12s%-18s%s\n", c->name, c->operands, c->summary);
     fputs("\n`gesso COMMAND --help` lists a command's options; `gesso --version` prints the version. Try:\n\n"
           "  gesso run demo -p \"a red triangle on a white background\"\n",
           stream);
@@ -78,6 +78,8 @@ static gesso_status work(app_options *o, int *saved, gesso_error *err)
         signals_install(&o->settings);
     if (o->command == APP_PULL)
         return pull_named(o->settings.engine.model, err);
+    if (o->command == APP_PREPROCESS)
+        return command_preprocess(o, err);
     if (strcmp(o->mode, "convert") == 0)
         return command_convert(o, err);
     if (strcmp(o->mode, "upscale") == 0)

@@ -9,7 +9,7 @@ enum {
     GESSO_MAKERS = APP_RUN | APP_BENCH | APP_PLAN,
     FILE_MAKERS = APP_SD_CLI | GESSO_MAKERS,
     MAKERS = FILE_MAKERS | APP_SERVERS | APP_VERIFY,
-    WRITERS = MAKERS | APP_UPSCALE | APP_CONVERT,
+    WRITERS = MAKERS | APP_UPSCALE | APP_PREPROCESS | APP_CONVERT,
     REPORTERS = GESSO_MAKERS | APP_VERIFY | APP_DEVICES | APP_INSPECT | APP_LIST,
     EVERY_COMMAND = WRITERS | REPORTERS | APP_PULL,
 };
@@ -18,7 +18,7 @@ static const option task_flags[] = {
     {NULL, "--prompts", OPTION_PATH, TO(prompts),
      "a job for each line, of text or JSON; run it again to resume", .tasks = APP_RUN},
     {NULL, "-M, --mode", OPTION_TEXT, TO(mode), "what to do",
-     .choices = "img_gen, upscale, convert, metadata", .tasks = APP_SD_CLI},
+     .choices = "img_gen, adetailer, upscale, convert, metadata", .tasks = APP_SD_CLI},
     {NULL, "--convert-name", OPTION_SWITCH, TO(convert_names),
      "in converting one part, give its tensors the part's prefix", .tasks = APP_SD_CLI},
     {NULL, "--image", OPTION_PATH_OR_NONE, TO(image), "the picture whose metadata to print",
@@ -59,7 +59,7 @@ static const option server_flags[] = {
 static const option output_flags[] = {
     {NULL, "-o, --output", OPTION_PATH, TO(output),
      ".png, .jpg or .webp; %d or %03d counts on (output.png, then output_1.png...)",
-     .tasks = FILE_MAKERS | APP_UPSCALE},
+     .tasks = FILE_MAKERS | APP_UPSCALE | APP_PREPROCESS},
     {NULL, "-o, --output", OPTION_PATH, TO(output), "the GGUF file to write (output.gguf)",
      .tasks = APP_CONVERT},
     {NULL, "--output-begin-idx", OPTION_INT, TO(first_index), "the first picture's number (0)",
@@ -92,6 +92,7 @@ const option_group *const flag_groups[] = {
     &option_groups[GROUP_CACHE],
     &option_groups[GROUP_INPUTS],
     &option_groups[GROUP_CONTROL],
+    &option_groups[GROUP_DETAILER],
     &option_groups[GROUP_HIRES],
     &option_groups[GROUP_REFINER],
     &option_groups[GROUP_DEVICES],
@@ -115,6 +116,7 @@ bool flag_serves(const option *f, app_command command)
         {FOR_PLANS, APP_PLAN},        {FOR_REPEATS, GESSO_MAKERS},
         {FOR_UPSCALING, APP_UPSCALE}, {FOR_CONVERTING, APP_CONVERT},
         {FOR_CHECKS, APP_DEVICES},    {FOR_FILES, FILE_MAKERS},
+        {FOR_MAPS, APP_PREPROCESS},
     };
     unsigned tasks = command;
     for (size_t i = 0; i < COUNT(commands_of_task); i++)

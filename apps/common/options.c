@@ -102,12 +102,21 @@ static gesso_status check_mode(app_options *o, gesso_error *err)
     case APP_INSPECT: return require(o->settings.engine.model, "name a file to inspect", err);
     case APP_PULL:
         return require(o->settings.engine.model, "name a model to pull. `gesso list` shows them.", err);
+    case APP_PREPROCESS:
+        return require(o->settings.engine.model && o->settings.control.preprocessors.count == 1,
+                       "name a picture and one --preprocessor: canny, depth or tile", err);
     case APP_CONVERT: o->mode = "convert"; break;
     case APP_UPSCALE:
         o->mode = "upscale";
         o->settings.init_image = o->settings.engine.model;
         break;
     default: break;
+    }
+    if (strcmp(o->mode, "adetailer") == 0) {
+        o->mode = "img_gen";
+        TRY(require(o->settings.init_image && o->settings.detailer.files.count > 0,
+                    "-M adetailer needs -i and --ad-model", err));
+        TRY(settings_set(&o->settings, ORIGIN_USER, "ad_only", json_true(), err));
     }
     if (strcmp(o->mode, "img_gen") == 0)
         return check_generation(o, err);

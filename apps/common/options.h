@@ -21,6 +21,7 @@ typedef enum app_command {
     APP_SD_SERVER = 1 << (FOR_BITS + 10),
     APP_SERVE = 1 << (FOR_BITS + 11),
     APP_VERIFY = 1 << (FOR_BITS + 12),
+    APP_PREPROCESS = 1 << (FOR_BITS + 13),
 } app_command;
 
 enum { APP_SERVERS = APP_SD_SERVER | APP_SERVE, APP_STAND_INS = APP_SD_CLI | APP_SD_SERVER };

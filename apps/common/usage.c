@@ -12,6 +12,8 @@ const usage_command usage_commands[] = {
     {APP_SERVE, "serve", "[MODEL]", "Serve a page to paint in, and three HTTP APIs",
      MODEL_NOTES SERVER_NOTES},
     {APP_UPSCALE, "upscale", "PICTURE", "Enlarge a picture with an ESRGAN model", ""},
+    {APP_PREPROCESS, "preprocess", "PICTURE", "Save a picture's edges, depth or tile map, for a ControlNet",
+     ""},
     {APP_PLAN, "plan", "[MODEL]", "Show the memory that a job would take, without running it", MODEL_NOTES},
     {APP_BENCH, "bench", "[MODEL]", "Time each stage of a job beside its limit", MODEL_NOTES},
     {APP_VERIFY, "verify", "[MODEL]", "Compare a small job on this card with the same in f32", MODEL_NOTES},

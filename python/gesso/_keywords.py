@@ -107,6 +107,7 @@ class Request(OwnKeywords, Repeating, total=False):
     control_mask: Picture | Path | Sequence[Picture | Path] | None
     control_type: str | Sequence[str] | None
     control_preprocessor: str | Sequence[str] | None
+    depth_model: Path | None
     canny: bool | None
     ip_adapter: Path | Sequence[Path] | None
     ip_adapter_image: Picture | Path | Sequence[Picture | Path] | None
@@ -120,6 +121,13 @@ class Request(OwnKeywords, Repeating, total=False):
     region_weights: float | Sequence[float] | None
     tile: int | None
     tile_overlap: int | None
+    ad_model: Path | Sequence[Path] | None
+    ad_prompt: str | Sequence[str] | None
+    ad_negative_prompt: str | Sequence[str] | None
+    extra_ad_args: str | Sequence[str] | None
+    ad_strength: float | None
+    ad_size: int | None
+    ad_only: bool | None
     hires: bool | None
     hires_scale: float | None
     hires_width: int | None
@@ -139,6 +147,7 @@ class Request(OwnKeywords, Repeating, total=False):
     lora_folder: Path | None
     upscaler_folder: Path | None
     control_folder: Path | None
+    detector_folder: Path | None
     sd_cpp_defaults: bool | None
     batch_count: int | None
     upscale_model: Path | None

@@ -56,8 +56,9 @@ class Runtime(Closable):
 
 
 class Model(Closable):
-    """A model in a runtime, named as for an Engine; or with `upscaler`, an ESRGAN model's file. The runtime's
-    `precision` and `no_mmap` are its defaults."""
+    """A model in a runtime, named as for an Engine; with `upscaler`, an ESRGAN model's file; or with
+    `vision`, that of Depth Anything V2 or a YOLOv8 detector. The runtime's `precision` and `no_mmap` are its
+    defaults."""
 
     def __init__(
         self,
@@ -65,16 +66,18 @@ class Model(Closable):
         model: Path | None = None,
         *,
         upscaler: bool = False,
+        vision: bool = False,
         **options: Unpack[EngineOptions],
     ) -> None:
         self._runtime = runtime
         usual = {name: value for name, value in runtime._options.items() if name in ("precision", "no_mmap")}
         settings = Settings({"model": model, **usual, **options}, ENGINE)
         function = library().gesso_model_open_upscaler if upscaler else library().gesso_model_open
+        function = library().gesso_model_open_vision if vision else function
         super().__init__(runtime._turns, Handle(library().gesso_model_close))
         with self._turns.turn():
             self._open(function, runtime._handle.live(), settings.engine_options())
-        if not upscaler and (advice := self.describe()["advice"]):
+        if not (upscaler or vision) and (advice := self.describe()["advice"]):
             warn(advice)
 
     def describe(self) -> dict[str, Any]:
@@ -149,6 +152,11 @@ class Workflow(Closable):
 
     def picture(self, picture: Picture) -> Value:
         return self._node(library().gesso_workflow_picture, c.byref(picture_in(*with_rgb_profile(picture))))
+
+    def preprocess(self, picture: Value, preprocessor: str, estimator: Model | None = None) -> Value:
+        """A control's map: "canny", "tile", or with Depth Anything V2 as `estimator`, "depth"."""
+        model = native.gesso_value() if estimator is None else self._own(estimator)
+        return self._node(library().gesso_workflow_preprocess, self._own(picture), text(preprocessor), model)
 
     def mask(self, mask: Picture) -> Value:
         """White is marked."""

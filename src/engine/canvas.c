@@ -1,5 +1,6 @@
 /* The init picture and the mask: what each pass sees of them, and how its paint comes back. */
 #include "engine/engine.h"
+#include "pictures/zoom.h"
 
 static model_size size_of(const gesso_image *image)
 {
@@ -73,49 +74,6 @@ static gesso_status prepare_mask(composer *c, model_size shape, gesso_image *mas
     return GESSO_OK;
 }
 
-/* The box around all that is not black, with padding; false if there is nothing. */
-static bool find_masked(const gesso_image *mask, int padding, pixels_box *box)
-{
-    int left = mask->width, top = mask->height, right = 0, bottom = 0;
-    const uint8_t *level = mask->pixels;
-    for (int y = 0; y < mask->height; y++) {
-        for (int x = 0; x < mask->width; x++) {
-            if (*level++ == 0)
-                continue;
-            left = MIN(left, x);
-            top = MIN(top, y);
-            right = MAX(right, x + 1);
-            bottom = y + 1;
-        }
-    }
-    *box = (pixels_box){.x = MAX(left - padding, 0), .y = MAX(top - padding, 0)};
-    box->width = MIN(right + padding, mask->width) - box->x;
-    box->height = MIN(bottom + padding, mask->height) - box->y;
-    return right > 0;
-}
-
-/* Lengthens a run about its middle, within 0 to `limit`. False if the limit leaves it short. */
-static bool lengthen(int *first, int *length, int64_t wanted, int limit)
-{
-    int now = (int)MIN(MAX(wanted, *length), limit);
-    *first = MAX(MIN(*first - (now - *length) / 2, limit - now), 0);
-    *length = now;
-    return wanted <= limit;
-}
-
-/* The region grows to the pass's shape. If the picture is too small for that, it fills only part of the pass.
- */
-static void choose_region(composer *c, pixels_box box)
-{
-    const model_size size = c->first.size;
-    int64_t width = (int64_t)box.height * size.width / size.height,
-            height = (int64_t)box.width * size.height / size.width;
-    bool wide_enough = lengthen(&box.x, &box.width, width, c->base.size.width);
-    if (!lengthen(&box.y, &box.height, height, c->base.size.height) || !wide_enough)
-        c->first_inner = picture_shaped_within(size, box_size(box));
-    c->region = box;
-}
-
 /* The region of a picture as a pass sees it: scaled to the pass's inner box, whose edges repeat outwards. */
 static picture_value view(composer *c, picture_value picture, const pass *p)
 {
@@ -165,8 +123,8 @@ static gesso_status add_repainted(composer *c, gesso_image mask, gesso_error *er
 static pixels_box inner_of_second(const composer *c)
 {
     const model_size first = c->first.size, second = c->second.size;
-    int width = (int)picture_in_proportion(c->first_inner.width, second.width, first.width);
-    int height = (int)picture_in_proportion(c->first_inner.height, second.height, first.height);
+    int width = (int)pixels_in_proportion(c->first_inner.width, second.width, first.width);
+    int height = (int)pixels_in_proportion(c->first_inner.height, second.height, first.height);
     return (pixels_box){(second.width - width) / 2, (second.height - height) / 2, width, height};
 }
 
@@ -177,7 +135,7 @@ static void choose_boxes(composer *c, const gesso_image *mask)
     pixels_box masked;
     c->region = whole(c->base.size);
     c->first_inner = whole(fitted.width > 0 ? fitted : c->first.size);
-    if (!find_masked(mask, r->mask_padding, &masked)) {
+    if (!zoom_find_marked(mask, r->mask_padding, &masked)) {
         masked = c->region;
         composer_warn(c,
                       pixels_are_blank(r->mask) && r->mask->pixels[0] == 0
@@ -185,8 +143,11 @@ static void choose_boxes(composer *c, const gesso_image *mask)
                           : "nothing of the mask is left once it is cropped, scaled and blurred, so nothing "
                             "is repainted");
     }
-    if (r->only_masked)
-        choose_region(c, masked);
+    if (r->only_masked) {
+        const zoom z = zoom_on(mask, masked, c->first.size.width, c->first.size.height);
+        c->region = z.region;
+        c->first_inner = z.inner;
+    }
     c->last_inner = c->second.opened ? inner_of_second(c) : c->first_inner;
 }
 
@@ -267,6 +228,11 @@ gesso_status canvas_add(composer *c, gesso_error *err)
     TRY(preprocess_pictures(c, err));
     if (r->mask)
         return add_inpainting(c, err);
+    if (r->ad_only) {
+        const model_size size = r->mask_resize ? (model_size){r->width, r->height} : size_of(r->init_image);
+        c->init = fit(c, add_init(c), size, size);
+        return GESSO_OK;
+    }
     if (!init_has_effect(c))
         return GESSO_OK;
     if (c->first.channels == 3 && !pixels_are_opaque(r->init_image))

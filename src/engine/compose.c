@@ -1,13 +1,10 @@
 /* From a request to a job. */
 #include "engine/engine.h"
 
-/* Gives the pass its model with LoRAs, its references and its conditionings. A pass that has the same as the
- * one before takes that one's. */
-static gesso_status add_inputs(composer *c, pass *p, const pass *before, gesso_error *err)
+void compose_add_model(composer *c, pass *p, const pass *before)
 {
     const gesso_request *r = &c->request;
-    bool has_same_model = before && before->opened == p->opened;
-    bool has_same_loras = has_same_model && before->loras.count == p->loras.count;
+    bool has_same_loras = before && before->opened == p->opened && before->loras.count == p->loras.count;
     for (int i = 0; has_same_loras && i < p->loras.count; i++) {
         const lora_request *a = &before->loras.items[i], *b = &p->loras.items[i];
         has_same_loras = strcmp(a->path, b->path) == 0 && a->denoiser_strength == b->denoiser_strength &&
@@ -25,7 +22,13 @@ static gesso_status add_inputs(composer *c, pass *p, const pass *before, gesso_e
             p->model = ADD_NODE(c, "seamless", {"model", .value = p->model},
                                 {"x", .number = r->seamless_x != 0}, {"y", .number = r->seamless_y != 0});
     }
-    if (has_same_model)
+}
+
+/* Gives the pass its model, its references and its conditionings. */
+static gesso_status add_inputs(composer *c, pass *p, const pass *before, gesso_error *err)
+{
+    compose_add_model(c, p, before);
+    if (before && before->opened == p->opened)
         p->references = before->references;
     else
         TRY(references_add(c, p, err));
@@ -38,7 +41,7 @@ static gesso_status add_upscaling(composer *c, picture_value *picture, gesso_err
     gesso_model *opened;
     if (!r->upscale_model)
         return GESSO_OK;
-    TRY(engine_find_model(c->engine, r->upscale_model, true, &opened, err));
+    TRY(engine_find_model(c->engine, r->upscale_model, OPENED_UPSCALER, &opened, err));
     c->workflow->fallback_picture = picture->value;
     c->workflow->fallback_image = picture_in_srgb(c, *picture, false).value;
     const gesso_value upscaler = gesso_workflow_model(c->workflow, opened);
@@ -68,9 +71,11 @@ static gesso_status add_nodes(composer *c, bool only_prompts, gesso_error *err)
             gesso_workflow_keep(c->workflow, passes[i]->negative);
     }
     if (!only_prompts) {
-        picture_value picture;
-        TRY(passes_add(c, &picture, err));
+        picture_value picture = c->init;
+        if (!c->request.ad_only)
+            TRY(passes_add(c, &picture, err));
         picture = canvas_paste(c, picture);
+        TRY(detailer_add(c, last_pass(c), &picture, err));
         TRY(add_upscaling(c, &picture, err));
         gesso_workflow_keep(c->workflow, picture.value);
         gesso_workflow_keep(c->workflow, picture_in_srgb(c, picture, false).value);

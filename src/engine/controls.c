@@ -15,21 +15,28 @@ static gesso_status find_reading(const composer *c, const pass *p, const gesso_c
     return GESSO_OK;
 }
 
-/* "canny", or "canny:LOW:HIGH". */
-static gesso_status add_edges(composer *c, const char *preprocessor, gesso_value *picture, gesso_error *err)
+static gesso_status add_preprocessor(composer *c, const char *preprocessor, gesso_value *picture,
+                                     gesso_error *err)
 {
-    double low = NAN, high = NAN;
-    args_text rest = args_of(preprocessor);
-    const args_text name = args_cut(&rest, ":");
-    const bool is_canny = name.bytes == strlen("canny") && util_starts_with(preprocessor, "canny");
-    if (!is_canny ||
-        (rest.bytes > 0 && !(args_number(args_cut(&rest, ":"), &low) && args_number(rest, &high))))
-        return err_fail(err, GESSO_BAD_ARGUMENT,
-                        "`control_preprocessor` is none, canny or canny:LOW:HIGH, not '%.100s'",
-                        preprocessor);
-    *picture = ADD_NODE(c, "canny", {"picture", .value = *picture}, {"low", .number = low},
-                        {"high", .number = high});
+    gesso_value estimator = {0};
+    if (c->request.depth_model && util_starts_with(preprocessor, "depth")) {
+        gesso_model *opened;
+        TRY(engine_find_model(c->engine, c->request.depth_model, OPENED_VISION, &opened, err));
+        estimator = gesso_workflow_model(c->workflow, opened);
+    }
+    *picture = gesso_workflow_preprocess(c->workflow, *picture, preprocessor, estimator);
     return GESSO_OK;
+}
+
+/* Each preprocessor has the name of a union's type. */
+static const char *type_of(const gesso_control *given)
+{
+    args_text rest = args_of(given->preprocessor);
+    const args_text name = args_cut(&rest, ":");
+    for (int i = 0; !given->type && control_type_name(i); i++)
+        if (args_is(name, control_type_name(i)))
+            return control_type_name(i);
+    return given->type;
 }
 
 static gesso_status add_picture(composer *c, const pass *p, const gesso_control *given,
@@ -39,7 +46,7 @@ static gesso_status add_picture(composer *c, const pass *p, const gesso_control 
     if (!added->value.id)
         *added = picture_in_srgb(c, picture_add(c, &(gesso_picture){.image = *given->image}), false);
     *result = reading == READS_SEEN ? added->value : canvas_fit_for(c, *added, p).value;
-    return given->preprocessor ? add_edges(c, given->preprocessor, result, err) : GESSO_OK;
+    return given->preprocessor ? add_preprocessor(c, given->preprocessor, result, err) : GESSO_OK;
 }
 
 static gesso_status add_control(composer *c, pass *p, const gesso_control *given, int number,
@@ -60,10 +67,11 @@ static gesso_status add_control(composer *c, pass *p, const gesso_control *given
     const picture_value init =
         repaints ? picture_in_srgb(c, canvas_base_for(c, p), false) : (picture_value){0};
     snprintf(label, sizeof label, "control %d", number);
+    p->is_image_prompt[p->control_count] = reading == READS_SEEN && !given->mask;
     p->controls[p->control_count++] =
         ADD_NODE(c, "control", {"model", .value = p->model}, {"path", .text = given->path},
                  {"vision", .text = c->request.clip_vision}, {"picture", .value = picture},
-                 {"type", .text = given->type || !given->preprocessor ? given->type : "canny"},
+                 {"type", .text = type_of(given)},
                  {"strength", .number = given->strength}, {"start", .number = given->start},
                  {"end", .number = given->end}, {"mask", .value = mask.value}, {"init", .value = init.value},
                  {"repaint", .value = canvas_repainted_for(c, p).value}, {"width", .number = p->size.width},

@@ -112,30 +112,31 @@ void gesso_engine_close(gesso_engine *engine)
     mem_free(engine);
 }
 
-static gesso_status open_other(gesso_engine *e, const char *path, bool is_upscaler, struct named_model *other,
+static gesso_status open_other(gesso_engine *e, const char *path, opened_kind kind, struct named_model *other,
                                gesso_error *err)
 {
     gesso_engine_options o = e->shared_options;
     o.model = path;
-    o.device = is_upscaler && o.upscaler_device ? o.upscaler_device : o.device;
+    o.device = kind == OPENED_UPSCALER && o.upscaler_device ? o.upscaler_device : o.device;
     if (!(other->path = mem_strdup(&e->runtime->heap, path)))
         return err_no_memory(err);
-    return is_upscaler ? gesso_model_open_upscaler(e->runtime, &o, &other->model, err)
-                       : opened_model_create(e->runtime, &o, e->model, &other->model, err);
+    if (kind == OPENED_VISION)
+        return gesso_model_open_vision(e->runtime, &o, &other->model, err);
+    return kind == OPENED_UPSCALER ? gesso_model_open_upscaler(e->runtime, &o, &other->model, err)
+                                   : opened_model_create(e->runtime, &o, e->model, &other->model, err);
 }
 
-gesso_status engine_find_model(gesso_engine *e, const char *path, bool is_upscaler, gesso_model **result,
+gesso_status engine_find_model(gesso_engine *e, const char *path, opened_kind kind, gesso_model **result,
                                gesso_error *err)
 {
     size_t at = 0;
-    while (at < ENGINE_KEPT_MODELS &&
-           !(e->others[at].model && e->others[at].model->is_upscaler == is_upscaler &&
-             strcmp(e->others[at].path, path) == 0))
+    while (at < ENGINE_KEPT_MODELS && !(e->others[at].model && e->others[at].model->kind == kind &&
+                                        strcmp(e->others[at].path, path) == 0))
         at++;
     struct named_model found = at < ENGINE_KEPT_MODELS ? e->others[at] : (struct named_model){0};
     if (!found.model || opened_model_check_files(found.model, file_check_current, NULL) != GESSO_OK) {
         found = (struct named_model){0};
-        gesso_status status = open_other(e, path, is_upscaler, &found, err);
+        gesso_status status = open_other(e, path, kind, &found, err);
         if (status != GESSO_OK) {
             close_other(&found);
             return status;
@@ -205,10 +206,12 @@ void gesso_request_defaults(const gesso_engine *engine, gesso_defaults which, ge
                        .hires_cfg_scale = NAN,
                        .upscale_repeats = 1,
                        .batch_count = 1,
-                       .tile_overlap = -1};
+                       .tile_overlap = -1,
+                       .ad_strength = 0.4F,
+                       .ad_size = s->side};
     if (which == GESSO_DEFAULTS_SD_CPP) {
         r.prompt_weights = 1;
-        r.width = r.height = 512;
+        r.width = r.height = r.ad_size = 512;
         r.steps = 20;
         r.cfg_scale = 7;
         r.guidance = OPENED_MODEL_USUAL_GUIDANCE;

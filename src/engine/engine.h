@@ -2,7 +2,7 @@
  *
  *     prompts, init picture, mask and references
  *         -> a first pass -> perhaps an enlargement and a second pass -> perhaps a refiner
- *         -> decode -> paste through the mask -> upscale
+ *         -> decode -> paste through the mask -> detailers -> upscale
  *
  * The files here turn a request into those nodes. They compute only what decides the nodes' shapes. */
 #ifndef GESSO_ENGINE_ENGINE_H
@@ -16,14 +16,15 @@
 
 /* ---- engine.c ---- */
 
-enum { ENGINE_KEPT_MODELS = 4 };
+enum { ENGINE_KEPT_MODELS = 8 };
 
 struct gesso_engine {
     gesso_runtime *runtime;
     gesso_model *model;
 
-    /* Refiners, hires models and upscalers that requests have named, the latest first. They are opened with
-     * the engine's own devices and precision, and stay open so that their weights stay too. */
+    /* Refiners, hires models, upscalers and vision models that requests have named, the latest first. They
+     * are opened with the engine's own devices and precision, and stay open so that their weights stay too.
+     */
     gesso_engine_options shared_options;
     mem_arena texts;
     struct named_model {
@@ -41,7 +42,7 @@ gesso_status engine_open_runtime(const gesso_engine_options *options, const name
                                  long long fail_at, gesso_runtime **result, gesso_error *err);
 
 /* The result lasts until ENGINE_KEPT_MODELS others have been asked for. */
-gesso_status engine_find_model(gesso_engine *e, const char *path, bool is_upscaler, gesso_model **result,
+gesso_status engine_find_model(gesso_engine *e, const char *path, opened_kind kind, gesso_model **result,
                                gesso_error *err);
 
 /* ---- A request on its way to a workflow ---- */
@@ -79,6 +80,7 @@ typedef struct pass {
     reference_values references;
     gesso_value positive, negative;
     gesso_value controls[MODEL_MAX_CONTROLS + 1]; /* with room for the model's own input */
+    bool is_image_prompt[MODEL_MAX_CONTROLS + 1]; /* one without a mask, which suits any latent */
     int control_count;
 } pass;
 
@@ -91,6 +93,7 @@ typedef struct composer {
     strength_rule strength_rule;
     pass first, second, refiner; /* the last two may have no model */
     struct known_text *texts;
+    bool is_detailing; /* the first pass is that of one of a detailer's regions */
 
     picture_value init; /* at the first pass's size; none if it has no effect */
 
@@ -127,6 +130,11 @@ static inline void composer_warn(const composer *c, const char *message)
 }
 
 #define ADD_NODE(c, kind, ...) gesso_workflow_add((c)->workflow, kind, GESSO_ARGUMENTS(__VA_ARGS__))
+
+/* ---- compose.c ---- */
+
+/* Gives the pass its model with LoRAs: that of the pass `before`, if there is one and it has the same. */
+void compose_add_model(composer *c, pass *p, const pass *before);
 
 /* ---- request.c ---- */
 
@@ -190,9 +198,6 @@ gesso_value picture_encode(composer *c, const pass *by, picture_value p, const c
 /* The largest box of this shape about the centre. */
 pixels_box picture_shaped_within(model_size outer, model_size shape);
 
-/* round(length * numerator / denominator), and at least 1. */
-int64_t picture_in_proportion(int64_t length, int64_t numerator, int64_t denominator);
-
 /* These two compute at once, in the composer's memory. The second lays the image over white. */
 gesso_status picture_scale_now(composer *c, gesso_image *image, pixels_box box, pixels_filter filter,
                                model_size size, gesso_error *err);
@@ -220,6 +225,14 @@ picture_value canvas_paste(composer *c, picture_value painted);
 /* ---- controls.c ---- */
 
 gesso_status controls_add(composer *c, pass *p, gesso_error *err);
+
+/* ---- detailer.c ---- */
+
+gesso_status detailer_check(const gesso_request *r, gesso_error *err);
+bool detailer_precedes_hires(const composer *c);
+
+/* Adds the detailers that follow this pass, and gives their picture. */
+gesso_status detailer_add(composer *c, const pass *after, picture_value *picture, gesso_error *err);
 
 /* ---- references.c ---- */
 

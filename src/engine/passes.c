@@ -115,7 +115,7 @@ static gesso_status take_hires_model(composer *c, gesso_error *err)
 {
     pass *p = &c->second;
     gesso_model *opened;
-    TRY(engine_find_model(c->engine, c->request.hires_model, false, &opened, err));
+    TRY(engine_find_model(c->engine, c->request.hires_model, OPENED_DENOISER, &opened, err));
     if (!is_kin(opened, p->opened)) {
         p->sampler = opened->settings->sampler;
         p->scheduler = opened->settings->scheduler;
@@ -152,7 +152,7 @@ static gesso_status choose_refiner(composer *c, gesso_error *err)
 {
     gesso_model *opened;
     const pass *last = last_pass(c);
-    TRY(engine_find_model(c->engine, c->request.refiner, false, &opened, err));
+    TRY(engine_find_model(c->engine, c->request.refiner, OPENED_DENOISER, &opened, err));
     if (!opened_models_share_latents(opened, last->opened))
         return err_fail(err, GESSO_UNSUPPORTED,
                         "%s cannot take over from %s, whose latents are of another kind. Use it as the hires "
@@ -231,8 +231,12 @@ static gesso_value add_pass(composer *c, const pass *p, gesso_value latent, floa
                         {"sample_args", .text = r->sample_args}, {"strength", .number = strength},
                         {"strength_rule", .text = strength_rule_name((int)c->strength_rule)},
                         {"stop_at", .number = is_refined ? r->refiner_switch : NAN},
-                        {"label", .text = is_second ? "the hires pass" : NULL},
-                        {"stage", .text = is_last ? "step" : "draft step"}));
+                        {"label", .text = is_second         ? "the hires pass"
+                                          : c->is_detailing ? "the detailer"
+                                                            : NULL},
+                        {"stage", .text = c->is_detailing ? "detail step"
+                                          : is_last       ? "step"
+                                                          : "draft step"}));
     if (!is_refined)
         return latent;
     return add_sampler(c, "resume", &c->refiner,
@@ -249,7 +253,9 @@ static picture_value add_decode(composer *c, const pass *p, gesso_value latent)
                  {"alpha", .number = p->channels == 4}, {"refuses_blank", .number = is_last},
                  {"tile", .number = autoencoder_tile(c)},
                  {"source", .value = is_last ? c->init.value : (gesso_value){0}},
-                 {"stage", .text = is_last ? "decode" : "draft decode"});
+                 {"stage", .text = c->is_detailing ? "detail decode"
+                                   : is_last       ? "decode"
+                                                   : "draft decode"});
     return (picture_value){picture, p->size, .channels = p->channels};
 }
 
@@ -264,7 +270,7 @@ static gesso_status enlarge_by_model(composer *c, picture_value *picture, gesso_
         return err_fail(err, GESSO_BAD_ARGUMENT,
                         "unknown upscaler '%s'. Choose from %sor an ESRGAN model's file.", path, known);
     }
-    TRY(engine_find_model(c->engine, path, true, &opened, err));
+    TRY(engine_find_model(c->engine, path, OPENED_UPSCALER, &opened, err));
     picture->value = ADD_NODE(c, "upscale", {"upscaler", .value = gesso_workflow_model(c->workflow, opened)},
                               {"picture", .value = picture->value}, {"label", .text = "the hires pass"});
     picture->size.width *= opened->upscaler.factor;
@@ -285,12 +291,18 @@ static gesso_status enlarge(composer *c, gesso_value *latent, gesso_error *err)
                 "%s and %s have latents of different kinds, so the upscaler '%s' cannot join them. "
                 "Use Lanczos.",
                 c->first.opened->networks.title, second->opened->networks.title, method->name);
+        if (detailer_precedes_hires(c)) {
+            picture_value draft = add_decode(c, &c->first, *latent);
+            TRY(detailer_add(c, &c->first, &draft, err));
+            *latent = picture_encode(c, &c->first, draft, "detailed");
+        }
         *latent = ADD_NODE(c, "resize_latent", {"latent", .value = *latent},
                            {"width", .number = second->size.width}, {"height", .number = second->size.height},
                            {"filter", .text = method->latent_filter});
         return GESSO_OK;
     }
     picture_value picture = add_decode(c, &c->first, *latent);
+    TRY(detailer_add(c, &c->first, &picture, err));
     if (!method)
         TRY(enlarge_by_model(c, &picture, err));
     picture = picture_resize(c, picture, second->size, method ? method->filter : PIXELS_LANCZOS);
@@ -302,10 +314,11 @@ gesso_status passes_add(composer *c, picture_value *painted, gesso_error *err)
 {
     const gesso_request *r = &c->request;
     const pass *first = &c->first;
-    gesso_value latent = c->init.value.id ? picture_encode(c, first, c->init, "init")
-                                          : ADD_NODE(c, "empty", {"model", .value = first->model},
-                                                     {"width", .number = first->size.width},
-                                                     {"height", .number = first->size.height});
+    gesso_value latent =
+        c->init.value.id
+            ? picture_encode(c, first, c->init, c->is_detailing ? "detail" : "init")
+            : ADD_NODE(c, "empty", {"model", .value = first->model}, {"width", .number = first->size.width},
+                       {"height", .number = first->size.height});
     latent = add_pass(c, first, latent, c->init.value.id ? r->strength : 1,
                       (number_list){r->sigmas, (size_t)r->sigma_count});
     if (c->second.opened) {

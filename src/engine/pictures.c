@@ -1,16 +1,9 @@
 /* The request's pictures as nodes. */
 #include "engine/engine.h"
 
-int64_t picture_in_proportion(int64_t length, int64_t numerator, int64_t denominator)
-{
-    return MAX((2 * length * numerator + denominator) / (2 * denominator), 1);
-}
-
 pixels_box picture_shaped_within(model_size outer, model_size shape)
 {
-    int width = (int)MIN(picture_in_proportion(outer.height, shape.width, shape.height), outer.width);
-    int height = (int)MIN(picture_in_proportion(outer.width, shape.height, shape.width), outer.height);
-    return (pixels_box){(outer.width - width) / 2, (outer.height - height) / 2, width, height};
+    return pixels_shaped_within(outer.width, outer.height, shape.width, shape.height);
 }
 
 picture_value picture_add(composer *c, const gesso_picture *picture)

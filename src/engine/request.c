@@ -110,6 +110,15 @@ static gesso_status check_steering(const gesso_request *r, gesso_error *err)
     return check_range("the tiles' overlap", r->tile_overlap, -1, NODE_MAX_SIDE, err);
 }
 
+static gesso_status check_detailers(const gesso_request *r, gesso_error *err)
+{
+    TRY(check_range("the number of detailers", r->detailer_count, 0, r->detailers ? GESSO_MAX_DETAILERS : 0,
+                    err));
+    TRY(check_range("the detailer's strength", r->ad_strength, 0, 1, err));
+    TRY(check_range("the detailer's side", r->ad_size, 0, NODE_MAX_SIDE, err));
+    return detailer_check(r, err);
+}
+
 static gesso_status check_hires(const gesso_request *r, gesso_error *err)
 {
     TRY(check_range("the hires scale", r->hires_scale, 0, MAX_HIRES_SCALE, err));
@@ -162,8 +171,8 @@ static gesso_status take_defaults(const gesso_engine *e, gesso_request *r, gesso
     gesso_request usual = {.size = sizeof usual};
     gesso_request_defaults(e, GESSO_DEFAULTS_OFFICIAL, &usual);
     const char **optional[] = {
-        &r->cache_mode,   &r->refiner, &r->hires_model, &r->hires_prompt, &r->hires_negative_prompt,
-        &r->upscale_model};
+        &r->cache_mode,    &r->refiner,    &r->hires_model, &r->hires_prompt, &r->hires_negative_prompt,
+        &r->upscale_model, &r->depth_model};
     for (size_t i = 0; i < COUNT(optional); i++)
         *optional[i] = *optional[i] && **optional[i] ? *optional[i] : NULL;
     TRY(gesso_resolve_sampling(e, &r->sampler, &r->scheduler, err));
@@ -193,10 +202,12 @@ gesso_status request_check(composer *c, gesso_error *err)
     TRY(take_profile(r, err));
     TRY(smp_find_name("rule for the strength", strength_rule_name, r->strength_rule, &rule, err));
     c->strength_rule = (strength_rule)rule;
-    if (rule == STRENGTH_WHOLE_STEPS && r->strength == 1 && !r->mask && r->sigmas && r->sigmas[0] >= 1)
+    if (rule == STRENGTH_WHOLE_STEPS && r->strength == 1 && !r->mask && !r->ad_only && r->sigmas &&
+        r->sigmas[0] >= 1)
         r->init_image = NULL; /* this rule takes a first sigma of 1 or more for pure noise, in any model */
     TRY(check_references(r, err));
     TRY(check_steering(r, err));
+    TRY(check_detailers(r, err));
     TRY(check_hires(r, err));
     TRY(check_preview(r, err));
     TRY(check_loras(r, err));

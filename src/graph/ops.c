@@ -220,7 +220,8 @@ g_value g_product_in_bytes(g_scope s, graph_weight w, g_args a)
 static g_value transposed_linear(g_scope s, const char *name, g_args a)
 {
     const ckpt_tensor *t = g_tensor(s, name);
-    if (t && (t->rank != 2 || t->shape[0] != a.x.cols || t->shape[1] > G_MAX_WIDTH || t->rotation_group))
+    if (t && ((a.flattened ? t->rank < 2 : t->rank != 2) || t->shape[0] != a.x.cols ||
+              t->count / t->shape[0] > G_MAX_WIDTH || t->rotation_group))
         g_misfit(s, t, a.x.origin);
     if (!t || !g_ok(s))
         return (g_value){0};
@@ -232,7 +233,7 @@ static g_value transposed_linear(g_scope s, const char *name, g_args a)
     const graph_patch *patch = g_use(s, name, "", use);
     graph_weight w = {.tensor = t, .cols = a.x.cols, .form = FORM_TRANSPOSED, .type = g_compute(s)};
     a.x = in_compute_type(s, a.x);
-    a.outs = t->shape[1];
+    a.outs = t->count / t->shape[0];
     return patch ? g_patched_product(s, patch, w, a) : g_product(s, w, (g_value){0}, a);
 }
 

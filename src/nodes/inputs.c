@@ -21,7 +21,9 @@ gesso_value gesso_workflow_model(gesso_workflow *workflow, gesso_model *opened)
         err_set(&workflow->error, GESSO_BAD_ARGUMENT, "the model is not one of the workflow's runtime");
     node *n = opened ? workflow_add(workflow, &model_node, NULL) : NULL;
     if (n) {
-        n->type = opened->is_upscaler ? VALUE_UPSCALER : VALUE_MODEL;
+        n->type = opened->kind == OPENED_UPSCALER ? VALUE_UPSCALER
+                  : opened->kind == OPENED_VISION ? VALUE_VISION
+                                                  : VALUE_MODEL;
         n->payload = n->model = opened;
         opened->references++;
         DIGEST_ADD(&n->payload_key, opened->serial);

@@ -6,10 +6,14 @@
 /* A row for each kind. Its file defines NAME_node. */
 #define KINDS(ROW)     \
     ROW(canny)         \
+    ROW(coarsen)       \
     ROW(combine)       \
     ROW(control)       \
     ROW(crop)          \
     ROW(decode)        \
+    ROW(depth)         \
+    ROW(detect)        \
+    ROW(detected_mask) \
     ROW(during)        \
     ROW(empty)         \
     ROW(encode)        \
@@ -25,7 +29,9 @@
     ROW(seamless)      \
     ROW(srgb)          \
     ROW(text)          \
-    ROW(upscale)
+    ROW(upscale)       \
+    ROW(zoom_in)       \
+    ROW(zoom_out)
 
 #define DECLARE(name) extern const node_kind name##_node;
 #define LIST(name) &name##_node,

@@ -68,7 +68,7 @@ static gesso_status run(task *t, void *own, gesso_error *err)
     else
         pixels_add_alpha(&base, pixels);
     const size_t row_bytes = (size_t)paint.width * (size_t)paint.channels;
-    for (int64_t y = 0; y < paint.height; y++) {
+    for (int64_t y = 0; y < paint.height && !value_is_absent(s->paint); y++) {
         const uint8_t *row = paint.pixels + (size_t)y * row_bytes;
         if (s->from_srgb) {
             row = memcpy(s->converted, row, row_bytes);
@@ -95,4 +95,5 @@ const node_kind paste_node = {
     .infer = infer,
     .run = run,
     .clear = clear,
+    .takes_absent = true,
 };

@@ -9,6 +9,18 @@ static size_t row_bytes(const gesso_image *image)
     return (size_t)image->width * (size_t)image->channels;
 }
 
+int64_t pixels_in_proportion(int64_t length, int64_t numerator, int64_t denominator)
+{
+    return MAX((2 * length * numerator + denominator) / (2 * denominator), 1);
+}
+
+pixels_box pixels_shaped_within(int width, int height, int shape_width, int shape_height)
+{
+    const int inner_width = (int)MIN(pixels_in_proportion(height, shape_width, shape_height), width);
+    const int inner_height = (int)MIN(pixels_in_proportion(width, shape_height, shape_width), height);
+    return (pixels_box){(width - inner_width) / 2, (height - inner_height) / 2, inner_width, inner_height};
+}
+
 void pixels_crop(const gesso_image *image, pixels_box box, uint8_t *out)
 {
     const size_t channels = (size_t)image->channels;
@@ -175,6 +187,13 @@ static size_t resampling_bytes(const gesso_image *image, int width, int height)
 size_t pixels_resize_scratch_bytes(const gesso_image *image, int width, int height)
 {
     return resampling_bytes(image, width, height) + (image->channels == 4 ? 4 * area_of(image) : 0);
+}
+
+size_t pixels_resize_most_scratch_bytes(const gesso_image *image, int width, int height)
+{
+    const size_t between = MAX((size_t)image->width * (size_t)height, (size_t)width * (size_t)image->height);
+    return weights_bytes(image, 1, 1) + between * (size_t)image->channels +
+           (image->channels == 4 ? 4 * area_of(image) : 0);
 }
 
 /* Colours count by their alpha, so that those under what is transparent do not show at its edge. */

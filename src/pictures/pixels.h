@@ -11,6 +11,12 @@ typedef struct pixels_box {
     int x, y, width, height;
 } pixels_box;
 
+/* round(length * numerator / denominator), and at least 1. */
+int64_t pixels_in_proportion(int64_t length, int64_t numerator, int64_t denominator);
+
+/* The largest box of a shape, about the centre of a picture. */
+pixels_box pixels_shaped_within(int width, int height, int shape_width, int shape_height);
+
 /* Where the box reaches past an edge, that edge repeats. */
 void pixels_crop(const gesso_image *image, pixels_box box, uint8_t *out);
 
@@ -40,6 +46,9 @@ const char *pixels_filter_name(int index); /* NULL past the last */
 
 /* Enough for any filter. Only the picture's size and channels are read. */
 size_t pixels_resize_scratch_bytes(const gesso_image *image, int width, int height);
+
+/* Enough for any picture up to this one's size, and any result up to that size. */
+size_t pixels_resize_most_scratch_bytes(const gesso_image *image, int width, int height);
 
 /* Pillow's Image.resize. `out` does not overlap the picture. */
 void pixels_resize(const gesso_image *image, pixels_filter filter, int width, int height, uint8_t *out,

@@ -45,7 +45,8 @@ enum {
     FOR_CONVERTING = 1 << 5,
     FOR_CHECKS = 1 << 6, /* of a device */
     FOR_FILES = 1 << 7,  /* pictures that are saved, and not served */
-    FOR_BITS = 8,        /* a program may use the others for its own flags */
+    FOR_MAPS = 1 << 8,   /* of a preprocessor */
+    FOR_BITS = 9,        /* a program may use the others for its own flags */
 };
 
 /* The few options that are not read as the rest of their kind. */
@@ -117,6 +118,7 @@ enum {
     GROUP_CACHE,
     GROUP_INPUTS,
     GROUP_CONTROL,
+    GROUP_DETAILER,
     GROUP_HIRES,
     GROUP_REFINER,
     GROUP_FOLDERS,

@@ -215,15 +215,20 @@ static gesso_status take_tags(prepared_job *job, bool has_comments, gesso_error 
     job->prompt = is_recorded ? s->recorded.plain_prompt : s->request.prompt ? s->request.prompt : "";
     for (int i = 0; is_recorded && i < s->recorded.lora_count; i++)
         TRY(tags_add_lora(s, ORIGIN_PICTURE, &job->memory, &job->loras, s->recorded.loras[i], err));
-    job->keeps_tags = settings_have_hires(s) && second && *second;
+    const bool has_second = settings_have_hires(s) && second && *second;
+    job->keeps_tags = has_second || detailers_have_tags(s);
     if (!job->keeps_tags)
         return is_recorded ? GESSO_OK
                            : tags_take_all(s, origin, job->prompt, has_comments, &job->memory, &job->prompt,
                                            &job->loras, err);
     TRY(tags_take_all(s, is_recorded ? ORIGIN_PICTURE : origin, job->prompt, has_comments, &job->memory,
                       &plain, &job->tagged, err));
-    return tags_take_all(s, SETTINGS_ORIGIN(s, request.hires_prompt), second, has_comments, &job->memory,
-                         &plain, &job->tagged, err);
+    for (int i = 0; i < s->detailer.prompts.count && s->detailer.files.count > 0; i++)
+        TRY(tags_take_all(s, SETTINGS_ORIGIN(s, detailer.prompts), s->detailer.prompts.items[i], has_comments,
+                          &job->memory, &plain, &job->tagged, err));
+    return !has_second ? GESSO_OK
+                       : tags_take_all(s, SETTINGS_ORIGIN(s, request.hires_prompt), second, has_comments,
+                                       &job->memory, &plain, &job->tagged, err);
 }
 
 static gesso_status find_model(prepared_job *job, const char *name, const char **path, gesso_error *err)
@@ -254,6 +259,7 @@ gesso_status prepared_load(prepared_job *job, gesso_error *err)
                               &job->init_image, err));
     TRY(prepared_load_picture(job, "`mask`", s->mask, GESSO_COLOURS_IGNORED, &job->mask, err));
     TRY(steering_load(job, err));
+    TRY(detailers_load(job, err));
     if (s->references.count > 0)
         TRY(load_references(job, err));
     return settings_have_hires(s) && s->request.hires_upscaler ? find_hires_upscaler(job, err) : GESSO_OK;
@@ -327,7 +333,7 @@ static gesso_status set_size(prepared_job *job, double own_area, int multiple, g
                          : in_shape && given_height ? (double)given_height / first->height
                                                     : 1;
     double width = fmax(round(scale * first->width), 1), height = fmax(round(scale * first->height), 1);
-    if (in_shape && !given_width && !given_height && width * height > LARGE_AREAS * own_area) {
+    if (in_shape && !r->ad_only && !given_width && !given_height && width * height > LARGE_AREAS * own_area) {
         const double shrink = sqrt(own_area / (width * height));
         job->unlimited_width = first->width;
         job->unlimited_height = first->height;
@@ -426,6 +432,7 @@ gesso_status prepared_describe(prepared_job *job, const gesso_engine *engine, co
     r->hires_upscaler = job->hires_upscaler ? job->hires_upscaler : usual_upscaler;
     TRY(set_size(job, own_area, (int)fmax(json_number_at(description, "size_multiple"), 1), err));
     r->mask_resize = resizes_masked(job);
+    detailers_describe(job);
     apply_recorded_shift(s, r, description);
     warn_of_what_the_model_ignores(s, r, description);
     return s->recorded.is_format_1 ? migrate_request(s, description, r, &job->memory, err) : GESSO_OK;

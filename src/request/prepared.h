@@ -25,6 +25,7 @@ typedef struct prepared_job {
     gesso_image references[SETTINGS_MOST_REFERENCES];
     gesso_control controls[2 * SETTINGS_MOST_REFERENCES];
     gesso_region regions[SETTINGS_MOST_REFERENCES];
+    gesso_detailer detailers[SETTINGS_MOST_REFERENCES];
     int control_count, region_count;
     int outpaint[PREPARED_SIDES];
     mem_heap heap;
@@ -72,5 +73,11 @@ gesso_status steering_load(prepared_job *job, gesso_error *err);
 
 /* Whether the text is "left,top,width,height", and not a file's name. */
 bool steering_read_box(const char *text, gesso_region *region);
+
+/* ---- detailers.c: parts of prepared_load and prepared_describe ---- */
+
+gesso_status detailers_load(prepared_job *job, gesso_error *err);
+bool detailers_have_tags(const job_settings *s);
+void detailers_describe(prepared_job *job);
 
 #endif

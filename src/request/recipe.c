@@ -264,7 +264,7 @@ static void warn_unless(const recipe *r, bool given, const char *what, const jso
              what, json_string_value(file), name);
 }
 
-/* The files of controls and regions. Regions that are all boxes need none. */
+/* The files of controls, regions and detailers. Regions that are all boxes need none. */
 static gesso_status find_steering(recipe *r, gesso_error *err)
 {
     job_settings *s = r->settings;
@@ -275,9 +275,12 @@ static gesso_status find_steering(recipe *r, gesso_error *err)
         boxes++;
     if (boxes == json_array_size(regions))
         TRY(set(r, "regions", regions, err));
-    FOR_OPTIONS_IN(&option_groups[GROUP_CONTROL], row) {
-        const json_t *files =
-            option_repeats(row) && option_names_files(row) ? json_at(r->sdcpp, row->member) : NULL;
+    warn_unless(r, s->request.depth_model, "depth model",
+                json_at(r->sdcpp, option_named("depth_model")->member), "depth_model");
+    FOR_EACH_OPTION(row) {
+        const json_t *files = option_repeats(row) && option_names_files(row) && row->member
+                                  ? json_at(r->sdcpp, row->member)
+                                  : NULL;
         for (size_t i = 0; i < MIN(json_array_size(files), SETTINGS_MOST_REFERENCES); i++)
             warn_unless(r, (int)i < ((const settings_list *)settings_field(s, row))->count, "file",
                         json_array_get(files, i), row->name);

@@ -9,7 +9,7 @@
 #include "request/placement.h"
 #include "store/store.h"
 
-enum { SETTINGS_MOST_SIDE = 8192, SETTINGS_MOST_REFERENCES = 16, SETTINGS_FIELD_BYTES = 8192 };
+enum { SETTINGS_MOST_SIDE = 8192, SETTINGS_MOST_REFERENCES = 16, SETTINGS_FIELD_BYTES = 9216 };
 
 /* A later origin overrides an earlier one. */
 typedef enum option_origin {
@@ -31,6 +31,11 @@ typedef struct settings_list {
 typedef struct settings_controls {
     settings_list files, images, masks, strengths, starts, ends, types, preprocessors;
 } settings_controls;
+
+/* Likewise for detailers. */
+typedef struct settings_detailers {
+    settings_list files, prompts, negative_prompts, args;
+} settings_detailers;
 
 typedef struct named_lora {
     const char *name;
@@ -65,6 +70,8 @@ typedef struct job_settings {
     const char *from, *init_image, *mask;
     settings_list references, regions, region_prompts, region_weights;
     settings_controls control, ip_adapter;
+    settings_detailers detailer;
+    const char *detector_folder;
     const char *outpaint, *control_folder;
     int canny;
     const char *cache_mask, *cache_policy, *upscaler_folder, *preview;

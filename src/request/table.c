@@ -7,7 +7,7 @@
 #define TO(member) offsetof(job_settings, member)
 #define RANGE(from, to) .low = (from), .high = (to)
 
-enum { FOR_DEVICE_USERS = FOR_PICTURES | FOR_UPSCALING };
+enum { FOR_UPSCALERS = FOR_PICTURES | FOR_UPSCALING, FOR_DEVICE_USERS = FOR_UPSCALERS | FOR_MAPS };
 
 static const option model_options[] = {
     {"model", "-m, --model", OPTION_PATH, TO(engine.model), .help = "a folder, an all-in-one file, or demo"},
@@ -80,7 +80,7 @@ static const option device_options[] = {
      .help = "0 or less: one for each physical core", RANGE(INT_MIN, 1024),
      .tasks = FOR_DEVICE_USERS | FOR_CONVERTING | FOR_CHECKS},
     {"precision", "--precision", OPTION_NAME, TO(engine.precision), .help = "accuracy against speed",
-     .list = GESSO_LIST_PRECISIONS, .tasks = FOR_DEVICE_USERS, .member = "gesso.precision"},
+     .list = GESSO_LIST_PRECISIONS, .tasks = FOR_UPSCALERS, .member = "gesso.precision"},
     {"without", "--without", OPTION_TEXT, TO(engine.without),
      .help = "device features to treat as absent, such as bf16,cudnn",
      .tasks = FOR_DEVICE_USERS | FOR_CHECKS},
@@ -258,11 +258,17 @@ static const option control_options[] = {
     {"control_type", "--control-type", OPTION_TEXTS, TO(control.types),
      .help = "for a union: pose, depth, scribble, canny, normal, segments, tile or repaint",
      .needs = "control_net", .peer = "control_type", .member = "gesso.control.types"},
-    {"control_preprocessor", "--control-preprocessor", OPTION_TEXTS, TO(control.preprocessors),
-     .help = "canny or canny:LOW:HIGH finds the picture's edges first; or none", .needs = "control_image",
-     .peer = "control_preprocessor", .member = "gesso.control.preprocessors"},
-    {"canny", "--canny", OPTION_SWITCH, TO(canny), .help = "that, for every `control_image`",
-     .needs = "control_image", .member = "gesso.control.canny"},
+    {"control_preprocessor", "--control-preprocessor, --preprocessor", OPTION_TEXTS,
+     TO(control.preprocessors),
+     .help = "makes the map from a photograph: canny[:LOW:HIGH], depth, tile[:FACTOR] or none",
+     .needs = "control_image", .tasks = FOR_PICTURES | FOR_MAPS, .peer = "control_preprocessor",
+     .member = "gesso.control.preprocessors"},
+    {"depth_model", "--depth-model", OPTION_PATH_OR_NONE, TO(request.depth_model),
+     .help = "Depth Anything V2, for the preprocessor depth", .needs = "control_preprocessor",
+     .tasks = FOR_PICTURES | FOR_MAPS, .member = "gesso.control.depth_model"},
+    {"canny", "--canny", OPTION_SWITCH, TO(canny),
+     .help = "the preprocessor canny, for every `control_image`", .needs = "control_image",
+     .member = "gesso.control.canny"},
     {"ip_adapter", "--ip-adapter", OPTION_FILES, TO(ip_adapter.files),
      .help = "an IP-Adapter, or FLUX.1 Redux; several are given as ControlNets are",
      .member = "gesso.ip_adapter.files"},
@@ -296,6 +302,30 @@ static const option control_options[] = {
     {"tile_overlap", "--tile-overlap", OPTION_INT, TO(request.tile_overlap),
      .help = "pixels that tiles share; -1 is an eighth", RANGE(-1, SETTINGS_MOST_SIDE), .usual = "-1",
      .needs = "tile", .peer = "tile_overlap", .member = "gesso.tile_overlap"},
+};
+
+static const option detailer_options[] = {
+    {"ad_model", "--ad-model", OPTION_FILES, TO(detailer.files),
+     .help = "a YOLOv8 detector, whose finds are painted again; with several, the nth of the next three is "
+             "the nth's",
+     .peer = "ad_model", .member = "gesso.detailer.models"},
+    {"ad_prompt", "--ad-prompt", OPTION_TEXTS, TO(detailer.prompts),
+     .help = "their prompt, with [PROMPT], [SEP] and [SKIP]; by default the picture's", .needs = "ad_model",
+     .peer = "ad_prompt", .member = "gesso.detailer.prompts"},
+    {"ad_negative_prompt", "--ad-negative-prompt", OPTION_TEXTS, TO(detailer.negative_prompts),
+     .help = "likewise", .needs = "ad_model", .peer = "ad_negative_prompt",
+     .member = "gesso.detailer.negative_prompts"},
+    {"extra_ad_args", "--extra-ad-args", OPTION_TEXTS, TO(detailer.args),
+     .help = "such as confidence=0.3,max_regions=4,mask_blur=4", .needs = "ad_model", .peer = "extra_ad_args",
+     .member = "gesso.detailer.args"},
+    {"ad_strength", "--ad-strength", OPTION_FLOAT, TO(request.ad_strength), .help = "as `strength`: 0.4",
+     RANGE(0, 1), .needs = "ad_model", .peer = "ad_strength", .member = "gesso.detailer.strength"},
+    {"ad_size", "--ad-size", OPTION_INT, TO(request.ad_size),
+     .help = "the side at which each is painted: the model's own, 512 in sd-cli; 0 is the job's size",
+     RANGE(0, SETTINGS_MOST_SIDE), .needs = "ad_model", .peer = "ad_size", .member = "gesso.detailer.size"},
+    {"ad_only", "--ad-only", OPTION_SWITCH, TO(request.ad_only),
+     .help = "detail `init_image`, and paint nothing else", .peer = "ad_only",
+     .member = "gesso.detailer.only"},
 };
 
 static const option hires_options[] = {
@@ -364,6 +394,8 @@ static const option folder_options[] = {
      .help = "where `hires_upscaler` looks", .usual = "."},
     {"control_folder", "--control-net-dir", OPTION_FOLDER, TO(control_folder),
      .help = "the ControlNets and IP-Adapters that a server offers to A1111's clients"},
+    {"detector_folder", "--ad-model-dir", OPTION_FOLDER, TO(detector_folder),
+     .help = "where `ad_model` looks, and the detectors that a server offers"},
 };
 
 static const option result_options[] = {
@@ -375,14 +407,14 @@ static const option result_options[] = {
      .help = "pictures to make; picture i uses seed + i", RANGE(1, 10000), .usual = "1", .tasks = FOR_BATCHES,
      .traits = OPTION_COUNTS_PICTURES, .peer = "batch_count", .a1111 = "batch_size", .openai = "n"},
     {"upscale_model", "--upscale-model", OPTION_PATH_OR_NONE, TO(request.upscale_model),
-     .help = "an ESRGAN model that enlarges the result", .tasks = FOR_DEVICE_USERS},
+     .help = "an ESRGAN model that enlarges the result", .tasks = FOR_UPSCALERS},
     {"upscale_repeats", "--upscale-repeats", OPTION_INT, TO(request.upscale_repeats),
      .help = "how often it does", RANGE(1, 16), .usual = "1", .needs = "upscale_model",
-     .tasks = FOR_DEVICE_USERS, .member = "gesso.upscale.repeats"},
+     .tasks = FOR_UPSCALERS, .member = "gesso.upscale.repeats"},
     {"output_format", NULL, OPTION_CHOICE, TO(request.output_format),
      .help = "the format for which the job reserves memory to save in", .choices = "png, jpeg, webp"},
     {"no_metadata", "--disable-image-metadata", OPTION_SWITCH, TO(no_metadata),
-     .help = "leave the prompt and settings out of the file", .tasks = FOR_DEVICE_USERS},
+     .help = "leave the prompt and settings out of the file", .tasks = FOR_UPSCALERS},
     {"preview", "--preview", OPTION_CHOICE, TO(preview), .help = "show the picture as it forms",
      .choices = "none, proj, tae, vae", .usual = "none", .peer = "preview"},
     {"preview_interval", "--preview-interval", OPTION_INT, TO(request.preview_interval),
@@ -399,6 +431,8 @@ const option_group option_groups[GROUP_COUNT] = {
     [GROUP_INPUTS] = OPTION_GROUP("From other pictures", OPTIONS_OF_JOB, input_options),
     [GROUP_CONTROL] = OPTION_GROUP("Steering: ControlNet, image prompts, regions and tiles", OPTIONS_OF_JOB,
                                    control_options),
+    [GROUP_DETAILER] =
+        OPTION_GROUP("Detailer: faces and hands (ADetailer)", OPTIONS_OF_JOB, detailer_options),
     [GROUP_HIRES] = OPTION_GROUP("Hires fix: a second pass", OPTIONS_OF_JOB, hires_options),
     [GROUP_REFINER] = OPTION_GROUP("Refiner", OPTIONS_OF_JOB, refiner_options),
     [GROUP_FOLDERS] = OPTION_GROUP("Folders", OPTIONS_OF_RUN, folder_options),

@@ -79,7 +79,8 @@ static gesso_status convert_transposed(const graph_weight *w, int64_t first, int
     for (int64_t done = 0; done < rows; done += RUN_VALUES) {
         int64_t count = MIN(RUN_VALUES, rows - done);
         for (int64_t col = 0; col < w->cols; col++) {
-            TRY(ckpt_read_values(w->tensor, col * w->tensor->shape[1] + first + done, count, values, err));
+            TRY(ckpt_read_values(w->tensor, col * (w->tensor->count / w->cols) + first + done, count, values,
+                                 err));
             for (int64_t i = 0; i < count; i++)
                 dt_encode(w->type, &values[i], out + dt_bytes(w->type, (done + i) * w->cols + col), 1);
         }

@@ -98,6 +98,13 @@ static gesso_status judge(inspection *in, gesso_error *err)
         snprintf(in->detail, sizeof in->detail, "ESRGAN, %dx", upscaler.factor);
         return status;
     }
+    vision seeing;
+    status = vision_open(&in->runtime->heap, in->file, &seeing, err);
+    if (seeing.title) {
+        in->kind = "vision model";
+        snprintf(in->detail, sizeof in->detail, "%s", seeing.title);
+        return status;
+    }
     in->kind = "textual inversion";
     if (examine_inversion(in->file, &in->made_for))
         return check_purpose(in, err);

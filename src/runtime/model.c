@@ -44,17 +44,34 @@ static gesso_status open_networks(gesso_model *m, const gesso_engine_options *o,
     return GESSO_OK;
 }
 
+static gesso_status open_one_file(gesso_model *m, const gesso_engine_options *o, gesso_error *err)
+{
+    if (!o->model)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "no %s model was given",
+                        m->kind == OPENED_UPSCALER ? "upscaler" : "vision");
+    TRY(files_open(m->runtime, o->model, m->maps_files, &m->parts.owned[0], err));
+    m->parts.files[MODEL_AUTOENCODER] = m->parts.owned[m->parts.owned_count++];
+    return runtime_find_device(m->runtime, o->device, &m->devices[MODEL_AUTOENCODER], err);
+}
+
 static gesso_status open_upscaler(gesso_model *m, const gesso_engine_options *o, const gesso_model *lender,
                                   gesso_error *err)
 {
     (void)lender;
-    if (!o->model)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "no upscaler model was given");
-    m->is_upscaler = true;
-    TRY(files_open(m->runtime, o->model, m->maps_files, &m->parts.owned[0], err));
-    m->parts.files[MODEL_AUTOENCODER] = m->parts.owned[m->parts.owned_count++];
-    TRY(esrgan_open(&m->runtime->heap, m->parts.owned[0], &m->upscaler, err));
-    return runtime_find_device(m->runtime, o->device, &m->devices[MODEL_AUTOENCODER], err);
+    m->kind = OPENED_UPSCALER;
+    TRY(open_one_file(m, o, err));
+    return esrgan_open(&m->runtime->heap, m->parts.owned[0], &m->upscaler, err);
+}
+
+/* These are small, so they always compute in f32, and every device finds the same boxes. */
+static gesso_status open_vision(gesso_model *m, const gesso_engine_options *o, const gesso_model *lender,
+                                gesso_error *err)
+{
+    (void)lender;
+    m->kind = OPENED_VISION;
+    m->precision = runtime_precision_of(&(gesso_engine_options){.precision = "f32"});
+    TRY(open_one_file(m, o, err));
+    return vision_open(&m->runtime->heap, m->parts.owned[0], &m->vision, err);
 }
 
 static gesso_status create(gesso_runtime *rt, const gesso_engine_options *options, opener *open,
@@ -100,6 +117,12 @@ gesso_status gesso_model_open_upscaler(gesso_runtime *runtime, const gesso_engin
     return create(runtime, options, open_upscaler, NULL, opened, err);
 }
 
+gesso_status gesso_model_open_vision(gesso_runtime *runtime, const gesso_engine_options *options,
+                                     gesso_model **opened, gesso_error *err)
+{
+    return create(runtime, options, open_vision, NULL, opened, err);
+}
+
 void gesso_model_close(gesso_model *opened)
 {
     if (!opened || --opened->references > 0)
@@ -133,7 +156,8 @@ graph_options opened_model_graph_options(const gesso_model *m, model_role role, 
     options.type_rules = m->type_rules;
     /* ESRGAN and Stable Diffusion are made for f16, and lose much in bf16, which has fewer bits. SDXL's VAE
      * needs bf16's range. */
-    bool is_made_for_f16 = m->is_upscaler || (role != MODEL_AUTOENCODER && m->networks.is_diffusion);
+    bool is_made_for_f16 =
+        m->kind == OPENED_UPSCALER || (role != MODEL_AUTOENCODER && m->networks.is_diffusion);
     if (is_made_for_f16 && m->precision.weight_type != DT_BF16 && options.compute == DT_BF16 &&
         d->be->info.has_f16)
         options.compute = DT_F16;
@@ -234,7 +258,13 @@ static json_t *describe_parts(const gesso_model *m)
 
 gesso_status gesso_model_describe(const gesso_model *opened, char **json, gesso_error *err)
 {
-    if (opened->is_upscaler)
+    if (opened->kind == OPENED_VISION)
+        return json_finish(
+            json_pack("{ss ss si sb s[o]}", "family", opened->vision.family, "title", opened->vision.title,
+                      "classes", opened->vision.classes, "outlines", opened->vision.prototypes > 0, "parts",
+                      describe_part(opened, "vision", MODEL_AUTOENCODER, opened->parts.owned[0])),
+            json, err);
+    if (opened->kind == OPENED_UPSCALER)
         return json_finish(
             json_pack("{ss si s[o]}", "family", "esrgan", "factor", opened->upscaler.factor, "parts",
                       describe_part(opened, "upscaler", MODEL_AUTOENCODER, opened->parts.owned[0])),

@@ -5,6 +5,7 @@
 #include "lora/lora.h"
 #include "models/control.h"
 #include "models/upscalers/esrgan.h"
+#include "models/vision/vision.h"
 #include "runtime/runtime.h"
 
 /* ---- parts.c: the files of a model ---- */
@@ -31,6 +32,8 @@ void parts_close(gesso_runtime *rt, model_parts *parts);
 
 #define OPENED_MODEL_USUAL_GUIDANCE 3.5F
 
+typedef enum opened_kind { OPENED_DENOISER, OPENED_UPSCALER, OPENED_VISION } opened_kind;
+
 struct gesso_model {
     gesso_runtime *runtime;
     gesso_model *next; /* of the runtime's */
@@ -42,9 +45,11 @@ struct gesso_model {
     runtime_precision precision;
     struct type_rules *type_rules;
 
-    /* An upscaler has nothing below these. Its one file and its device are the autoencoder's. */
-    bool is_upscaler;
+    /* An upscaler or a vision model has nothing below these. Its one file and its device are the
+     * autoencoder's. */
+    opened_kind kind;
     esrgan upscaler;
+    vision vision;
 
     model networks;
     const model_settings *settings;

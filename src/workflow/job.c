@@ -72,7 +72,8 @@ static gesso_status add_task(job_lane *lane, const node *n, bool repeats, gesso_
                 job->task_count,
                 state,
                 .is_kept = workflow_keeps(job->workflow, n),
-                .repeats = repeats};
+                .repeats = repeats,
+                .may_be_absent = kind->may_be_absent};
     t->output = (value){.type = n->type, .maker = t, .key = n->payload_key, .frames = 1};
     job->tasks[job->task_count++] = lane->by_node[n->id - 1] = t;
 

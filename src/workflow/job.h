@@ -21,6 +21,7 @@ typedef struct job_lane {
     double stage_seconds[GESSO_STAGE_DECODE + 1];
     double *step_seconds;
     int steps_done, passes_reused;
+    int steps_skipped; /* of samplers whose input was absent */
     bool has_fallback; /* it has made the workflow's fallback, but not the picture itself */
 
     void *encoding; /* the memory that is reserved for saving; NULL once an encoder has been left it */
@@ -44,11 +45,12 @@ struct task {
     bool is_kept;
     bool repeats;       /* it is a sampler, or comes after one */
     bool feeds_sampler; /* at any distance */
+    bool may_be_absent;
     int steps;
     size_t last_reader; /* the index of the last task that needs its output */
 
     /* In this run. */
-    bool is_needed;
+    bool is_needed, is_absent;
     cached_result *cached; /* if it is filled, the task takes its result from there; otherwise it fills it */
     gesso_picture shown;   /* if it is a picture that is kept */
 };

@@ -36,7 +36,9 @@ typedef enum value_type {
     VALUE_MASK = 32,    /* bytes: [height, width] */
     VALUE_FILE = 64,    /* one that was written. No node takes it */
     VALUE_CONTROL = 128,
-    VALUE_LIKE_INPUT = 0 /* for a kind that gives what its first parameter is given */
+    VALUE_VISION = 256,
+    VALUE_DETECTIONS = 512, /* see nodes/vision.h */
+    VALUE_LIKE_INPUT = 0    /* for a kind that gives what its first parameter is given */
 } value_type;
 
 /* A model, and all that nodes have changed about it. */
@@ -184,6 +186,10 @@ typedef struct node_kind {
 
     bool is_cached;  /* its result is small and costly, so later jobs may take it from the cache */
     bool has_effect; /* it runs though nothing reads or keeps its result */
+
+    /* A result may be absent, as is the third face of a picture with two. Its data is then zeros. A task with
+     * an absent input does not run, and is absent itself, unless its kind `takes_absent`. */
+    bool may_be_absent, takes_absent;
 } node_kind;
 
 /* ---- In `infer` ---- */
@@ -269,6 +275,10 @@ const char *task_stage(const task *t, const char *usual);
 bool task_may_spend(task *t, int64_t host_bytes);
 
 /* ---- In `run` ---- */
+
+/* For a kind that `may_be_absent`, in place of writing its output. */
+void task_give_nothing(task *t);
+bool value_is_absent(const value *v);
 
 /* The nth input or output of this name. */
 static inline run_port program_port(const program *p, const char *name, int nth)

@@ -6,21 +6,24 @@ static const job_lane *shown_lane(const gesso_job *job)
     return job->finished ? job->finished : job->lanes;
 }
 
-/* The first sampler's settings stand at the top. The last that starts anew after it is the hires pass. */
+/* The first sampler's settings stand at the top. The last that starts anew after it is the hires pass,
+ * unless it is a detailer's. */
 static json_t *describe_samplers(const gesso_job *job)
 {
-    json_t *samplers = json_array();
+    json_t *samplers = json_array(), *hires = json_null();
     for (size_t i = 0; i < job->node_count; i++) {
         const task *t = shown_lane(job)->by_node[i];
-        if (t && task_is_sampler(t))
-            json_push(&samplers, t->node->kind->describe(t, t->state));
+        if (!t || !task_is_sampler(t))
+            continue;
+        const size_t index = json_array_size(samplers);
+        json_push(&samplers, t->node->kind->describe(t, t->state));
+        if (index > 0 && !t->may_be_absent &&
+            json_is_false(json_object_get(json_array_get(samplers, index), "resumes")))
+            hires = json_array_get(samplers, index);
     }
-    json_t *hires = json_null();
-    for (size_t i = 1; i < json_array_size(samplers); i++)
-        if (json_is_false(json_object_get(json_array_get(samplers, i), "resumes")))
-            hires = json_array_get(samplers, i);
     json_t *report =
-        json_pack("{sO so sb}", "hires", hires, "samplers", samplers, "rescued", job->is_rescued);
+        samplers ? json_pack("{sO so sb}", "hires", hires, "samplers", samplers, "rescued", job->is_rescued)
+                 : NULL;
     if (report && json_array_size(samplers) > 0 &&
         json_object_update(report, json_array_get(samplers, 0)) != 0) {
         json_decref(report);

@@ -33,8 +33,31 @@ static bool is_computed(const task *t)
     return t->is_needed && t->node->kind->run && !(t->cached && t->cached->is_filled);
 }
 
+static bool lacks_input(const task *t)
+{
+    bool lacks = false;
+    if (t->is_needed && !t->node->kind->takes_absent && !(t->cached && t->cached->is_filled))
+        for (const task_link *link = t->inputs; link; link = link->next)
+            lacks |= ((const task *)link->item)->is_absent;
+    return lacks;
+}
+
+/* Its steps count as done, so that the stage still reaches its total. */
+static void skip_task(task *t)
+{
+    task_give_nothing(t);
+    t->lane->steps_skipped += t->steps;
+    if (t->steps > 0)
+        lane_report(t->lane, t->lane->steps_done + t->lane->steps_skipped);
+}
+
 static gesso_status run_task(task *t, gesso_error *err)
 {
+    t->is_absent = false;
+    if (lacks_input(t)) {
+        skip_task(t);
+        return GESSO_OK;
+    }
     if (!is_computed(t)) {
         if (t->cached)
             memcpy(t->output.data, t->cached->data, (size_t)t->output.bytes);
@@ -122,7 +145,7 @@ static gesso_status make_picture(job_lane *lane, gesso_error *err)
     task **after_samplers = all.end;
     while (after_samplers > all.first && !task_is_sampler(after_samplers[-1]))
         after_samplers--;
-    lane->steps_done = lane->passes_reused = 0;
+    lane->steps_done = lane->steps_skipped = lane->passes_reused = 0;
     TRY(run_samplers(lane, (task_range){all.first, after_samplers}, err));
     TRY(run_counted(lane, GESSO_STAGE_DECODE, (task_range){after_samplers, all.end}, err));
     TRY(job_check_files(lane->job, err));

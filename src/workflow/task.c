@@ -73,6 +73,7 @@ void task_hold(task *t, int64_t bytes)
 
 gesso_status task_read(task *t, const value *v, gesso_error *err)
 {
+    t->may_be_absent |= v && v->maker->may_be_absent && !t->node->kind->takes_absent;
     return v ? job_link(&t->job->memory, &t->inputs, v->maker, err) : GESSO_OK;
 }
 
@@ -223,6 +224,18 @@ bool task_may_spend(task *t, int64_t host_bytes)
 
 /* ---- In `run` ---- */
 
+void task_give_nothing(task *t)
+{
+    t->is_absent = true;
+    if (t->output.bytes > 0)
+        memset(t->output.data, 0, (size_t)t->output.bytes);
+}
+
+bool value_is_absent(const value *v)
+{
+    return v->maker->is_absent;
+}
+
 gesso_status task_start(task *t, program *p, gesso_error *err)
 {
     TRY(opened_model_check_files(p->model, file_check_unchanged, err));
@@ -239,7 +252,10 @@ gesso_status task_finish(task *t, program *p, gesso_error *err)
     pthread_mutex_unlock(&p->device->turn);
     if (status == GESSO_BAD_RESULT)
         err_prefix(err, "the %s %s failed",
-                   p->model->is_upscaler ? "upscaler" : model_role_name((int)p->role), ckpt_path(p->file));
+                   p->model->kind == OPENED_UPSCALER ? "upscaler"
+                   : p->model->kind == OPENED_VISION ? p->model->vision.title
+                                                     : model_role_name((int)p->role),
+                   ckpt_path(p->file));
     return status;
 }
 
@@ -284,7 +300,7 @@ int task_time_step(task *t)
 void task_end_step(task *t)
 {
     task_start_steps(t);
-    lane_report(t->lane, t->lane->steps_done);
+    lane_report(t->lane, t->lane->steps_done + t->lane->steps_skipped);
 }
 
 void task_relieve(task *t, const program *p)

@@ -48,6 +48,8 @@ const char *workflow_type_name(value_type type)
     case VALUE_PICTURE: return "picture";
     case VALUE_MASK: return "mask";
     case VALUE_CONTROL: return "control";
+    case VALUE_VISION: return "vision model";
+    case VALUE_DETECTIONS: return "list of detections";
     case VALUE_FILE: return "file";
     case VALUE_LIKE_INPUT: break;
     }

@@ -36,7 +36,7 @@ HARMLESS = shlex.split("""
 """)
 
 LACKING = [
-    *(("-M", mode) for mode in ("vid_gen", "adetailer")),
+    *(("-M", mode) for mode in ("vid_gen",)),
     ("--model-args", "x=1"),
     ("--slg-scale", "2.5"),
     ("--timestep-shift", "250"),
@@ -48,7 +48,7 @@ LACKING = [
             --photo-maker --pulid-weights --motion-module
             --high-noise-diffusion-model --uncond-diffusion-model --embeddings-connectors --audio-vae
             --audio-encoder --end-img --control-video --pm-id-images-dir
-            --pm-id-embed-path --pulid-id-embedding --ad-model --ref-video --ref-video-audio --ref-audio
+            --pm-id-embed-path --pulid-id-embedding --ref-video --ref-video-audio --ref-audio
             --imat-out --imat-in -l --listen-ip --listen-port --serve-html-path
         """)
     ),

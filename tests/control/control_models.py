@@ -6,15 +6,13 @@ No weight is zero, though training starts many at zero. After a change, run tool
 import functools
 import math
 import re
-import struct
-import zipfile
 
 import family_cases
 import family_models
 import numpy as np
 import qwen_image_tensors
 import tiny_models
-from containers import write_safetensors
+from containers import write_safetensors, write_torch
 from family_models import Repeating, layer_norm
 from family_spellings import diffusers_flux1, diffusers_unet, diffusers_z_image
 from qwen_image_models import diffusers_denoiser
@@ -374,37 +372,6 @@ def nested(tensors):
         group, rest = name.split(".", 1)
         groups[group][rest] = values
     return groups
-
-
-def write_torch(path, tree):
-    """Dictionaries and tuples of arrays, as torch.save writes them."""
-    storages, kinds = [], {"float32": b"Float", "float16": b"Half", "uint8": b"Byte"}
-
-    def pickled(value):
-        if isinstance(value, str):
-            return b"X" + struct.pack("<I", len(value)) + value.encode()
-        if isinstance(value, int):
-            return b"J" + struct.pack("<i", value)
-        if isinstance(value, tuple):
-            return b"(" + b"".join(map(pickled, value)) + b"t"
-        if isinstance(value, dict):
-            return b"}(" + b"".join(pickled(key) + pickled(item) for key, item in value.items()) + b"u"
-        place = b"".join(map(pickled, (str(len(storages)), "cpu", value.size)))
-        storages.append(value.tobytes())
-        storage = b"(" + pickled("storage") + b"ctorch\n%sStorage\n" % kinds[value.dtype.name] + place + b"tQ"
-        view = b"".join(
-            map(pickled, (0, value.shape, tuple(stride // value.itemsize for stride in value.strides)))
-        )
-        return (
-            b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + view + b"\x89ccollections\nOrderedDict\n)RtR"
-        )
-
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("archive/data.pkl", b"\x80\2" + pickled(tree) + b".")
-        for i, data in enumerate(storages):
-            archive.writestr(f"archive/data/{i}", data)
-        archive.writestr("archive/version", "3\n")
-    return path
 
 
 def write_file(folder, name):

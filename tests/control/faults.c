@@ -1,7 +1,9 @@
 /* Fails one allocation, or one call to the device, in jobs with a ControlNet and an image prompt. The mini
  * model of tests/engine takes neither, so test_control_faults.py names the files:
  *
- *     control_faults MODEL CONTROLNET IP_ADAPTER CLIP_VISION */
+ *     control_faults MODEL CONTROLNET IP_ADAPTER CLIP_VISION [DEPTH_MODEL DETECTOR]
+ *
+ * With the last two, which tests/vision names, the jobs have a depth map and a detailer too. */
 #include "engine/workshop.h"
 
 enum { SIDE = 8, BYTES = SIDE * SIDE * 3, TRIES = 16 };
@@ -36,8 +38,9 @@ static gesso_status draw(rig *r, uint8_t pixels[BYTES])
     for (int i = 0; i < BYTES; i++)
         levels[i] = (uint8_t)(37 * i);
     const gesso_image image = {SIDE, SIDE, 3, levels};
-    const gesso_control controls[] = {{paths[1], &image, &image, .strength = 1, .end = 1},
-                                      {paths[2], &image, .strength = 1, .end = 1}};
+    const gesso_control controls[] = {
+        {paths[1], &image, &image, .preprocessor = paths[4] ? "depth" : NULL, .strength = 1, .end = 1},
+        {paths[2], &image, .strength = 1, .end = 1}};
     gesso_request request = {.size = sizeof request};
     gesso_request_defaults(r->engine, GESSO_DEFAULTS_OFFICIAL, &request);
     request.width = request.height = SIDE;
@@ -46,6 +49,11 @@ static gesso_status draw(rig *r, uint8_t pixels[BYTES])
     request.controls = controls;
     request.control_count = COUNT(controls);
     request.clip_vision = paths[3];
+    request.depth_model = paths[4];
+    request.detailers =
+        &(gesso_detailer){paths[4] ? paths[5] : NULL, .args = "input_size=32,confidence=0,max_regions=1"};
+    request.detailer_count = paths[4] != NULL;
+    request.ad_size = SIDE;
     gesso_job *job;
     TRY(gesso_job_create(r->engine, &request, &job, &r->shop.err));
     gesso_status status = gesso_job_run(job, &r->shop.err);
@@ -104,5 +112,6 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(any_allocation_or_call_may_fail)};
     paths = argv + 1;
-    return argc == 5 ? cmocka_run_group_tests(tests, workshop_write_files, workshop_remove_files) : 2;
+    return argc == 5 || argc == 7 ? cmocka_run_group_tests(tests, workshop_write_files, workshop_remove_files)
+                                  : 2;
 }

@@ -1,10 +1,11 @@
-"""Writers of safetensors and GGUF files.
+"""Writers of safetensors, GGUF and PyTorch files.
 
 Safetensors is written directly: its numpy binding has no bf16 or fp8, and always aligns the data.
 """
 
 import json
 import struct
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,3 +109,46 @@ def write_gguf(path, tensors, true_shapes=None, architecture="flux"):
     writer.write_tensors_to_file()
     writer.close()
     return Path(path)
+
+
+class Module(dict):
+    """It is pickled as an object, as a torch.nn.Module is."""
+
+
+def write_torch(path, tree):
+    """As torch.save does, for dictionaries and tuples of arrays. See pickletools for the opcodes."""
+    storages = []
+
+    def pickled(value):
+        if isinstance(value, Module):
+            tensors = {name: item for name, item in value.items() if isinstance(item, np.ndarray)}
+            state = {"_parameters": tensors, "_modules": {n: m for n, m in value.items() if n not in tensors}}
+            return b"cultralytics.nn.tasks\nDetectionModel\n)\x81" + pickled(state) + b"b"
+        if isinstance(value, dict):
+            return b"}(" + b"".join(pickled(key) + pickled(item) for key, item in value.items()) + b"u"
+        if isinstance(value, np.ndarray):
+            kind = {"float32": b"Float", "float16": b"Half", "uint8": b"Byte"}[value.dtype.name]
+            stored = np.array(value, order="C")
+            storages.append(stored.tobytes())
+            storage = ("storage", b"ctorch\n%sStorage\n" % kind, str(len(storages) - 1), "cpu", stored.size)
+            view = (
+                pickled(storage) + b"Q",
+                0,
+                stored.shape,
+                tuple(s // stored.itemsize for s in stored.strides),
+                b"\x89",
+                b"ccollections\nOrderedDict\n)R",
+            )
+            return b"ctorch._utils\n_rebuild_tensor_v2\n" + pickled(view) + b"R"
+        if isinstance(value, tuple):
+            return b"(" + b"".join(map(pickled, value)) + b"t"
+        if isinstance(value, str):
+            return b"X" + struct.pack("<I", len(value)) + value.encode()
+        return value if isinstance(value, bytes) else b"J" + struct.pack("<i", value)
+
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("archive/data.pkl", b"\x80\2" + pickled(tree) + b".")
+        for i, data in enumerate(storages):
+            archive.writestr(f"archive/data/{i}", data)
+        archive.writestr("archive/version", "3\n")
+    return path

@@ -1,4 +1,5 @@
 /* What include/gesso_workflow.h promises, and failures in every kind of node. */
+#include "base/str.h"
 #include "engine/workshop.h"
 
 #include <stdio.h>
@@ -304,7 +305,8 @@ static void that_workflow_and_the_manual_have_every_kind(void **state)
         size_t at = 0;
         while (at < job->task_count && strcmp(job->tasks[at]->node->kind->name, name) != 0)
             at++;
-        if (at == job->task_count && strcmp(name, "control") != 0) /* that is in tests/control/faults.c */
+        if (at == job->task_count && !str_is_listed("control, depth, detect, detected_mask",
+                                                    name)) /* those are in tests/control/faults.c */
             fail_msg("add the node %s to workshop_everything", name);
         const json_t *parameters = json_object_get(json_array_get(kinds, i), "parameters");
         assert_documented(json_array_get(kinds, i));

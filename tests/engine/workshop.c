@@ -207,7 +207,11 @@ gesso_workflow *workshop_everything(workshop *shop, const char *second_prompt)
                             {"width", .number = 6}, {"height", .number = 4});
     paint = ADD(w, "upscale", {"upscaler", .value = gesso_workflow_model(w, shop->upscaler)},
                 {"picture", .value = paint});
-    photo = ADD(w, "canny", {"picture", .value = photo});
+    photo = ADD(w, "canny", {"picture", .value = ADD(w, "coarsen", {"picture", .value = photo})});
+    gesso_value marks = workshop_picture(w, 20, 12, 1, 3);
+    photo = ADD(w, "zoom_in", {"picture", .value = photo}, {"mask", .value = marks}, {"width", .number = 9},
+                {"height", .number = 9});
+    photo = ADD(w, "zoom_out", {"picture", .value = photo}, {"mask", .value = marks});
     gesso_value whole =
         ADD(w, "paste", {"picture", .value = photo}, {"paint", .value = paint}, {"x", .number = 3});
     ADD(w, "save", {"picture", .value = whole}, {"path", .text = workshop_files.picture});

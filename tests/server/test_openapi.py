@@ -27,14 +27,16 @@ EXAMPLES = int(os.environ.get("GESSO_API_EXAMPLES", 6))  # of each operation, va
 CAPS = {
     **dict.fromkeys(["width", "height", "target_width", "target_height", "hr_resize_x", "hr_resize_y"], 16),
     **dict.fromkeys(["steps", "sample_steps", "num_inference_steps", "hr_steps", "hr_second_pass_steps"], 2),
-    **dict.fromkeys(["n", "n_iter", "batch_size", "batch_count", "scale", "hr_scale"], 2),
+    **dict.fromkeys(
+        ["n", "controlnet_processor_res", "n_iter", "batch_size", "batch_count", "scale", "hr_scale"], 2
+    ),
 }
 
 
 @pytest.fixture(scope="module")
 def server(serve_module, model_flags, anima_lora_dir):
     folders = ("--lora-model-dir", anima_lora_dir, "--hires-upscalers-dir", UPSCALERS)
-    folders += ("--control-net-dir", UPSCALERS)
+    folders += ("--control-net-dir", UPSCALERS, "--ad-model-dir", UPSCALERS)
     return serve_module(*model_flags("anima"), "-W", 16, "-H", 16, "--steps", 1, "--cfg-scale", 1, *folders)
 
 
@@ -87,6 +89,7 @@ def test_every_route_succeeds_as_described(server, schema):
         "/sdcpp/v1/jobs/{id}/cancel": {"path_parameters": {"id": job["id"]}},
         "/gesso/v1/saved/{id}": {"path_parameters": {"id": job["id"]}},
         "/sdcpp/v1/upscale": {"body": {"image": encode(noise(4, 4)), "upscaler": "real-x2"}},
+        "/controlnet/detect": {"body": {"controlnet_module": "canny", "controlnet_input_images": PICTURES}},
         "/v1/images/edits": form,
         "/sdapi/v1/img2img": {"body": cat | {"init_images": PICTURES[:1]}},
     }

@@ -157,7 +157,7 @@ REFUSED = [
     (ANCESTRAL, {"s_noise": 0.9}),
     ({"refiner_switch_at": 0.8}, {"refiner_checkpoint": "refiner.safetensors"}),
     ({}, {"script_name": "x/y/z plot"}),
-    ({}, {"alwayson_scripts": {"ADetailer": {"args": [True, {"ad_model": "face.pt"}]}}}),
+    ({}, {"alwayson_scripts": {"ReActor": {"args": [True, {"model": "swap.onnx"}]}}}),
     ({}, {"alwayson_scripts": {"ControlNet": {"args": [{"enabled": False}, {"module": "canny"}]}}}),
     ({}, {"infotext": "a hen\nSteps: 4"}),
     ({}, {"sampler_name": "DPM adaptive"}),

@@ -208,6 +208,57 @@ static gesso_status show_control_settings(exchange *x, gesso_error *err)
     return exchange_answer(x, json_pack("{s:i}", "control_net_unit_count", GESSO_MAX_CONTROLS), err);
 }
 
+static gesso_status list_control_types(exchange *x, gesso_error *err)
+{
+    json_t *types;
+    TRY(check_extension(x, err));
+    TRY(a1111_control_types(&x->server->shelf, &types, err));
+    return exchange_answer(x, types, err);
+}
+
+/* It needs no ControlNet, so any server answers it. */
+static gesso_status detect(exchange *x, gesso_error *err)
+{
+    TRY(exchange_begin(x, TASK_PREPROCESS, err));
+    TRY(a1111_read_detection(x->client, err));
+    TRY(exchange_submit(x, err));
+    json_t *images = json_array();
+    for (int i = 0; i < x->task->made; i++)
+        json_array_append_new(images, task_image_json());
+    return exchange_answer(x, json_pack("{s:o, s:s}", "images", images, "info", "Success"), err);
+}
+
+static gesso_status check_detailer(exchange *x, gesso_error *err)
+{
+    return x->server->shelf.settings->detector_folder
+               ? GESSO_OK
+               : exchange_fail(x, 404, err, "this server was started without --ad-model-dir");
+}
+
+static gesso_status list_detectors(exchange *x, gesso_error *err)
+{
+    json_t *list;
+    TRY(check_detailer(x, err));
+    TRY(a1111_detailer_models(&x->server->shelf, &list, err));
+    return exchange_answer(x, list, err);
+}
+
+/* That of the extension whose units are read. */
+static gesso_status show_detailer_version(exchange *x, gesso_error *err)
+{
+    TRY(check_detailer(x, err));
+    return exchange_answer(x, json_pack("{s:s}", "version", "26.2.0"), err);
+}
+
+/* Clients look here for the extensions that they may use. */
+static gesso_status list_scripts(exchange *x, gesso_error *err)
+{
+    const job_settings *s = x->server->shelf.settings;
+    json_t *names = json_pack("[s*, s*]", s->control_folder ? "controlnet" : NULL,
+                              s->detector_folder ? "adetailer" : NULL);
+    return exchange_answer(x, json_pack("{s:O, s:o}", "txt2img", names, "img2img", names), err);
+}
+
 const route sdapi_routes[] = {
     {"POST", "/sdapi/v1/txt2img", txt2img, ROUTE_JSON, NULL},
     {"POST", "/sdapi/v1/img2img", img2img, ROUTE_JSON, NULL},
@@ -230,11 +281,15 @@ const route sdapi_routes[] = {
     {"GET", "/sdapi/v1/hypernetworks", NULL, 0, "[]"},
     {"GET", "/sdapi/v1/prompt-styles", NULL, 0, "[]"},
     {"GET", "/sdapi/v1/face-restorers", NULL, 0, "[]"},
-    {"GET", "/sdapi/v1/scripts", NULL, 0, "{\"txt2img\":[],\"img2img\":[]}"},
+    {"GET", "/sdapi/v1/scripts", list_scripts, 0, NULL},
     {"GET", "/sdapi/v1/embeddings", list_embeddings, 0, NULL},
     {"GET", "/controlnet/version", show_control_version, 0, NULL},
     {"GET", "/controlnet/settings", show_control_settings, 0, NULL},
     {"GET", "/controlnet/model_list", list_controls, 0, NULL},
     {"GET", "/controlnet/module_list", list_control_modules, 0, NULL},
+    {"GET", "/controlnet/control_types", list_control_types, 0, NULL},
+    {"POST", "/controlnet/detect", detect, ROUTE_JSON, NULL},
+    {"GET", "/adetailer/v1/version", show_detailer_version, 0, NULL},
+    {"GET", "/adetailer/v1/ad_model", list_detectors, 0, NULL},
     {0},
 };

@@ -8,7 +8,14 @@
 
 enum { TASK_ID_BYTES = 56 };
 
-typedef enum task_kind { TASK_GENERATE, TASK_PLAN, TASK_UPSCALE, TASK_LOAD, TASK_RELEASE } task_kind;
+typedef enum task_kind {
+    TASK_GENERATE,
+    TASK_PLAN,
+    TASK_UPSCALE,
+    TASK_PREPROCESS,
+    TASK_LOAD,
+    TASK_RELEASE
+} task_kind;
 
 typedef enum task_status {
     TASK_QUEUED,

@@ -6,6 +6,7 @@
 #include "common/signals.h"
 #include "common/upscale.h"
 #include "gesso_workflow.h"
+#include "request/maps.h"
 #include "request/metadata.h"
 #include "request/settings.h"
 #include "server/server.h"
@@ -199,6 +200,17 @@ static gesso_status get_ready(worker *w, const gesso_job *job, gesso_error *err)
     return w->preview_pixels ? GESSO_OK : err_no_memory(err);
 }
 
+static gesso_status run_watched(worker *w, gesso_job *job, gesso_error *err)
+{
+    w->is_own_fault = true;
+    signals_watch(job);
+    queue_watch(w->queue, job, NULL);
+    const gesso_status status = signals_check_files(gesso_job_run(job, err), err);
+    queue_watch(w->queue, NULL, NULL);
+    signals_watch(NULL);
+    return status;
+}
+
 static gesso_status run_job(worker *w, gesso_job *job, gesso_error *err)
 {
     task *t = w->task;
@@ -208,13 +220,7 @@ static gesso_status run_job(worker *w, gesso_job *job, gesso_error *err)
         TRY(gesso_job_explain(job, &text, err));
         return json_take(text, &t->plan, err);
     }
-    w->is_own_fault = true;
-    signals_watch(job);
-    queue_watch(w->queue, job, NULL);
-    const gesso_status status = signals_check_files(gesso_job_run(job, err), err);
-    queue_watch(w->queue, NULL, NULL);
-    signals_watch(NULL);
-    return status;
+    return run_watched(w, job, err);
 }
 
 static gesso_status generate(worker *w, gesso_error *err)
@@ -281,10 +287,37 @@ static gesso_status upscale(worker *w, gesso_error *err)
     return status;
 }
 
+static gesso_status make_map(worker *w, int index, gesso_error *err)
+{
+    const job_settings *s = &w->task->client.settings;
+    const gesso_picture *picture = s->control.images.pictures[index];
+    const double scale = s->request.width / fmin(picture->image.width, picture->image.height);
+    const double width = round(scale * picture->image.width), height = round(scale * picture->image.height);
+    gesso_job *job;
+    w->is_own_fault = false;
+    if (fmax(width, height) > SETTINGS_MOST_SIDE)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the map would be %.0fx%.0f, and a side is at most %d",
+                        width, height, SETTINGS_MOST_SIDE);
+    TRY(maps_plan(s, runtime_of(w), picture, (int)width, (int)height, &job, err));
+    gesso_status status = run_watched(w, job, err);
+    if (status == GESSO_OK)
+        status = task_add_image(w->task, index, NULL, gesso_job_picture(job), NULL, err);
+    gesso_job_destroy(job);
+    return status;
+}
+
+static gesso_status preprocess(worker *w, gesso_error *err)
+{
+    for (int i = 0; i < w->task->client.settings.control.images.count; i++)
+        TRY(make_map(w, i, err));
+    return GESSO_OK;
+}
+
 static gesso_status perform(worker *w, gesso_error *err)
 {
     switch (w->task->kind) {
     case TASK_UPSCALE: return upscale(w, err);
+    case TASK_PREPROCESS: return preprocess(w, err);
     case TASK_LOAD: return load(w, w->task->client.model, err);
     case TASK_RELEASE: release(w); return GESSO_OK;
     default: return generate(w, err);

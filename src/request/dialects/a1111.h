@@ -46,6 +46,20 @@ gesso_status a1111_read_controls(client_request *c, gesso_error *err);
 
 gesso_status a1111_control_models(const shelf *sh, json_t **result, gesso_error *err);
 json_t *a1111_control_modules(void);
+gesso_status a1111_control_types(const shelf *sh, json_t **result, gesso_error *err);
+
+/* Reads the body of POST /controlnet/detect: the pictures as `control_image`, one `control_preprocessor`, and
+ * as `width` the maps' shorter side, or 0 for the pictures' own. */
+gesso_status a1111_read_detection(client_request *c, gesso_error *err);
+
+/* ---- a1111_detailer.c ---- */
+
+bool a1111_is_detailer(const char *script);
+
+/* It goes after the request's pictures. */
+gesso_status a1111_read_detailers(client_request *c, gesso_error *err);
+
+gesso_status a1111_detailer_models(const shelf *sh, json_t **result, gesso_error *err);
 
 /* ---- a1111_lacks.c ---- */
 

@@ -18,7 +18,8 @@ static const struct module {
 } modules[] = {
     {"none", NULL, NULL},
     {"canny", "canny", "canny"},
-    {"tile_resample", NULL, "tile"},
+    {"depth_anything_v2", "depth", "depth"},
+    {"tile_resample", "tile", "tile"},
     {"inpaint_only", NULL, "repaint"},
     {"ip-adapter-auto", NULL, NULL},
     {"ip-adapter_clip_sd15", NULL, NULL},
@@ -61,6 +62,51 @@ json_t *a1111_control_modules(void)
     for (size_t i = 0; i < COUNT(modules); i++)
         json_push(&names, json_string(modules[i].name));
     return json_pack("{s:o, s:{}}", "module_list", names, "module_detail");
+}
+
+/* A model is of a type if its name says so, as the extension has it. */
+static json_t *describe_type(const json_t *all_models, const char *word, const char *module)
+{
+    json_t *names = json_pack("[s]", "None");
+    for (size_t i = 0; i < json_array_size(all_models); i++) {
+        const char *name = json_string_value(json_array_get(all_models, i));
+        bool suits = false;
+        for (const char *at = name; *at; at++)
+            suits |=
+                strncasecmp(at, word, strlen(word)) == 0 || strncasecmp(at, "union", strlen("union")) == 0;
+        if (suits)
+            json_push(&names, json_string(name));
+    }
+    json_t *offered = json_pack("[s]", "none");
+    for (size_t i = 1; i < COUNT(modules); i++)
+        if (!*word || strcmp(modules[i].name, module) == 0)
+            json_push(&offered, json_string(modules[i].name));
+    const char *usual =
+        *word && json_array_size(names) > 1 ? json_string_value(json_array_get(names, 1)) : "None";
+    return json_pack("{s:o, s:s, s:s, s:o}", "module_list", offered, "default_option", module,
+                     "default_model", usual, "model_list", names);
+}
+
+gesso_status a1111_control_types(const shelf *sh, json_t **result, gesso_error *err)
+{
+    static const char *const types[][3] = {{"All", "", "none"},
+                                           {"Canny", "canny", "canny"},
+                                           {"Depth", "depth", "depth_anything_v2"},
+                                           {"OpenPose", "pose", "none"},
+                                           {"Tile", "tile", "tile_resample"},
+                                           {"Inpaint", "inpaint", "inpaint_only"},
+                                           {"IP-Adapter", "ip-adapter", "ip-adapter-auto"}};
+    json_t *models;
+    TRY(a1111_control_models(sh, &models, err));
+    json_t *described = json_object();
+    int failed = !models;
+    for (size_t i = 0; i < COUNT(types); i++)
+        failed |= json_object_set_new(described, types[i][0],
+                                      describe_type(json_at(models, "model_list"), types[i][1], types[i][2]));
+    *result = failed ? NULL : json_pack("{s:O}", "control_types", described);
+    json_decref(described);
+    json_decref(models);
+    return GESSO_OK;
 }
 
 /* ---- A unit ---- */
@@ -125,9 +171,9 @@ static gesso_status append_model(client_request *c, const json_t *unit, gesso_er
     return append(c, "control_net", "model", path, err);
 }
 
-static gesso_status find_module(const json_t *unit, const struct module **found, gesso_error *err)
+static gesso_status find_module(const char *name, const struct module **found, gesso_error *err)
 {
-    const char *name = *json_string_at(unit, "module") ? json_string_at(unit, "module") : "none";
+    name = *name ? name : "none";
     for (*found = modules; *found < modules + COUNT(modules); ++*found)
         if (strcasecmp((*found)->name, name) == 0)
             return GESSO_OK;
@@ -138,28 +184,33 @@ static gesso_status find_module(const json_t *unit, const struct module **found,
 }
 
 /* A negative threshold stands for the module's own. */
-static double threshold(const json_t *unit, const char *member, double usual)
+static double threshold(const json_t *given, double usual)
 {
-    const json_t *given = json_at(unit, member);
-    return json_is_number(given) && json_number_value(given) >= 0 ? floor(json_number_value(given)) : usual;
+    return json_is_number(given) && json_number_value(given) >= 0 ? json_number_value(given) : usual;
 }
 
+static gesso_status append_module(client_request *c, const struct module *module, const json_t *a,
+                                  const json_t *b, gesso_error *err)
+{
+    mem_arena *memory = &c->settings.memory;
+    const char *text = module->preprocessor ? module->preprocessor : "none";
+    if (strcmp(text, "canny") == 0)
+        text = str_format(memory, "canny:%g:%g", floor(threshold(a, 100)), floor(threshold(b, 200)));
+    else if (strcmp(text, "tile") == 0)
+        text = threshold(a, 1) > 1 ? str_format(memory, "tile:%g", threshold(a, 1)) : "none";
+    return text ? append(c, "control_preprocessor", "module", text, err) : err_no_memory(err);
+}
+
+/* Only edges depend on the size at which they are found. */
 static gesso_status append_preprocessor(client_request *c, const json_t *unit, const struct module *module,
                                         gesso_error *err)
 {
     const gesso_request *r = &c->settings.request;
     const double side = json_number_at(unit, "processor_res");
-    const char *text = NULL;
-    if (strcmp(module->name, "tile_resample") == 0 && threshold(unit, "threshold_a", 1) > 1)
-        return refuse("threshold_a", "1 for tile_resample", err);
-    if (module->preprocessor && side > 0 && side != MIN(r->width, r->height) &&
+    if (strcmp(module->name, "canny") == 0 && side > 0 && side != MIN(r->width, r->height) &&
         !json_is_true(json_at(unit, "pixel_perfect")))
         return refuse("processor_res", "the picture's shorter side. Set pixel_perfect", err);
-    if (module->preprocessor &&
-        !(text = str_format(&c->settings.memory, "%s:%g:%g", module->preprocessor,
-                            threshold(unit, "threshold_a", 100), threshold(unit, "threshold_b", 200))))
-        return err_no_memory(err);
-    return append(c, "control_preprocessor", "module", text, err);
+    return append_module(c, module, json_at(unit, "threshold_a"), json_at(unit, "threshold_b"), err);
 }
 
 static const char *type_of(const json_t *unit, const struct module *module)
@@ -211,7 +262,7 @@ static gesso_status read_unit(client_request *c, const json_t *unit, gesso_error
     const struct module *module;
     const json_t *region = picture_of(unit, "effective_region_mask", "mask_image");
     TRY(check_choices(c, unit, err));
-    TRY(find_module(unit, &module, err));
+    TRY(find_module(json_string_at(unit, "module"), &module, err));
     const char *type = type_of(unit, module);
     if (picture_of(unit, "mask", "mask"))
         return refuse("mask", "effective_region_mask, and img2img's own mask", err);
@@ -254,4 +305,27 @@ gesso_status a1111_read_controls(client_request *c, gesso_error *err)
         }
     }
     return GESSO_OK;
+}
+
+/* ---- Maps by themselves ---- */
+
+gesso_status a1111_read_detection(client_request *c, gesso_error *err)
+{
+    static const field fields[] = {{"controlnet_processor_res", field_size, "width"},
+                                   {"controlnet_input_images", field_listed_pictures, "control_image"},
+                                   {"controlnet_masks", field_lacking, "masks here"},
+                                   {0}};
+    const char *name = json_string_at(c->body, "controlnet_module");
+    const struct module *module;
+    c->dialect = DIALECT_A1111;
+    if (find_module(name, &module, NULL) != GESSO_OK || (module != modules && !module->preprocessor))
+        return err_fail(err, GESSO_UNSUPPORTED,
+                        "controlnet_module is none, canny, depth_anything_v2 or tile_resample, not '%.100s'",
+                        name);
+    settings_unset(&c->settings, "width");
+    TRY(fields_read(c, fields, c->body, err));
+    if (SETTINGS_ORIGIN(&c->settings, control.images) != ORIGIN_CLIENT)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the request needs a picture in controlnet_input_images");
+    return append_module(c, module, json_at(c->body, "controlnet_threshold_a"),
+                         json_at(c->body, "controlnet_threshold_b"), err);
 }

@@ -271,7 +271,7 @@ static gesso_status check_scripts(const json_t *body, gesso_error *err)
 {
     json_t *scripts = (json_t *)json_at(body, "alwayson_scripts");
     for (void *at = json_object_iter(scripts); at; at = json_object_iter_next(scripts, at))
-        if (!a1111_is_controlnet(json_object_iter_key(at)) &&
+        if (!a1111_is_controlnet(json_object_iter_key(at)) && !a1111_is_detailer(json_object_iter_key(at)) &&
             is_active(json_at(json_object_iter_value(at), "args")))
             return err_fail(err, GESSO_UNSUPPORTED,
                             "alwayson_scripts: Gesso does not support the extension '%.100s'",

@@ -209,6 +209,7 @@ static gesso_status read_all(client_request *c, bool is_img2img, const json_t *s
     TRY(fields_read(c, shared_fields, c->body, err));
     TRY(is_img2img ? read_img2img(c, err) : read_txt2img(c, err));
     TRY(a1111_read_controls(c, err));
+    TRY(a1111_read_detailers(c, err));
     TRY(fields_read_prompt(c, err));
     TRY(client_renew_model(c, err));
     TRY(count_strength_in_steps(c, err));

@@ -43,7 +43,7 @@ static const field fields[] = {
     {"scm_policy_dynamic", read_policy, "cache_policy"},
     {"control_image", field_listed_pictures, "control_image"},
     {"ip_adapter_image", field_listed_pictures, "ip_adapter_image"},
-    {"ad_model", field_lacking, "ADetailer"},
+    {"ad_model", field_text, "ad_model"},
     {"video_frames", read_frames, "video"},
     {"end_image", field_lacking, "video"},
     {"control_frames", field_lacking, "video"},

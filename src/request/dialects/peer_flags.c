@@ -29,10 +29,7 @@ static const option dependent_flags[] = {
      "--force-sdxl-vae-conv-scale, --chroma-disable-dit-mask, --chroma-enable-t5-mask, "
      "--qwen-image-zero-cond-t",
      .kind = OPTION_SWITCH},
-    {NULL,
-     "--skip-layers, --ad-prompt, --ad-negative-prompt, --extra-ad-args, "
-     "--high-noise-skip-layers, --high-noise-sampling-method",
-     .kind = OPTION_TEXT},
+    {NULL, "--skip-layers, --high-noise-skip-layers, --high-noise-sampling-method", .kind = OPTION_TEXT},
     {NULL, "--fps, --qwen-image-layers, --high-noise-steps, --chroma-t5-mask-pad", .kind = OPTION_INT},
     {NULL,
      "--skip-layer-start, --skip-layer-end, "
@@ -56,7 +53,6 @@ static const option lacking_flags[] = {
      OPTION_PATH, .help = "the models that have these parts"},
     {NULL, "--photo-maker, --pm-id-images-dir, --pm-id-embed-path", OPTION_PATH, .help = "PhotoMaker"},
     {NULL, "--pulid-weights, --pulid-id-embedding", OPTION_PATH, .help = "PuLID"},
-    {NULL, "--ad-model", OPTION_PATH, .help = "ADetailer"},
     {NULL,
      "--motion-module, --end-img, --control-video, --ref-video, --ref-video-audio, --ref-audio, --audio-vae, "
      "--audio-encoder",
