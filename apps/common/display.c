@@ -62,7 +62,8 @@ void display_bar(char *bar, int cells, const gesso_progress *p, char fill, char 
 bool display_rounds(const display *d, int *width, int *height)
 {
     const gesso_request *r = &d->request;
-    if (r->ad_only || (prepared_inpaints(r) && !r->mask_resize && !r->preprocess && !(r->hires_scale > 0))) /* it keeps its own size */
+    if (r->ad_only || (prepared_inpaints(r) && !r->mask_resize && !r->preprocess &&
+                       !(r->hires_scale > 0))) /* it keeps its own size */
         return false;
     const int multiple = (int)fmax(json_number_at(d->model, "size_multiple"), 1);
     *width = (d->request.width + multiple - 1) / multiple * multiple;

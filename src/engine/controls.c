@@ -71,9 +71,9 @@ static gesso_status add_control(composer *c, pass *p, const gesso_control *given
     p->controls[p->control_count++] =
         ADD_NODE(c, "control", {"model", .value = p->model}, {"path", .text = given->path},
                  {"vision", .text = c->request.clip_vision}, {"picture", .value = picture},
-                 {"type", .text = type_of(given)},
-                 {"strength", .number = given->strength}, {"start", .number = given->start},
-                 {"end", .number = given->end}, {"mask", .value = mask.value}, {"init", .value = init.value},
+                 {"type", .text = type_of(given)}, {"strength", .number = given->strength},
+                 {"start", .number = given->start}, {"end", .number = given->end},
+                 {"mask", .value = mask.value}, {"init", .value = init.value},
                  {"repaint", .value = canvas_repainted_for(c, p).value}, {"width", .number = p->size.width},
                  {"height", .number = p->size.height}, {"tile", .number = autoencoder_tile(c)},
                  {"label", .text = c->request.control_count > 1 && number > 0 ? label : NULL});

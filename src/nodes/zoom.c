@@ -64,7 +64,7 @@ static void move_box(const state *s, pixels_box from, pixels_box to, const value
                   given.channels == 1 ? PIXELS_BILINEAR : PIXELS_LANCZOS, to.width, to.height, s->scaled,
                   s->scratch);
     pixels_crop(&(gesso_image){to.width, to.height, given.channels, s->scaled},
-                          (pixels_box){-to.x, -to.y, out->width, out->height}, out->data);
+                (pixels_box){-to.x, -to.y, out->width, out->height}, out->data);
 }
 
 static gesso_status run(task *t, const state *s, bool is_inwards)

@@ -13,7 +13,7 @@ static const char *text_at(const settings_list *list, int index)
     return index < list->count ? list->items[index] : NULL;
 }
 
-/* A name in the folder of detectors; or from the user, any path. */
+/* A name in the folder of detectors; or from the user, any path or a name of `gesso pull`. */
 static gesso_status find_detector(prepared_job *job, const char *name, const char **path, gesso_error *err)
 {
     const job_settings *s = job->settings;
@@ -23,8 +23,10 @@ static gesso_status find_detector(prepared_job *job, const char *name, const cha
         TRY(folder_find(&job->memory, s->detector_folder, name, path, err));
     if (!*path && !is_trusted)
         return err_fail(err, GESSO_BAD_ARGUMENT, "`ad_model`: '%.200s' is not in `detector_folder`", name);
-    *path = *path ? *path : name;
-    return GESSO_OK;
+    if (*path)
+        return GESSO_OK;
+    *path = name;
+    return prepared_find_extra(job, path, err);
 }
 
 /* A client may not pass the server's limit on steps in this way either. */

@@ -1,15 +1,22 @@
 #include "request/maps.h"
 
 #include "base/str.h"
+#include "store/extras.h"
 
 /* The workflow keeps the model open. */
 static gesso_status add_estimator(const job_settings *s, gesso_runtime *runtime, gesso_workflow *w,
                                   gesso_value *estimator, gesso_error *err)
 {
     gesso_engine_options options = s->engine;
-    gesso_model *opened;
+    mem_arena memory = {.heap = &(mem_heap){0}};
+    gesso_model *opened = NULL;
     options.model = s->request.depth_model;
-    TRY(gesso_model_open_vision(runtime, &options, &opened, err));
+    gesso_status status =
+        s->manners->finds_models ? extras_resolve(&options.model, &memory, &s->listener, err) : GESSO_OK;
+    if (status == GESSO_OK)
+        status = gesso_model_open_vision(runtime, &options, &opened, err);
+    mem_arena_clear(&memory);
+    TRY(status);
     *estimator = gesso_workflow_model(w, opened);
     gesso_model_close(opened);
     return GESSO_OK;

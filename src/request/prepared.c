@@ -294,6 +294,7 @@ static void set_files(gesso_request *r, const prepared_job *job)
     r->reference_args = job->reference_args;
     r->cache_args = job->cache_args;
     r->clip_vision = job->clip_vision;
+    r->depth_model = job->depth_model;
     r->controls = job->controls;
     r->control_count = job->control_count;
     r->regions = job->regions;

@@ -12,7 +12,8 @@ typedef struct prepared_job {
     const job_settings *settings;
     gesso_request request;
 
-    const char *prompt, *hires_upscaler, *hires_model, *refiner, *cache_args, *reference_args, *clip_vision;
+    const char *prompt, *hires_upscaler, *hires_model, *refiner, *cache_args, *reference_args, *clip_vision,
+        *depth_model;
     tags_loras loras;
     tags_loras
         tagged; /* those of the tags that stay in the prompts, for the library to tell the passes apart */

@@ -167,5 +167,8 @@ gesso_status steering_load(prepared_job *job, gesso_error *err)
     TRY(add_controls(job, &job->settings->control, err));
     TRY(add_controls(job, &job->settings->ip_adapter, err));
     TRY(prepared_find_extra(job, &job->clip_vision, err));
+    job->depth_model =
+        job->settings->control.preprocessors.count > 0 ? job->settings->request.depth_model : NULL;
+    TRY(prepared_find_extra(job, &job->depth_model, err));
     return add_regions(job, err);
 }

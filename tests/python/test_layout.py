@@ -111,6 +111,7 @@ def test_every_field_is_an_option(built):
     otherwise_set |= {"lora_count", "sigma_count", "hires_sigma_count", "reference_count"}
     otherwise_set |= {"controls", "control_count", "region_count"}  # from lists such as control_net
     otherwise_set |= {"detailers", "detailer_count"}  # from ad_model and its lists
+    otherwise_set |= {f"outpaint_{side}" for side in ("left", "right", "top", "bottom")}  # from outpaint
     otherwise_set |= {"on_result", "runtime"}
     otherwise_set |= {"init_profile", "init_profile_bytes"}  # which come with init_image
     fields = {*members("gesso_engine_options"), *members("gesso_request")}

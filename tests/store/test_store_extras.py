@@ -9,9 +9,12 @@ import pictures
 import pytest
 from PIL import Image
 
-sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("control", "families", "edit", "lora")]
+sys.path += [
+    str(Path(__file__).parent.parent / folder) for folder in ("control", "families", "edit", "lora", "vision")
+]
 
 from control_models import FOOOCUS_HEAD, write_file, write_model  # noqa: E402
+from vision_models import write_all  # noqa: E402
 
 BRIEF = ("-p", "a", "-W", 32, "-H", 32, "--steps", 1, "-s", 1, "--backend", "cpu", "-o", "picture.png")
 CANNY = "comfyanonymous/ControlNet-v1-1_fp16_safetensors/control_v11p_sd15_canny_fp16.safetensors"
@@ -67,6 +70,26 @@ def test_the_fooocus_patch_comes_with_its_head(user, hub, draw, tmp_path):
     user("pull", "fooocus-inpaint")
     by_name = draw(*model, *MASKED, "--control-net", "fooocus-inpaint")
     assert np.array_equal(by_name, draw(*model, *MASKED, "--control-net", patch))
+
+
+def test_detectors_and_depth_models_by_name(user, hub, draw, tmp_path):
+    folder, extras = write_all(tmp_path), listed(user)
+    files = {"face-yolov8n": folder / "boxes.pt", "depth-anything-v2-small": folder / "depth.safetensors"}
+    for name, path in files.items():
+        hub.files[extras[name]["source"]] = path.read_bytes()
+        user("pull", name)
+    job = (*write_model(tmp_path, "sd1"), "--control-net", write_file(tmp_path, "sd1-net"), "--ad-size", 16)
+    job += (
+        "--control-image",
+        "given.png",
+        "--preprocessor",
+        "depth",
+        "--extra-ad-args",
+        "input_size=32,confidence=0",
+    )
+    by_name, by_path = (draw(*job, "--ad-model", a, "--depth-model", b) for a, b in (files, files.values()))
+    assert np.array_equal(by_name, by_path)
+    user("preprocess", "given.png", "--preprocessor", "depth", "--depth-model", "depth-anything-v2-small")
 
 
 def test_a_file_in_the_hugging_face_cache_is_not_pulled_again(user, hub):
