@@ -85,6 +85,8 @@ def hole_of(case: Case) -> Tensor:
 class Sdxl(steering.Unet):
     """With LLLite or the Fooocus patch, and any of diffusers' controls."""
 
+    nets: dict[Control, Any]
+
     def __init__(self, case: Case) -> None:
         self.strengths: dict[Any, float] = {}
         super().__init__(case)

@@ -8,9 +8,9 @@
 #include <string.h>
 #include <strings.h>
 
-#define CONTROL(name, file)                \
-    {                                      \
-        name, "--control-net", .key = file \
+#define CONTROL(name, file)                  \
+    {                                        \
+        name, "--control-net", .key = (file) \
     }
 #define SD15(name, file)             \
     CONTROL("controlnet-sd15-" name, \

@@ -66,8 +66,10 @@ static void open_patch(g_scope s, const model *m, control *c)
         control_refuse_model(s, c, m, "checkpoints that do not inpaint already");
     if (!c->eye.file)
         g_fail(s, "this %s needs its head, the file %s, in the same folder", c->title, c->kind->companion);
-    if (g_ok(s) && !(c->changes.items = mem_alloc(s.g->heap, ckpt_count(file), sizeof *c->changes.items)))
+    if (!(c->changes.items = mem_alloc(s.g->heap, ckpt_count(file), sizeof *c->changes.items))) {
         (void)err_no_memory(&s.g->error);
+        return;
+    }
     for (size_t i = 0; i < ckpt_count(file) && g_ok(s); i++)
         if (is_change(ckpt_at(file, i)))
             add_change(s, m, ckpt_at(file, i), c);
