@@ -49,7 +49,7 @@ if(NOT WIN32)
 endif()
 if(GESSO_TESTS)
   foreach(subject support kernels cpu cuda vulkan compilers formats text sample plan engine edit lora upscale server packaging
-                  families request control)
+                  families request control comfy)
     add_subdirectory(tests/${subject})
   endforeach()
   add_subdirectory(tests/fuzz)

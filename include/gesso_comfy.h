@@ -140,7 +140,7 @@ gesso_job *gesso_comfy_job_plan(const gesso_comfy_job *job);
 gesso_status gesso_comfy_run(gesso_comfy_job *job, gesso_error *err);
 
 /* After a run that failed or was cancelled: the id and the class of the node that it had reached. */
-void gesso_comfy_failed_node(const gesso_comfy_job *job, const char **node, const char **class_name);
+void gesso_comfy_failed_node(const gesso_comfy_job *job, const char **node_id, const char **class_name);
 
 #ifdef __cplusplus
 }

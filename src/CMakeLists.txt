@@ -1,6 +1,6 @@
 # The library's folders, each above those before it.
 foreach(folder base weights pictures text sample graph models lora plan run
-               backends/ref backends/cpu backends/cuda backends/vulkan check runtime workflow nodes engine)
+               backends/ref backends/cpu backends/cuda backends/vulkan check runtime workflow nodes engine comfy)
   add_subdirectory(${folder})
 endforeach()
 
@@ -39,4 +39,4 @@ endif()
 # The library for programs in this build.
 add_library(gesso INTERFACE)
 target_include_directories(gesso INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(gesso INTERFACE $<LINK_ONLY:$<IF:$<BOOL:${GESSO_SHARED_PROGRAMS}>,gesso_shared,gesso_engine>>)
+target_link_libraries(gesso INTERFACE $<LINK_ONLY:$<IF:$<BOOL:${GESSO_SHARED_PROGRAMS}>,gesso_shared,gesso_comfy>>)

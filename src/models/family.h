@@ -214,7 +214,8 @@ typedef struct rope_grid {
 /* The same for several pictures in turn. */
 g_value table_of_grids(g_scope s, rope_axes axes, int64_t text_rows, const rope_grid *grids, int count);
 
-/* The grids of references with patches of 16 pixels, beside that of a picture with the number 0. */
+/* The grids of references with patches of 16 pixels. They follow grids[0], that of a picture with the number
+ * 0. */
 void table_place_references(const model_size *references, int count, model_numbering numbering,
                             rope_grid *grids);
 

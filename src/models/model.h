@@ -63,8 +63,9 @@ typedef struct model_settings {
     const char *reference_refusal; /* unless NULL, why it takes no references though its family does */
 } model_settings;
 
-/* A reference's place on RoPE's first axis: 1, 2, ...; always 1, side by side; or 0, -1, ... */
-typedef enum model_numbering { MODEL_INCREASE, MODEL_FIXED, MODEL_DECREASE } model_numbering;
+/* A reference's place on RoPE's first axis: 1, 2, ...; always 1, side by side; 0, -1, ...; or always 0, each
+ * below and right of the picture before it. */
+typedef enum model_numbering { MODEL_INCREASE, MODEL_FIXED, MODEL_DECREASE, MODEL_DIAGONAL } model_numbering;
 
 /* What becomes of references. */
 typedef struct model_editing {
@@ -140,6 +141,20 @@ gesso_status model_check_denoiser(const ckpt *file, gesso_error *err);
  * outlive it. `adapter` may be NULL. For a diffusion model, model_set_prediction must follow. */
 gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_PARTS], const ckpt *adapter, model *m,
                         gesso_error *err);
+
+/* A model that has an autoencoder and nothing else. Its latents are in that network's own scale. */
+gesso_status model_open_autoencoder(mem_heap *heap, const ckpt *file, model *m, gesso_error *err);
+
+/* Whether the autoencoder's own scale is the sampler's: FLUX.2's normalises its latents itself. */
+bool model_shares_scale(const model *m);
+
+/* What a denoiser's file says by itself. */
+typedef struct model_outline {
+    const char *name, *title; /* NULL if it is no denoiser that Gesso knows */
+    bool is_diffusion, marks_v, marks_zero_terminal_snr;
+    bool has_variant_marker; /* FLUX.1 takes guidance, or FLUX.3-klein is distilled */
+} model_outline;
+model_outline model_outline_of(const ckpt *denoiser);
 
 /* For messages: the file of a role; of several text encoders, the first. */
 const ckpt *model_file(const model *m, model_role role);
@@ -217,6 +232,9 @@ typedef struct model_text {
 
     int t5_padding;                          /* as in model_settings */
     bool has_peer_syntax, restores_any_mean; /* as stable-diffusion.cpp does */
+    bool has_comfy_syntax;                   /* its caller then applies the weights of CLIP and FLUX.1's T5 */
+    const char
+        *opening; /* unless NULL, Qwen's template up to the prompt, of which the denoiser gets nothing */
 
     /* The tensors of the textual inversions inside adapters, named MODEL_BUNDLE_PREFIX "NAME.*". */
     const ckpt_tensor *bundled;
@@ -239,7 +257,7 @@ typedef struct model_prompt {
     size_t last_break; /* while `clip` is being filled: its count after the latest BREAK */
     int clip_skip;
     bool is_blank; /* the context is to be zeros */
-    bool restores_any_mean;
+    bool restores_any_mean, leaves_weights;
     uint64_t key; /* differs where one text gives another context */
 
     model_editing editing;
@@ -248,7 +266,8 @@ typedef struct model_prompt {
     int picture_count;
     bool has_prefix; /* set by whoever runs the prefix graph; otherwise each step does that work again */
 
-    int64_t real_tokens; /* the main encoder's, before any padding */
+    int64_t real_tokens;    /* the main encoder's, before any padding */
+    int64_t dropped_tokens; /* Qwen's first, which are not among the encoded rows */
     int64_t encoded_rows, context_rows;
 } model_prompt;
 
@@ -257,10 +276,16 @@ bool model_has_weights(const model *m);
 
 bool model_reads_qwen(const model *m);
 
+/* The width of CLIP-L, if the model has that beside another text encoder; otherwise 0. */
+int64_t model_clip_l_cols(const model *m);
+
 /* Clear the result, after a failure too. */
 gesso_status model_tokenize(const model *m, mem_heap *heap, const model_text *text, model_prompt *p,
                             gesso_error *err);
 void model_prompt_clear(model_prompt *p);
+
+/* Sets `encoded_rows`, and the `context_rows` that follow from them. */
+void model_set_encoded_rows(const model *m, model_prompt *p, int64_t rows);
 
 /* Fills the encode graph's input "seen", of which it has one for each of the prompt's pictures. */
 void model_to_seen_patches(const gesso_image *picture, float *values, int64_t cols);
@@ -320,6 +345,9 @@ typedef struct model_moment {
     const float *summary; /* the last row of a context */
     float next_sigma;     /* of the model's next pass, or 0 after the last */
     bool is_negative;     /* the row is for the negative prompt */
+
+    bool has_whole_timestep;  /* a diffusion model is told the nearest of those that it was trained on */
+    const double *conditions; /* unless NULL, SDXL's sizes and score, in place of those that `size` implies */
 } model_moment;
 
 /* How far from the picture a sigma is: a diffusion model's nearest timestep, or a flow's sigma itself. */

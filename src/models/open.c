@@ -322,6 +322,46 @@ gesso_status model_open(mem_heap *heap, const ckpt *const files[MODEL_PARTS], co
     return status;
 }
 
+bool model_shares_scale(const model *m)
+{
+    return m->family->autoencoder->pack > 1;
+}
+
+gesso_status model_open_autoencoder(mem_heap *heap, const ckpt *file, model *m, gesso_error *err)
+{
+    source found;
+    const family *f = open_find_family(file, MODEL_AUTOENCODER, &found);
+    if (!f)
+        return err_fail(err, GESSO_BAD_FILE, "%s: it holds no autoencoder that Gesso knows", ckpt_path(file));
+    open_start(f, m);
+    m->title = f->autoencoder->network.title;
+    m->size_multiple = m->cell;
+    m->parts[MODEL_AUTOENCODER] = found;
+    graph g = {.heap = heap};
+    f->autoencoder->read_statistics((g_scope){.g = &g, .src = &found}, m);
+    for (int c = 0; c < m->channels && !model_shares_scale(m); c++) {
+        m->mean[c] = 0;
+        m->deviation[c] = 1;
+    }
+    gesso_status status = open_check_decoder(m, &g, err);
+    graph_clear(&g);
+    return status;
+}
+
+model_outline model_outline_of(const ckpt *denoiser)
+{
+    source net;
+    const family *f = open_find_family(denoiser, MODEL_DENOISER, &net);
+    if (!f)
+        return (model_outline){0};
+    return (model_outline){f->name,
+                           f->denoiser.title,
+                           f->is_diffusion,
+                           ckpt_find(denoiser, "v_pred") || source_find(&net, "v_pred"),
+                           ckpt_find(denoiser, "ztsnr") || source_find(&net, "ztsnr"),
+                           f->variant_marker && source_find(&net, f->variant_marker)};
+}
+
 gesso_status model_add_tiny(mem_heap *heap, const ckpt *file, model *m, gesso_error *err)
 {
     if (!m->family->autoencoder->tiny)

@@ -120,12 +120,17 @@ void table_place_references(const model_size *references, int count, model_numbe
         int height = references[i].height, width = references[i].width;
         bool beside = height + bottom > width + right;
         int top = beside ? 0 : bottom, left = beside ? right : 0;
-        grids[i] = (rope_grid){CEIL_DIV(height, 16), CEIL_DIV(width, 16), .number = 1};
+        rope_grid *grid = &grids[1 + i];
+        *grid = (rope_grid){CEIL_DIV(height, 16), CEIL_DIV(width, 16), .number = 1};
         if (numbering == MODEL_FIXED) {
-            grids[i].top = CEIL_DIV(top, 16);
-            grids[i].left = CEIL_DIV(left, 16);
+            grid->top = CEIL_DIV(top, 16);
+            grid->left = CEIL_DIV(left, 16);
+        } else if (numbering == MODEL_DIAGONAL) {
+            grid->number = 0;
+            grid->top = grid[-1].top + grid[-1].height;
+            grid->left = grid[-1].left + grid[-1].width;
         } else {
-            grids[i].number = numbering == MODEL_INCREASE ? 1 + i : -i;
+            grid->number = numbering == MODEL_INCREASE ? 1 + i : -i;
         }
         bottom = MAX(bottom, top + height);
         right = MAX(right, left + width);

@@ -45,8 +45,9 @@ double model_timestep(const model *m, float sigma)
 void model_embed(const model *m, model_moment at, float *embedding, int64_t cols)
 {
     const family *f = m->family;
-    table_embed_number(m->is_diffusion ? timestep_of(m, at.sigma) : f->time_start + f->time_scale * at.sigma,
-                       embedding, m->time_cols);
+    const double time = m->is_diffusion ? timestep_of(m, at.sigma) : f->time_start + f->time_scale * at.sigma;
+    table_embed_number(m->is_diffusion && at.has_whole_timestep ? round(time) : time, embedding,
+                       m->time_cols);
     if (!f->conditions)
         return;
     if (m->summary_cols > 0)
@@ -55,7 +56,7 @@ void model_embed(const model *m, model_moment at, float *embedding, int64_t cols
     int count = f->conditions(at, numbers);
     int64_t first = m->time_cols + m->summary_cols, each = (cols - first) / count;
     for (int i = 0; i < count; i++)
-        table_embed_number(numbers[i], embedding + first + i * each, each);
+        table_embed_number(at.conditions ? at.conditions[i] : numbers[i], embedding + first + i * each, each);
 }
 
 /* A diffusion model sees the latent at unit variance. */

@@ -30,14 +30,7 @@ static const node_parameter parameters[] = {
 
 static gesso_status take_pictures(state *s, gesso_error *err)
 {
-    gesso_model *opened = s->model->model->opened;
-    if (s->pictures.count == 0)
-        return GESSO_OK;
-    if (!opened->networks.editing.to_encoder || s->pictures.count > MODEL_MAX_REFERENCES)
-        return err_fail(err, GESSO_UNSUPPORTED, "the text encoder of %s sees %s", opened->networks.title,
-                        opened->networks.editing.to_encoder ? "at most 16 pictures" : "no pictures");
-    size_t tokens = 0;
-    for (size_t i = 0; i < s->pictures.count; i++) {
+    for (size_t i = 0; i < MIN(s->pictures.count, MODEL_MAX_REFERENCES); i++) {
         const value *p = s->pictures.items[i];
         if (p->channels != 3 || p->profile.bytes || p->width % MODEL_SEEN_CELL || p->height % MODEL_SEEN_CELL)
             return err_fail(
@@ -46,14 +39,8 @@ static gesso_status take_pictures(state *s, gesso_error *err)
                 "the nodes srgb and resize.",
                 MODEL_SEEN_CELL);
         s->seen[i] = value_image(p);
-        tokens += (size_t)(p->width / MODEL_SEEN_CELL) * (size_t)(p->height / MODEL_SEEN_CELL);
-        if (tokens > MODEL_MAX_SEEN_TOKENS)
-            return err_fail(err, GESSO_BAD_ARGUMENT,
-                            "the references make at least %zu tokens for the text encoder, and the limit is "
-                            "%d. Use fewer or smaller ones.",
-                            tokens, MODEL_MAX_SEEN_TOKENS);
     }
-    return opened_model_add_tower(opened, err);
+    return opened_model_will_see(s->model->model->opened, s->seen, s->pictures.count, err);
 }
 
 static gesso_status tokenize(task *t, state *s, const model_loras *loras, gesso_error *err)
@@ -98,21 +85,12 @@ static digest key_of(const state *s, const model_loras *loras)
 static gesso_status infer(task *t, void *own, gesso_error *err)
 {
     state *s = own;
-    value *out = task_output(t);
     const model_loras *loras;
     TRY(take_pictures(s, err));
     TRY(task_open_loras(t, s->model->model, 0, &loras, err));
     TRY(tokenize(t, s, loras, err));
-    s->term = (prompt_term){out, .weight = 1};
-    out->key = key_of(s, loras);
-    out->model = s->model->model;
-    out->prompt = &s->prompt;
-    out->terms = &s->term;
-    out->term_count = 1;
-    out->channels = 1;
-    out->height = (int)s->prompt.context_rows;
-    out->width = (int)value_networks(out)->context_cols;
-    return task_give_bytes(t, (int64_t)out->height * out->width * (int64_t)sizeof(float), err);
+    task_output(t)->key = key_of(s, loras);
+    return task_give_context(t, s->model->model, &s->prompt, &s->term, err);
 }
 
 static gesso_status build(task *t, void *own, gesso_error *err)

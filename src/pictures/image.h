@@ -62,6 +62,10 @@ gesso_status image_check_picture(const gesso_picture *picture, int quality, gess
 gesso_status image_encode(const gesso_picture *picture, image_encoder *encoder, int quality, byte_buffer *out,
                           gesso_error *err);
 
+/* Appends a tEXt chunk, which may be put into a PNG file after its head. */
+enum { IMAGE_PNG_HEAD_BYTES = 33 };
+void image_write_png_text(byte_buffer *out, const char *key, const char *text);
+
 /* A PNG without allocating: the file is the first `*bytes` of a workspace, which is aligned as mem_alloc's
  * memory is. Its size does not depend on the pixels, and `text_bytes` stands for the picture's text. */
 size_t image_png_workspace_bytes(const gesso_picture *picture, size_t text_bytes, int threads);

@@ -102,6 +102,18 @@ static void set_text(png_structp png, png_infop info, const char *text)
     png_set_text(png, info, chunks, is_utf8_beyond_ascii(text) ? 2 : 1);
 }
 
+void image_write_png_text(byte_buffer *out, const char *key, const char *text)
+{
+    uint8_t number[4];
+    png_save_uint_32(number, (png_uint_32)(strlen(key) + 1 + strlen(text)));
+    buffer_append(out, number, sizeof number);
+    const size_t start = out->bytes;
+    buffer_print(out, "tEXt%s%c%s", key, 0, text);
+    png_save_uint_32(number,
+                     out->failed ? 0 : (png_uint_32)crc32_z(0, out->data + start, out->bytes - start));
+    buffer_append(out, number, sizeof number);
+}
+
 /* Compressing takes longer than a GPU's decoder, and libpng does it on one thread. So bands of rows are
  * compressed apart, each up to a byte boundary, which makes them one stream when joined. */
 enum {

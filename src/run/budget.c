@@ -36,7 +36,7 @@ void run_set_caps(run_device *d, run_caps caps)
 
 int64_t run_host_room(const run_host *host, int64_t margin_bytes)
 {
-    int64_t free_bytes = MIN(os_available_bytes(), INT64_MAX / 4) - margin_bytes;
+    int64_t free_bytes = MIN(os_available_bytes(), INT64_MAX / 4) + host->lent_bytes - margin_bytes;
     return host->cap_bytes > 0 ? MIN(free_bytes, host->cap_bytes - host->held_bytes) : free_bytes;
 }
 

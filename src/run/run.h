@@ -48,6 +48,7 @@ typedef struct run_slab {
 typedef struct run_host {
     int64_t cap_bytes; /* 0 for none */
     int64_t held_bytes;
+    int64_t lent_bytes; /* for planning alone: what a running job has now, and will have given back */
 } run_host;
 
 /* How much more may be taken, if `margin_bytes` of what the system has free are to remain. */

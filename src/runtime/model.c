@@ -74,6 +74,18 @@ static gesso_status open_vision(gesso_model *m, const gesso_engine_options *o, c
     return vision_open(&m->runtime->heap, m->parts.owned[0], &m->vision, err);
 }
 
+static gesso_status open_autoencoder(gesso_model *m, const gesso_engine_options *o, const gesso_model *lender,
+                                     gesso_error *err)
+{
+    (void)lender;
+    m->kind = OPENED_AUTOENCODER;
+    TRY(files_open(m->runtime, o->autoencoder, m->maps_files, &m->parts.owned[0], err));
+    m->parts.files[MODEL_AUTOENCODER] = m->parts.owned[m->parts.owned_count++];
+    TRY(model_open_autoencoder(&m->runtime->heap, m->parts.owned[0], &m->networks, err));
+    return runtime_find_device(m->runtime, o->autoencoder_device ? o->autoencoder_device : o->device,
+                               &m->devices[MODEL_AUTOENCODER], err);
+}
+
 static gesso_status create(gesso_runtime *rt, const gesso_engine_options *options, opener *open,
                            const gesso_model *lender, gesso_model **result, gesso_error *err)
 {
@@ -103,6 +115,12 @@ gesso_status opened_model_create(gesso_runtime *rt, const gesso_engine_options *
                                  const gesso_model *lender, gesso_model **result, gesso_error *err)
 {
     return create(rt, options, open_networks, lender, result, err);
+}
+
+gesso_status opened_model_create_autoencoder(gesso_runtime *rt, const gesso_engine_options *options,
+                                             gesso_model **result, gesso_error *err)
+{
+    return create(rt, options, open_autoencoder, NULL, result, err);
 }
 
 gesso_status gesso_model_open(gesso_runtime *runtime, const gesso_engine_options *options,
@@ -208,6 +226,26 @@ gesso_status opened_model_add_tower(gesso_model *m, gesso_error *err)
                         "file, usually mmproj-*.gguf, with `vision_tower`.",
                         ckpt_path(model_file(&m->networks, MODEL_ENCODER)));
     return GESSO_OK;
+}
+
+gesso_status opened_model_will_see(gesso_model *m, const gesso_image *pictures, size_t count,
+                                   gesso_error *err)
+{
+    if (count == 0)
+        return GESSO_OK;
+    if (!m->networks.editing.to_encoder || count > MODEL_MAX_REFERENCES)
+        return err_fail(err, GESSO_UNSUPPORTED, "the text encoder of %s sees %s", m->networks.title,
+                        m->networks.editing.to_encoder ? "at most 16 pictures" : "no pictures");
+    size_t tokens = 0;
+    for (size_t i = 0; i < count && tokens <= MODEL_MAX_SEEN_TOKENS; i++)
+        tokens +=
+            (size_t)(pictures[i].width / MODEL_SEEN_CELL) * (size_t)(pictures[i].height / MODEL_SEEN_CELL);
+    if (tokens > MODEL_MAX_SEEN_TOKENS)
+        return err_fail(err, GESSO_BAD_ARGUMENT,
+                        "the references make at least %zu tokens for the text encoder, and the limit is "
+                        "%d. Use fewer or smaller ones.",
+                        tokens, MODEL_MAX_SEEN_TOKENS);
+    return opened_model_add_tower(m, err);
 }
 
 bool opened_models_share_latents(const gesso_model *a, const gesso_model *b)

@@ -32,7 +32,7 @@ void parts_close(gesso_runtime *rt, model_parts *parts);
 
 #define OPENED_MODEL_USUAL_GUIDANCE 3.5F
 
-typedef enum opened_kind { OPENED_DENOISER, OPENED_UPSCALER, OPENED_VISION } opened_kind;
+typedef enum opened_kind { OPENED_DENOISER, OPENED_UPSCALER, OPENED_VISION, OPENED_AUTOENCODER } opened_kind;
 
 struct gesso_model {
     gesso_runtime *runtime;
@@ -70,6 +70,10 @@ struct gesso_model {
 gesso_status opened_model_create(gesso_runtime *rt, const gesso_engine_options *options,
                                  const gesso_model *lender, gesso_model **result, gesso_error *err);
 
+/* A model that has only the options' `autoencoder`: see model_open_autoencoder. */
+gesso_status opened_model_create_autoencoder(gesso_runtime *rt, const gesso_engine_options *options,
+                                             gesso_model **result, gesso_error *err);
+
 /* Where a part runs when its work is given to this one of the runtime's cards, and how. */
 runtime_device *opened_model_device(const gesso_model *m, model_role role, int card);
 graph_options opened_model_graph_options(const gesso_model *m, model_role role, int card);
@@ -80,7 +84,9 @@ float opened_model_guidance(const gesso_model *m);
 /* Refuses references for a model that takes none. */
 gesso_status opened_model_check_references(const gesso_model *m, gesso_error *err);
 
-/* Before a text encoder is shown pictures. */
+/* Before a text encoder is shown pictures. The first also checks their number and their sizes. */
+gesso_status opened_model_will_see(gesso_model *m, const gesso_image *pictures, size_t count,
+                                   gesso_error *err);
 gesso_status opened_model_add_tower(gesso_model *m, gesso_error *err);
 
 /* Whether a latent of one means the same to the other. */

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+enum { BAND_ROWS = 64 }; /* are resized across together: they share each weight, and fit a cache */
+
 /* Keys' kernel. */
 static double cubic(double x, double a)
 {
@@ -36,6 +38,8 @@ static taps taps_of(enlarge_mode mode, int64_t from, int64_t to, int64_t at)
         int64_t first = (2 * at + (mode == ENLARGE_NEAREST_EXACT)) * from / (2 * to);
         return (taps){first, first + 1, 0, 1};
     }
+    if (mode == ENLARGE_AREA)
+        return (taps){at * from / to, CEIL_DIV((at + 1) * from, to), 0, 1};
     bool antialiased = mode == ENLARGE_BILINEAR_ANTIALIASED || mode == ENLARGE_BICUBIC_ANTIALIASED;
     double scale = (double)from / (double)to;
     taps t = {.centre = ((double)at + 0.5) * scale, .stretch = antialiased ? fmax(scale, 1) : 1};
@@ -69,7 +73,7 @@ void enlarge_latent(enlarge_mode mode, enlarge_shape from, const float *latent, 
                     float *scratch, float *result)
 {
     resize_axis(mode, from.channels, from.height, height, from.width, latent, scratch);
-    for (int64_t c = 0; c < from.channels; c++)
-        resize_axis(mode, height, from.width, width, 1, scratch + c * height * from.width,
-                    result + c * height * width);
+    for (int64_t row = 0; row < from.channels * height; row += BAND_ROWS)
+        resize_axis(mode, MIN(BAND_ROWS, from.channels * height - row), from.width, width, 1,
+                    scratch + row * from.width, result + row * width);
 }

@@ -11,6 +11,7 @@ typedef enum enlarge_mode {
     ENLARGE_BILINEAR_ANTIALIASED,
     ENLARGE_BICUBIC,
     ENLARGE_BICUBIC_ANTIALIASED,
+    ENLARGE_AREA,
 } enlarge_mode;
 
 typedef struct enlarge_shape {

@@ -40,6 +40,9 @@ int smp_schedule_steps(const smp_schedule *schedule);
  * 0. */
 gesso_status smp_sigmas(const smp_schedule *schedule, float *sigmas, gesso_error *err);
 
+/* The quantile of the distribution that the scheduler `beta` follows. */
+double smp_beta_quantile(double share);
+
 /* How many of a schedule's last steps run at a strength from 0 to 1: floor(steps * strength) + 1, or all. */
 int smp_steps_at(int steps, float strength);
 
@@ -109,6 +112,9 @@ void smp_resume(smp *s, int steps_done, const float *state);
 /* The same, with `image` under the noise. Unless `mask` is NULL, each of the model's estimates becomes
  * mask * estimate + (1 - mask) * image. Both have a value for each of the latent's, and must last the run. */
 void smp_start_from(smp *s, const float *image, const float *mask);
+
+/* Starts from a latent that has its noise already. The seed is then only for the noise of later steps. */
+void smp_start_at(smp *s, const float *latent);
 
 /* For the runs that start from here on. */
 void smp_set_seed(smp *s, uint64_t seed);

@@ -223,21 +223,32 @@ void smp_set_seed(smp *s, uint64_t seed)
     s->seed = seed;
 }
 
-void smp_start_from(smp *s, const float *image, const float *mask)
+static void restart(smp *s, const float *image, const float *mask)
 {
     s->image = image;
     s->mask = mask;
     s->done = s->steps_done = 0;
     s->prepared = false;
     noise_seed(&s->source, s->first_kind, s->seed);
+    if (s->path_buffers)
+        brownian_start(&s->path, s->seed, s->path_buffers, s->count);
+}
+
+void smp_start_at(smp *s, const float *latent)
+{
+    restart(s, NULL, NULL);
+    memcpy(s->latent, latent, (size_t)s->count * sizeof *latent);
+}
+
+void smp_start_from(smp *s, const float *image, const float *mask)
+{
+    restart(s, image, mask);
     noise_draw(&s->source, s->latent, s->count);
     float sigma = s->sigmas[0], signal = s->diffusion ? 1 : 1 - sigma;
     for (int64_t i = 0; i < s->count; i++)
         s->latent[i] = sigma * s->latent[i] + (image ? signal * image[i] : 0);
     if (s->later_kind != s->first_kind)
         noise_seed(&s->source, s->later_kind, s->seed);
-    if (s->path_buffers)
-        brownian_start(&s->path, s->seed, s->path_buffers, s->count);
 }
 
 /* The Brownian path runs from 0 to 1. */

@@ -130,6 +130,11 @@ static double beta_cdf(const smp_tuning *t, double x)
                     : 1 - beta_integral(1 - x, t->beta, t->alpha) / whole;
 }
 
+double smp_beta_quantile(double share)
+{
+    return invert(beta_cdf, &smp_usual_tuning, share, 0, 1);
+}
+
 /* Quantiles of a beta distribution: Lee et al. 2024, "Beta Sampling is All You Need". */
 static double beta(const smp_schedule *s, int i)
 {

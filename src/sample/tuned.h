@@ -5,8 +5,8 @@
 
 enum { TUNED_AYS_STEPS = 10, TUNED_GITS_FEWEST = 2, TUNED_GITS_MOST = 20 };
 
-/* Sabour, Fidler and Kreis 2024, "Align Your Steps". */
-extern const float tuned_ays[TUNED_AYS_STEPS + 1];
+/* Sabour, Fidler and Kreis 2024, "Align Your Steps". The second is for SDXL. */
+extern const float tuned_ays[TUNED_AYS_STEPS + 1], tuned_sdxl_ays[TUNED_AYS_STEPS + 1];
 
 /* The same as A1111 has it, for Stable Diffusion 1.5 and for SDXL. */
 extern const float tuned_a1111_ays[2][TUNED_AYS_STEPS + 1];

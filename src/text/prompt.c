@@ -225,7 +225,6 @@ static gesso_status make_runs(parser *p, text_prompt *result, gesso_error *err)
 static gesso_status parse(parser *p, const char *prompt, text_prompt *result, gesso_error *err)
 {
     size_t bytes = strlen(prompt);
-    TRY(unicode_check(prompt, bytes, TEXT_MAX_PROMPT_BYTES, err));
     TRY(open_group(p, ROUND, 1, err));
     if (p->syntax != TEXT_PLAIN) {
         for (size_t at = 0, length; at < bytes; at += length)
@@ -242,7 +241,11 @@ gesso_status text_prompt_parse(mem_heap *heap, const char *prompt, text_syntax s
 {
     parser p = {syntax, .plain = {.heap = heap}};
     *result = (text_prompt){0};
-    gesso_status status = parse(&p, prompt ? prompt : "", result, err);
+    prompt = prompt ? prompt : "";
+    TRY(unicode_check(prompt, strlen(prompt), TEXT_MAX_PROMPT_BYTES, err));
+    if (syntax == TEXT_COMFY)
+        return text_prompt_parse_comfy(heap, prompt, result, err);
+    gesso_status status = parse(&p, prompt, result, err);
     result->text = p.plain.text;
     result->breaks = p.breaks;
     result->break_count = p.break_count;

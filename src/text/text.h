@@ -55,9 +55,9 @@ typedef struct text_prompt {
     size_t break_count;
 } text_prompt;
 
-/* The last two have weights. A1111 allows blanks around a weight's number, and stable-diffusion.cpp does not.
- */
-typedef enum text_syntax { TEXT_PLAIN, TEXT_A1111, TEXT_PEER } text_syntax;
+/* All but the first have weights. A1111 allows blanks around a weight's number, and stable-diffusion.cpp does
+ * not. ComfyUI has round brackets alone, and each pair makes a run of its own, whatever its weight. */
+typedef enum text_syntax { TEXT_PLAIN, TEXT_A1111, TEXT_PEER, TEXT_COMFY } text_syntax;
 
 /* Reads (text), [text], (text:1.4) and backslash escapes, in linear time and fixed stack. A
  * plain prompt is taken as it is, as one run. An empty or NULL prompt has no runs.
@@ -65,6 +65,10 @@ typedef enum text_syntax { TEXT_PLAIN, TEXT_A1111, TEXT_PEER } text_syntax;
 gesso_status text_prompt_parse(mem_heap *heap, const char *prompt, text_syntax syntax, text_prompt *result,
                                gesso_error *err);
 void text_prompt_clear(text_prompt *prompt);
+
+/* text_prompt_parse for TEXT_COMFY, of checked text into a result of zeros. */
+gesso_status text_prompt_parse_comfy(mem_heap *heap, const char *prompt, text_prompt *result,
+                                     gesso_error *err);
 
 /* Whether `word` stands at `at`, which is in `text`, with no letter, digit or underscore of ASCII beside it.
  */

@@ -98,7 +98,7 @@ static void mark_nodes(const gesso_workflow *w, node_marks *marks)
 {
     for (size_t i = w->count; i-- > 0;) {
         const node *n = w->nodes[i];
-        marks[i].is_used |= workflow_keeps(w, n) || n->kind->has_effect;
+        marks[i].is_used |= workflow_keeps(w, n) || (n->kind->has_effect && !w->only_value.id);
         for (size_t k = 0; marks[i].is_used && k < n->argument_count; k++)
             if (n->arguments[k].given.value.id)
                 marks[n->arguments[k].given.value.id - 1].is_used = true;
@@ -205,11 +205,12 @@ static gesso_status start(gesso_job *job, const gesso_job_options *options, gess
                         job->options.batch_count, JOB_MAX_BATCH);
     job->options.batch_count = MAX(job->options.batch_count, 1);
     TRY(job_check_files(job, err));
-    for (size_t i = 0; i < job->node_count; i++)
+    const size_t nodes = job->workflow->only_value.id ? 0 : job->node_count; /* the whole job comes later */
+    for (size_t i = 0; i < nodes; i++)
         if (job->workflow->nodes[i]->model)
             loras_outdate(job->workflow->nodes[i]->model);
     TRY(infer(job, err));
-    for (size_t i = 0; i < job->node_count; i++)
+    for (size_t i = 0; i < nodes; i++)
         if (job->workflow->nodes[i]->model)
             loras_close_idle(job->workflow->nodes[i]->model);
     TRY(find_pictures(job, err));

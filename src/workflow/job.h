@@ -43,6 +43,7 @@ struct task {
     task_link *inputs, *programs; /* tasks, and programs */
 
     bool is_kept;
+    bool is_spared;     /* an earlier job has had its effect */
     bool repeats;       /* it is a sampler, or comes after one */
     bool feeds_sampler; /* at any distance */
     bool may_be_absent;
@@ -126,6 +127,7 @@ struct gesso_job {
     bool is_measured; /* every task runs, whatever the cache holds, and no weight is given back */
     job_observer *observer;
     void *observer_user;
+    void (*on_task)(const task *t, void *user); /* before each that is computed, with the options' `user` */
 
     job_lane *finished; /* the lane whose picture the caller is shown, or NULL */
     bool is_rescued;    /* that picture is the workflow's fallback */
@@ -161,6 +163,12 @@ static inline size_t job_main_device(const gesso_job *job)
 static inline bool task_is_sampler(const task *t)
 {
     return t->node->kind->describe != NULL;
+}
+
+/* Whether its `run` is still to be called in this run, or was. Only once the job is reserved. */
+static inline bool task_is_computed(const task *t)
+{
+    return t->is_needed && t->node->kind->run && !(t->cached && t->cached->is_filled);
 }
 
 /* ---- job.c: from nodes to tasks ---- */

@@ -38,6 +38,7 @@ typedef enum value_type {
     VALUE_CONTROL = 128,
     VALUE_VISION = 256,
     VALUE_DETECTIONS = 512, /* see nodes/vision.h */
+    VALUE_TENSOR = 1024,    /* floats: [frames, channels, height, width]. Only ComfyUI's graphs have them */
     VALUE_LIKE_INPUT = 0    /* for a kind that gives what its first parameter is given */
 } value_type;
 
@@ -202,6 +203,8 @@ const void *task_payload(const task *t);
 /* Each shapes the output and asks for its memory. A mask is a picture of one channel. */
 gesso_status task_give_picture(task *t, model_size size, int channels, gesso_error *err);
 gesso_status task_give_latent(task *t, model_use *use, model_size size, gesso_error *err);
+gesso_status task_give_context(task *t, model_use *use, const model_prompt *prompt, prompt_term *term,
+                               gesso_error *err);
 gesso_status task_give_bytes(task *t, int64_t bytes, gesso_error *err);
 
 /* Asks for memory that the task has to itself during `run`, and that holds anything at first. `pointer` is

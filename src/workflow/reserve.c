@@ -7,11 +7,12 @@
 
 /* ---- The cache of results ---- */
 
-/* The last sampler always runs. Each picture of a batch has another seed, so there no sampler is cached. */
+/* The last sampler usually runs. Each picture of a batch has another seed, so there no sampler is cached. */
 bool job_caches(const gesso_job *job, const task *t)
 {
     return t->node->kind->is_cached && !job->is_measured &&
-           (!t->repeats || (t->feeds_sampler && job->options.batch_count == 1));
+           (!t->repeats ||
+            ((t->feeds_sampler || job->workflow->caches_last_sampler) && job->options.batch_count == 1));
 }
 
 int64_t job_cache_limit(const gesso_job *job)
@@ -32,7 +33,7 @@ static void find_needed_tasks(gesso_job *job)
 {
     for (size_t i = 0; i < job->task_count; i++) {
         task *t = job->tasks[i];
-        t->is_needed = t->is_kept || t->node->kind->has_effect;
+        t->is_needed = t->is_kept || (t->node->kind->has_effect && !t->is_spared);
         t->cached = NULL;
     }
     for (size_t i = job->task_count; i-- > 0;) {

@@ -28,11 +28,6 @@ typedef struct task_range {
     task **first, **end;
 } task_range;
 
-static bool is_computed(const task *t)
-{
-    return t->is_needed && t->node->kind->run && !(t->cached && t->cached->is_filled);
-}
-
 static bool lacks_input(const task *t)
 {
     bool lacks = false;
@@ -58,7 +53,7 @@ static gesso_status run_task(task *t, gesso_error *err)
         skip_task(t);
         return GESSO_OK;
     }
-    if (!is_computed(t)) {
+    if (!task_is_computed(t)) {
         if (t->cached)
             memcpy(t->output.data, t->cached->data, (size_t)t->output.bytes);
         return GESSO_OK;
@@ -68,6 +63,8 @@ static gesso_status run_task(task *t, gesso_error *err)
         TRY(run_check_cancel(&t->job->watch, err));
     for (const task_link *link = t->programs; link; link = link->next)
         run_program_restart(&((program *)link->item)->run);
+    if (t->job->on_task)
+        t->job->on_task(t, t->job->options.user);
     gesso_status status = t->node->kind->run(t, t->state, err);
     if (status != GESSO_OK && status != GESSO_CANCELLED && t->job->workflow->names_nodes)
         workflow_blame(t->job->workflow, t->node, err);
@@ -99,7 +96,7 @@ static gesso_status run_samplers(job_lane *lane, task_range tasks, gesso_error *
 {
     int total = 0;
     for (task **t = tasks.first; t < tasks.end; t++)
-        total += is_computed(*t) ? (*t)->steps : 0;
+        total += task_is_computed(*t) ? (*t)->steps : 0;
     if (total > 0)
         lane_start_stage(lane, GESSO_STAGE_SAMPLE, total);
     for (task **t = tasks.first; t < tasks.end; t++)

@@ -56,6 +56,21 @@ gesso_status task_give_latent(task *t, model_use *use, model_size size, gesso_er
     return task_give_bytes(t, model_latent_count(&use->opened->networks, size) * (int64_t)sizeof(float), err);
 }
 
+gesso_status task_give_context(task *t, model_use *use, const model_prompt *prompt, prompt_term *term,
+                               gesso_error *err)
+{
+    value *out = &t->output;
+    *term = (prompt_term){out, .weight = 1};
+    out->model = use;
+    out->prompt = prompt;
+    out->terms = term;
+    out->term_count = 1;
+    out->channels = 1;
+    out->height = (int)prompt->context_rows;
+    out->width = (int)use->opened->networks.context_cols;
+    return task_give_bytes(t, (int64_t)out->height * out->width * (int64_t)sizeof(float), err);
+}
+
 gesso_status task_scratch(task *t, void *pointer, int64_t bytes, gesso_error *err)
 {
     return bytes > 0 ? add_span(t->job, (job_span){t, pointer, .bytes = bytes}, err) : GESSO_OK;

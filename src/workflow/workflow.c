@@ -50,14 +50,16 @@ const char *workflow_type_name(value_type type)
     case VALUE_CONTROL: return "control";
     case VALUE_VISION: return "vision model";
     case VALUE_DETECTIONS: return "list of detections";
+    case VALUE_TENSOR: return "tensor";
     case VALUE_FILE: return "file";
     case VALUE_LIKE_INPUT: break;
     }
     return "like its input";
 }
 
-void workflow_blame(const gesso_workflow *w, const node *n, gesso_error *err)
+void workflow_blame(gesso_workflow *w, const node *n, gesso_error *err)
 {
+    w->blamed.id = n->id;
     if (n->label && *n->label)
         err_prefix(err, "%.200s", n->label);
     else if (!n->label && w->names_nodes)

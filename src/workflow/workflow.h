@@ -41,7 +41,10 @@ struct gesso_workflow {
     size_t count, capacity;
     int kept_count;
     bool names_nodes; /* messages give the number and kind of a node that has no label */
+    bool caches_last_sampler;
+    gesso_value only_value; /* unless zero, a job that is created now computes and keeps this alone */
     gesso_error error;
+    gesso_value blamed; /* the latest that workflow_blame was given */
 
     /* What gesso_job_rescue shows if the nodes after them do not finish; or zeros. The image is the picture
      * in plain sRGB: the same value, or a later one. */
@@ -50,6 +53,8 @@ struct gesso_workflow {
 
 static inline bool workflow_keeps(const gesso_workflow *w, const node *n)
 {
+    if (w->only_value.id)
+        return n->id == w->only_value.id;
     return n->kept_as > 0 || n->id == w->fallback_picture.id || n->id == w->fallback_image.id;
 }
 
@@ -66,7 +71,7 @@ static inline gesso_value workflow_value(const node *n)
 }
 
 /* Puts the node's name before the message. */
-void workflow_blame(const gesso_workflow *w, const node *n, gesso_error *err);
+void workflow_blame(gesso_workflow *w, const node *n, gesso_error *err);
 
 const char *workflow_type_name(value_type type);
 

@@ -128,13 +128,13 @@ def anima_attention(s, output, width, source, head_dim, sharp=SHARP, gain=1.0):
     s.linear(output, width, width, gain)
 
 
-def anima_adapter(s, width):
+def anima_adapter(s, width, features=64, head_dim=16):
     s.random("embed.weight", (32128, width), 0, 1)
     for i in range(BLOCKS):
         block = s / f"blocks.{i}"
-        for name, source in (("self_attn", width), ("cross_attn", 64)):
+        for name, source in (("self_attn", width), ("cross_attn", features)):
             block.norm(f"norm_{name}.weight", width)
-            anima_attention(block / name, "o_proj", width, source, head_dim=16)
+            anima_attention(block / name, "o_proj", width, source, head_dim)
         block.norm("norm_mlp.weight", width)
         block.linear("mlp.0", 4 * width, width, bias=True)
         block.linear("mlp.2", width, 4 * width, bias=True)
@@ -142,10 +142,11 @@ def anima_adapter(s, width):
     s.norm("norm.weight", width)
 
 
-def anima_dit(s, width=96, head_dim=32, blocks=BLOCKS):
-    text, rank = 32, 64
+def anima_dit(s, width=96, head_dim=32, blocks=BLOCKS, rank=64, adapter=(32,)):
+    """`adapter` has the arguments of anima_adapter."""
+    text = adapter[0]
     s = s / "net"
-    anima_adapter(s / "llm_adapter", text)
+    anima_adapter(s / "llm_adapter", *adapter)
     s.linear("x_embedder.proj.1", width, 68)
     s.linear("t_embedder.1.linear_1", width, width)
     s.linear("t_embedder.1.linear_2", 3 * width, width)
@@ -285,8 +286,7 @@ def qwen_ends(s, inputs, first, middle, last, outputs, gain):
     s.conv("head.2", outputs, last, CUBE, gain)
 
 
-def qwen_vae(s):
-    widths = (16, 32, 64, 64)
+def qwen_vae(s, widths=(16, 32, 64, 64)):
     s.conv("conv1", 32, 32, (1, 1, 1))
     s.conv("conv2", 16, 16, (1, 1, 1), 0.4)
 

@@ -111,7 +111,8 @@ static void flux1_time(g_scope s, g_value embedding)
 static g_value angles_of(g_scope s, const step_inputs *in, int64_t text_rows)
 {
     rope_grid grids[1 + MODEL_MAX_REFERENCES] = {{in->height, in->width, .number = 0}};
-    table_place_references(in->references, in->reference_count, MODEL_FIXED, grids + 1);
+    table_place_references(in->references, in->reference_count,
+                           (model_numbering)in->prompt->editing.numbering, grids);
     int unit = g_head_dim(s, "double_blocks.0.img_attn.norm.query_norm.scale", 32) / 16;
     return table_of_grids(s, (rope_axes){2 * unit, 7 * unit, 7 * unit, 0, 10000}, text_rows, grids,
                           1 + in->reference_count);
@@ -191,6 +192,7 @@ const family flux1_family = {
     .conditions = flux1_conditions,
     .patch = 2,
     .reference_pixels = 1024 * 1024,
+    .editing = {.numbering = MODEL_FIXED},
     .variants = {{"dev", 1024, 50, 1, "euler", "flux", .guidance = 3.5F, .t5_padding = 512, .words = " dev ",
                   .yields = true,
                   .reference_refusal = "it was not trained to edit. Use FLUX.1 Kontext; if this is a "

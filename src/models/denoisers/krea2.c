@@ -147,7 +147,7 @@ static void krea2_step(g_scope s, const step_inputs *in)
     int unit = g_head_dim(s, "blocks.0.attn.qknorm.qnorm.scale", 16) / 8;
     rope_axes axes = {2 * unit, 3 * unit, 3 * unit, 0, 1000};
     rope_grid grids[1 + MODEL_MAX_REFERENCES] = {{in->height, in->width, .number = 0}};
-    table_place_references(in->references, in->reference_count, editing->numbering, grids + 1);
+    table_place_references(in->references, in->reference_count, editing->numbering, grids);
     g_value angles = table_of_grids(s, axes, text_rows, grids, 1 + in->reference_count);
 
     g_value x = g_sized_by(s, "first", g_buffer(s, DT_F32, angles.rows, g_outs(s, "first")));

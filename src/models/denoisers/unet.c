@@ -2,6 +2,7 @@
  * the original code. */
 #include "models/denoisers/unet.h"
 #include "models/controls/lllite.h"
+#include "sample/tuned.h"
 
 #define DOWN(block, level, place)                                                      \
     {"^input_blocks." #block ".0.", "down_blocks." #level ".resnets." #place "."},     \
@@ -400,10 +401,6 @@ static void unet_check(g_scope s)
                   "An LCM LoRA on an ordinary checkpoint does the same.");
 }
 
-/* Sabour, Fidler and Kreis 2024, "Align Your Steps". */
-static const float sdxl_aligned_steps[] = {14.6146F,  6.31845F,  3.76818F,  2.18115F,  1.34052F,  0.862072F,
-                                           0.555069F, 0.379854F, 0.233236F, 0.111419F, 0.0291672F};
-
 #define UNET_FAMILY                                                                                       \
     .features_layer = UNET_CONTEXT_LAYER, .time_layer = "time_embed.0", .is_diffusion = true,             \
     .has_weights = true, .patch = 1, .peer_names = {"eps, v, v-zsnr", "auto"}, .peer_sampler = "euler_a", \
@@ -423,7 +420,7 @@ const family sdxl_family = {
     .autoencoder = &sdxl_autoencoder,
     .reader = &twin_clip_reader,
     .encoder_advice = "SDXL takes CLIP-L and CLIP-G.",
-    .aligned_steps = sdxl_aligned_steps,
+    .aligned_steps = tuned_sdxl_ays,
     .condition_layers = {"label_emb.0.0"},
     .conditions = sdxl_conditions,
     .variants =
@@ -452,7 +449,7 @@ const family sdxl_refiner_family = {
     .autoencoder = &sdxl_autoencoder,
     .reader = &clip_g_reader,
     .encoder_advice = "SDXL's refiner takes CLIP-G alone.",
-    .aligned_steps = sdxl_aligned_steps,
+    .aligned_steps = tuned_sdxl_ays,
     .condition_layers = {"label_emb.0.0"},
     .conditions = refiner_conditions,
     .variants = {{"base", 1024, 40, 5, "euler", "discrete", .words = FAMILY_BASE_WORDS}},

@@ -128,6 +128,7 @@ g_value clip_encode(g_scope s, const model_prompt *p, clip_use use, bool pools)
 /* ---- Chunks. Each has up to 75 of the prompt's tokens ---- */
 
 enum { COMMA = 267, COMMA_REACH = 20 /* A1111's comma_padding_backtrack */ };
+enum { SHORT_STRETCH = 8 }; /* ComfyUI cuts no stretch of fewer tokens in two */
 
 /* How many of a full chunk's last tokens go on to the next chunk, which would otherwise start at `next`. */
 static size_t unfinished_phrase(const struct text_token *next)
@@ -154,6 +155,10 @@ gesso_status clip_keep_together(const model_text *text, model_prompt *p, size_t 
     text_tokens *tokens = &p->clip;
     if (!text->weights || text->has_peer_syntax)
         return GESSO_OK;
+    if (text->has_comfy_syntax) {
+        const size_t count = tokens->count - first, room = ROUND_UP(first, CHUNK_WORDS) - first;
+        return count > room && count < SHORT_STRETCH ? insert_padding(tokens, first, room, err) : GESSO_OK;
+    }
     for (size_t end = ROUND_UP(first, CHUNK_WORDS); end < tokens->count; end += CHUNK_WORDS) {
         bool cuts_inversion = end > first && tokens->items[end].id < 0;
         size_t moved = cuts_inversion         ? end - first
@@ -242,6 +247,11 @@ static bool has_clip_l(const model *m)
 static bool has_clip_g(const model *m)
 {
     return m->parts[MODEL_CLIP_G].file != NULL;
+}
+
+int64_t model_clip_l_cols(const model *m)
+{
+    return has_clip_g(m) || m->family->reader->encoder ? clip_width(&m->parts[MODEL_CLIP_L]) : 0;
 }
 
 static g_scope scope(graph *g, const source *src)

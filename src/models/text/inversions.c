@@ -234,6 +234,14 @@ static gesso_status add_called(const encoding *e, const char *words, size_t byte
     size_t in_bundle = path ? 0 : match_bundle(e->text, name, room, &bundle);
     if (in_file > 0 && in_file >= in_bundle)
         TRY(find_path(e->list, name, in_file, &path, err));
+    if (!path && in_bundle == 0 && e->text->has_comfy_syntax) {
+        gesso_error note;
+        err_set(&note, GESSO_OK, "there is no textual inversion '%.*s', so it is left out of the prompt",
+                (int)MIN(length, 200), name);
+        warn(e->text, &note);
+        *used = strlen(CALL) + length;
+        return GESSO_OK;
+    }
     if (!path && in_bundle == 0)
         return err_fail(err, GESSO_BAD_ARGUMENT, "there is no textual inversion '%.*s'%s%s",
                         (int)MIN(length, 200), name,
@@ -273,8 +281,9 @@ gesso_status inversions_encode(const model *m, const model_text *text, inversion
         if (at < done || (at > 0 && (is_in_word(rest[-1]) || ((unsigned char)*rest & 0xC0) == 0x80)))
             continue;
         bool calls = text->weights && !text->has_peer_syntax && is_call(rest, bytes - at);
-        if (!calls && match_file(list, rest, bytes - at) == 0 &&
-            match_bundle(text, rest, bytes - at, &(inversion){0}) == 0)
+        if (!calls &&
+            (text->has_comfy_syntax || (match_file(list, rest, bytes - at) == 0 &&
+                                        match_bundle(text, rest, bytes - at, &(inversion){0}) == 0)))
             continue;
         TRY(add_text(&e, words + done, at - done, err));
         size_t used, first = p->clip.count;

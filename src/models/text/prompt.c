@@ -50,12 +50,13 @@ typedef struct opening {
     char text[512 + 64 * MODEL_MAX_REFERENCES];
 } opening;
 
-static opening opening_of(const family *f, const text_prompt *parsed, int picture_count)
+static opening opening_of(const family *f, const model_text *text, const text_prompt *parsed)
 {
     opening o;
     const char *const *label = f->picture_label;
-    size_t used = (size_t)snprintf(o.text, sizeof o.text, "%s", f->before_prompt);
-    for (int i = 0; i < picture_count; i++)
+    size_t used =
+        (size_t)snprintf(o.text, sizeof o.text, "%.400s", text->opening ? text->opening : f->before_prompt);
+    for (int i = 0; i < text->picture_count; i++)
         used += (size_t)snprintf(o.text + used, sizeof o.text - used,
                                  "%s%s%d%s<|vision_start|><|image_pad|><|vision_end|>", i ? label[0] : "",
                                  label[1], i + 1, label[2]);
@@ -89,7 +90,7 @@ static gesso_status spread_pictures(model_prompt *p, gesso_error *err)
 static gesso_status encode_qwen(const family *f, const model_text *text, const text_prompt *parsed,
                                 text_tokens *tokens, gesso_error *err)
 {
-    opening first = opening_of(f, parsed, text->picture_count);
+    opening first = opening_of(f, text, parsed);
     size_t before = strlen(first.text), bytes = before + strlen(parsed->text) + strlen(f->after_prompt);
     text_prompt whole = {.text = mem_alloc(tokens->heap, bytes + 1, 1),
                          .runs = mem_alloc(tokens->heap, parsed->run_count + 2, sizeof *whole.runs)};
@@ -113,6 +114,12 @@ static gesso_status qwen_tokenize(const model *m, const model_text *text, const 
                                   model_prompt *p, gesso_error *err)
 {
     const family *f = m->family;
+    p->dropped_tokens = f->dropped_tokens;
+    if (text->opening) {
+        TRY(text_qwen_encode(text->opening, strlen(text->opening), 1, &p->qwen, err));
+        p->dropped_tokens = (int64_t)p->qwen.count;
+        p->qwen.count = 0;
+    }
     TRY(encode_qwen(f, text, parsed, &p->qwen, err));
     if (p->qwen.count == 0) /* as in ComfyUI */
         TRY(text_tokens_add(&p->qwen, TEXT_QWEN_PAD, 1, err));
@@ -129,12 +136,17 @@ static gesso_status qwen_tokenize(const model *m, const model_text *text, const 
     p->real_tokens = (int64_t)p->qwen.count;
     while (p->qwen.count < (size_t)f->padded_tokens || p->qwen.count % (size_t)MAX(f->token_multiple, 1) != 0)
         TRY(text_tokens_add(&p->qwen, TEXT_QWEN_PAD, 1, err));
-    p->encoded_rows = (int64_t)p->qwen.count - f->dropped_tokens;
-    if (f->editing.in_prompt)
-        p->encoded_rows -= p->real_tokens - (int64_t)unspread + p->picture_count;
-    p->context_rows =
-        f->context_follows_t5 ? (int64_t)p->t5.count : ROUND_UP(p->encoded_rows, MAX(f->context_multiple, 1));
+    const int64_t replaced = f->editing.in_prompt ? p->real_tokens - (int64_t)unspread + p->picture_count : 0;
+    model_set_encoded_rows(m, p, (int64_t)p->qwen.count - p->dropped_tokens - replaced);
     return GESSO_OK;
+}
+
+void model_set_encoded_rows(const model *m, model_prompt *p, int64_t rows)
+{
+    const family *f = m->family;
+    p->encoded_rows = rows;
+    p->context_rows =
+        f->context_follows_t5 ? (int64_t)p->t5.count : ROUND_UP(rows, MAX(f->context_multiple, 1));
 }
 
 bool model_has_weights(const model *m)
@@ -166,8 +178,12 @@ gesso_status model_tokenize(const model *m, mem_heap *heap, const model_text *te
                         .t5.heap = heap,
                         .clip.heap = heap,
                         .editing = text->editing,
-                        .restores_any_mean = text->restores_any_mean};
-    text_syntax syntax = !text->weights ? TEXT_PLAIN : text->has_peer_syntax ? TEXT_PEER : TEXT_A1111;
+                        .restores_any_mean = text->restores_any_mean,
+                        .leaves_weights = text->has_comfy_syntax};
+    text_syntax syntax = !text->weights           ? TEXT_PLAIN
+                         : text->has_comfy_syntax ? TEXT_COMFY
+                         : text->has_peer_syntax  ? TEXT_PEER
+                                                  : TEXT_A1111;
     text_prompt parsed = {0};
     gesso_status status = text_prompt_parse(heap, text->text, syntax, &parsed, err);
     if (status == GESSO_OK && syntax == TEXT_A1111 && !m->is_diffusion)
@@ -197,7 +213,7 @@ void model_pass_encoded(const model *m, const model_prompt *p, const float *outp
 
 static void qwen_pass(const model *m, const model_prompt *p, const float *output, float *input)
 {
-    int64_t cols = m->encoded_cols, first = m->family->dropped_tokens, count = (int64_t)p->qwen.count;
+    int64_t cols = m->encoded_cols, first = p->dropped_tokens, count = (int64_t)p->qwen.count;
     double factor = prompt_mean_factor(p, p->qwen.items, output, count, cols);
     for (int i = 0, gaps = m->editing.in_prompt ? p->picture_count : 0; i <= gaps; i++) {
         int64_t rows = (i < gaps ? p->picture_starts[i] : count) - first;

@@ -48,5 +48,6 @@ double prompt_mean_factor(const model_prompt *p, const struct text_token *tokens
 void prompt_weigh(const model_prompt *p, const struct text_token *tokens, float *values, int64_t rows,
                   int64_t cols)
 {
-    prompt_scale_rows(tokens, prompt_mean_factor(p, tokens, values, rows, cols), values, rows, cols);
+    if (!p->leaves_weights)
+        prompt_scale_rows(tokens, prompt_mean_factor(p, tokens, values, rows, cols), values, rows, cols);
 }

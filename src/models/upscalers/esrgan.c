@@ -184,7 +184,8 @@ static int reflect(int index, int count)
 }
 
 /* torch's pixel_unshuffle: a cell's values are ordered (channel, y, x). */
-void esrgan_to_cells(const esrgan *e, const gesso_image *image, float *cells)
+/* The colours come from `planes`, or else from the picture's own pixels. */
+static void fill_cells(const esrgan *e, const gesso_image *image, const float *planes, float *cells)
 {
     int area = e->cell * e->cell;
     for (int top = 0; top < image->height; top += e->cell) {
@@ -194,10 +195,22 @@ void esrgan_to_cells(const esrgan *e, const gesso_image *image, float *cells)
                           x = reflect(left + i % e->cell, image->width);
                 for (int channel = 0; channel < 3; channel++)
                     cells[channel * area + i] =
-                        (float)image->pixels[(y * image->width + x) * image->channels + channel] / 255;
+                        planes
+                            ? planes[((ptrdiff_t)channel * image->height + y) * image->width + x]
+                            : (float)image->pixels[(y * image->width + x) * image->channels + channel] / 255;
             }
         }
     }
+}
+
+void esrgan_to_cells(const esrgan *e, const gesso_image *image, float *cells)
+{
+    fill_cells(e, image, NULL, cells);
+}
+
+void esrgan_planes_to_cells(const esrgan *e, int width, int height, const float *planes, float *cells)
+{
+    fill_cells(e, &(gesso_image){width, height, 3, NULL}, planes, cells);
 }
 
 void esrgan_to_pixels(const esrgan *e, const gesso_image *image, const float *values, uint8_t *pixels)

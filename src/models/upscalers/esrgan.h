@@ -21,6 +21,9 @@ void esrgan_graph(const esrgan *e, graph *g, int width, int height);
 
 void esrgan_to_cells(const esrgan *e, const gesso_image *image, float *cells);
 
+/* The same from colours from 0 to 1: [3, height, width]. */
+void esrgan_planes_to_cells(const esrgan *e, int width, int height, const float *planes, float *cells);
+
 /* `pixels` is `factor` times as wide and as high as the picture, and has its channels. Alpha is left as it
  * is. */
 void esrgan_to_pixels(const esrgan *e, const gesso_image *image, const float *values, uint8_t *pixels);

@@ -7,7 +7,7 @@ enum { TIME_SIGMAS = 32 }; /* the time graph takes this many evaluations at once
 
 const char *sampling_numbering_name(int index)
 {
-    static const char *const names[] = {"increase", "fixed", "decrease"};
+    static const char *const names[] = {"increase", "fixed", "decrease", "diagonal"};
     return index < (int)COUNT(names) ? names[index] : NULL;
 }
 
@@ -44,7 +44,7 @@ static void add_terms(questions *q, const value *conditioning, int step)
 
 static questions questions_at(const sampling *s, int step)
 {
-    questions q = {.controls = controls_at(s, step)};
+    questions q = {.controls = s->acting_controls ? s->acting_controls[step] : controls_at(s, step)};
     add_terms(&q, s->positive, step);
     q.positives = q.count;
     for (int i = 0; i < MIN(q.count, SAMPLING_MOST_TEXTS); i++)
@@ -68,7 +68,8 @@ static query query_for(const sampling *s, const questions *q, int first)
                    .also_bare = s->answers > 2 && first + count == q->count,
                    .card = first / texts_per_query(s) % s->cards,
                    .controls = q->controls,
-                   .ends_in_negative = q->controls != 0 && first + count > q->positives};
+                   .ends_in_negative =
+                       q->controls != 0 && (s->is_all_negative || first + count > q->positives)};
 }
 
 static query *find_query(const sampling *s, const questions *q, int first)
@@ -378,7 +379,9 @@ static model_moment moment_of(const sampling *s, int evaluation, int text)
                           .size = tiles_size(s),
                           .summary = summary,
                           .next_sigma = evaluation + 1 < smp_evaluations(s->solver) ? sigma[1] : 0,
-                          .is_negative = text >= q.positives};
+                          .is_negative = text >= q.positives,
+                          .has_whole_timestep = s->has_whole_timesteps,
+                          .conditions = s->conditions[text >= q.positives]};
 }
 
 gesso_status denoiser_modulate(task *t, const sampling *s, int evaluation, gesso_error *err)
@@ -500,7 +503,10 @@ static const float *region_of(const sampling *s, const questions *q, int text)
 static gesso_status answer_tile(task *t, const sampling *s, const questions *q, int evaluation, int tile,
                                 gesso_error *err)
 {
-    round_of_queries r = {.task = t, .sampling = s, .tile = tile, .latent = tiles_cut_latent(s, tile)};
+    round_of_queries r = {.task = t,
+                          .sampling = s,
+                          .tile = tile,
+                          .latent = s->shown_latent ? s->shown_latent : tiles_cut_latent(s, tile)};
     for (int first = 0; first < q->count; first += texts_per_query(s)) {
         const query *asked = r.queries[r.count++] = find_query(s, q, first);
         fill_query(t, s, asked, first, evaluation, r.latent);

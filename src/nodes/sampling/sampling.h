@@ -74,6 +74,13 @@ typedef struct sampling {
     int answers; /* how many of the velocities the guide or the solver takes */
     float *velocities[GUIDE_BRANCHES], *mask_cells, *grey_cells;
 
+    /* ---- For a caller of denoiser.c that joins several passes itself; otherwise zeros ---- */
+    const float *shown_latent;       /* in place of the solver's */
+    const unsigned *acting_controls; /* for each step, in place of controls_at */
+    const double *conditions[2]; /* as in model_moment: for the positive texts, and for the negative one */
+    bool has_whole_timesteps;
+    bool is_all_negative; /* `positive` stands for a negative prompt */
+
     /* ---- denoiser.c ---- */
     bool asks_negative;
     int cards, most_texts;
