@@ -15,7 +15,7 @@ C_FILES = $(shell find include src apps tests bench examples packaging -name '*.
 build = cmake -S . -B $(1) --log-level=NOTICE $(2) $(CMAKE_FLAGS) && cmake --build $(1) --parallel $(JOBS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all checked test test-sanitize packages test-packages lint lint-workflows format lavapipe compilers clean
+.PHONY: all checked test test-sanitize packages test-packages lint lint-workflows format lavapipe compilers clients clean
 
 all:
 	$(call build,build)
@@ -74,6 +74,13 @@ compilers: build/compilers/ready
 build/compilers/ready: tools/fetch_compilers.sh | build/venv/ready
 	$< $(@D) $(PYTHON)
 	touch $@
+
+# Other programs' clients of ComfyUI's protocol, for tests/server.
+clients: build/clients/open_webui
+build/clients/open_webui: | build/venv/ready
+	$(PYTHON) -m pip download --quiet --disable-pip-version-check --no-deps --ignore-requires-python --dest $(@D) open-webui==0.12.4
+	unzip -q $(@D)/open_webui-*.whl open_webui/utils/images/comfyui.py -d $(@D)
+	rm $(@D)/open_webui-*.whl
 
 build/venv/ready: tests/requirements.txt tests/server/requirements.txt
 	python3 -m venv build/venv

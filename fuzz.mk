@@ -3,7 +3,7 @@
 
 FUZZ_SECONDS ?= 600
 FUZZ_FLAGS ?=
-FUZZ_RUNS = $(addprefix fuzz-,safetensors gguf torch tokenizers prompt flags requests)
+FUZZ_RUNS = $(addprefix fuzz-,safetensors gguf torch tokenizers prompt flags requests graphs)
 FUZZ_BUILD = -DCMAKE_C_COMPILER=clang -DCMAKE_C_FLAGS=-fsanitize=fuzzer-no-link -DGESSO_FUZZ=ON -DGESSO_TESTS=ON \
 	-DGESSO_SANITIZE=ON -DGESSO_CUDA=OFF -DGESSO_PULL=OFF
 

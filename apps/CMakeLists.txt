@@ -2,7 +2,7 @@
 
 # What the command line and the server share: flags, the log, progress, signals and safe saving.
 add_library(gesso_app STATIC
-  common/display.c common/display_gesso.c common/display_sd_cli.c common/flags.c common/help.c common/log.c
+  common/comfy_folders.c common/display.c common/display_gesso.c common/display_sd_cli.c common/flags.c common/help.c common/log.c
   common/options.c common/shelter.c common/signals.c common/upscale.c common/usage.c)
 target_include_directories(gesso_app PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(gesso_app PUBLIC _POSIX_C_SOURCE=200809L)
@@ -12,15 +12,19 @@ target_link_libraries(gesso_app PUBLIC gesso_request gesso_store gesso gesso_pro
 # libmicrohttpd is always a shared library: Debian's static one needs all of GnuTLS.
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd>=0.9.71)
 gesso_dependency(nettle nettle)
+find_library(WSLAY_LIBRARY wslay REQUIRED) # Debian has neither a static one nor a file for pkg-config
 
 # The program is a library, so that the tests can link it with a GPU that fails.
 add_library(gesso_program STATIC
   cli/batch.c cli/convert.c cli/generate.c cli/inputs.c cli/journal.c cli/output.c cli/plan.c cli/preprocess.c cli/preview.c
-  cli/session.c cli/show_metadata.c cli/tables.c cli/terminal.c cli/upscale.c cli/verify.c
+  cli/session.c cli/show_metadata.c cli/tables.c cli/terminal.c cli/upscale.c cli/verify.c cli/workflow.c
   server/apis/native.c server/apis/openai.c server/apis/own.c server/apis/sdapi.c
-  server/http/body.c server/http/exchange.c server/http/guard.c server/http/http.c
-  server/queue/queue.c server/queue/saved.c server/queue/task.c server/queue/worker.c server/serve.c)
-target_link_libraries(gesso_program PUBLIC gesso_download gesso_app PkgConfig::microhttpd dep::nettle)
+  server/comfy/desk.c server/comfy/editor.c server/comfy/folders.c server/comfy/history.c server/comfy/krita.c
+  server/comfy/lists.c server/comfy/pictures.c server/comfy/prompts.c server/comfy/run.c
+  server/http/body.c server/http/exchange.c server/http/guard.c server/http/http.c server/http/websocket.c
+  server/queue/queue.c server/queue/saved.c server/queue/spool.c server/queue/task.c server/queue/worker.c
+  server/serve.c server/users.c)
+target_link_libraries(gesso_program PUBLIC gesso_download gesso_app PkgConfig::microhttpd dep::nettle ${WSLAY_LIBRARY})
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/server
   server/apis/openapi.json server/page/*.html server/page/*.css server/page/*.js server/page/*.svg)

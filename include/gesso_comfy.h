@@ -80,6 +80,15 @@ gesso_status gesso_comfy_object_info(const gesso_comfy *comfy, const char *class
 
 typedef struct gesso_comfy_graph gesso_comfy_graph;
 
+/* Gives the graph in the API format, for gesso_free. `data` is a file: JSON in that format or as ComfyUI's
+ * editor saves it, or a PNG or WebP picture that ComfyUI made. `changes` is NULL, or texts such as
+ * "3.seed=42" that end with NULL. `seed` picks among each {a|b} in the editor's prompts. Unless
+ * `extra_pnginfo` is NULL, it gets the editor's workflow for gesso_comfy_job_options; or NULL if there is
+ * none, or it has been changed. */
+gesso_status gesso_comfy_convert(const gesso_comfy *comfy, const void *data, size_t bytes,
+                                 const char *const *changes, uint64_t seed, char **graph,
+                                 char **extra_pnginfo, gesso_error *err);
+
 /* Reads a graph in ComfyUI's API format, and checks its classes, links, values and file names. It opens no
  * model. A number may be a string, as a seed above 2^63 must be for many JSON libraries. `outputs` names the
  * output nodes to run, and ends with NULL; or it is NULL for all. */

@@ -8,6 +8,10 @@
 /* sd-cli, gesso run, plan and bench. It stops at the first failure; *saved counts the pictures before it. */
 gesso_status command_generate(const app_options *o, int *saved, gesso_error *err);
 
+/* gesso run and plan with a ComfyUI workflow; and whether a picture has one, and no parameters. */
+gesso_status command_workflow(const app_options *o, gesso_error *err);
+bool command_is_workflow(const char *picture);
+
 gesso_status command_batch(const app_options *o, gesso_error *err);
 gesso_status command_verify(const app_options *o, gesso_error *err);
 gesso_status command_upscale(const app_options *o, gesso_error *err);

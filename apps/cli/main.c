@@ -62,6 +62,7 @@ static void configure_log(const app_options *o)
                  : strcmp(name, "warn") == 0           ? LOG_WARN
                                                        : LOG_ERROR,
         .tagged = o->settings.manners->peer_wording,
+        .timed = o->command == APP_SERVE,
         .color = o->color,
         .stdout_taken = o->json,
     });
@@ -72,6 +73,13 @@ static gesso_status work(app_options *o, int *saved, gesso_error *err)
 {
     if (strcmp(o->mode, "metadata") == 0)
         return command_metadata(o, err);
+    if (o->settings.from && o->command & (APP_RUN | APP_PLAN) && command_is_workflow(o->settings.from))
+        TRY(options_use_workflow(o, o->settings.from, err));
+    if (o->workflow) {
+        signals_install(&o->settings);
+        return command_workflow(o, err);
+    }
+    TRY(options_refuse_workflow_flags(o, err));
     if (o->settings.from)
         TRY(recipe_apply(&o->settings, err));
     if (o->command != APP_VERIFY) /* which has nothing to keep, so a signal ends it at once */

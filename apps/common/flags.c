@@ -1,5 +1,6 @@
 #include "common/flags.h"
 
+#include "base/str.h"
 #include "request/dialects/peer.h"
 
 #define TO(member) offsetof(app_options, member)
@@ -7,6 +8,7 @@
 
 enum {
     GESSO_MAKERS = APP_RUN | APP_BENCH | APP_PLAN,
+    WORKFLOW_RUNNERS = APP_RUN | APP_PLAN,
     FILE_MAKERS = APP_SD_CLI | GESSO_MAKERS,
     MAKERS = FILE_MAKERS | APP_SERVERS | APP_VERIFY,
     WRITERS = MAKERS | APP_UPSCALE | APP_PREPROCESS | APP_CONVERT,
@@ -17,6 +19,19 @@ enum {
 static const option task_flags[] = {
     {NULL, "--prompts", OPTION_PATH, TO(prompts),
      "a job for each line, of text or JSON; run it again to resume", .tasks = APP_RUN},
+    {NULL, "--workflow", OPTION_PATH, TO(workflow), "a ComfyUI workflow: its JSON, or a picture that it made",
+     .tasks = WORKFLOW_RUNNERS},
+    {NULL, "--set", OPTION_TEXTS, TO(changes),
+     "change one of its inputs, as NODE.INPUT=VALUE; repeat it for more", .tasks = WORKFLOW_RUNNERS},
+    {NULL, "--print-workflow", OPTION_SWITCH, TO(print_workflow),
+     "print it in ComfyUI's API format, with its nodes' ids, and stop", .tasks = WORKFLOW_RUNNERS},
+    {NULL, "--models-dir", OPTION_PATH, TO(models_folder), "the ComfyUI folder that has its models",
+     .tasks = WORKFLOW_RUNNERS},
+    {NULL, "--input-dir", OPTION_PATH, TO(input_folder),
+     "where its pictures are (ComfyUI's input folder, or else the workflow's own)",
+     .tasks = WORKFLOW_RUNNERS},
+    {NULL, "--output-dir", OPTION_PATH, TO(output_folder), "where it saves, unless -o names a file (here)",
+     .tasks = WORKFLOW_RUNNERS},
     {NULL, "-M, --mode", OPTION_TEXT, TO(mode), "what to do",
      .choices = "img_gen, adetailer, upscale, convert, metadata", .tasks = APP_SD_CLI},
     {NULL, "--convert-name", OPTION_SWITCH, TO(convert_names),
@@ -39,13 +54,23 @@ static const option server_flags[] = {
     {NULL, "--listen-port", OPTION_INT, TO(listen_port), "its port; 0 for any free one (1234)",
      RANGE(0, 65535), .tasks = APP_SERVERS},
     {NULL, "--models-dir", OPTION_PATH, TO(models_folder),
-     "offer each model in this folder; a request's \"model\" chooses", .tasks = APP_SERVERS},
+     "offer each model in this folder, which may be ComfyUI's", .tasks = APP_SERVERS},
     {NULL, "--output-dir", OPTION_TEXT, TO(output_folder),
      "where the page's pictures are saved (outputs); \"\" for nowhere", .tasks = APP_SERVERS},
+    {NULL, "--input-dir", OPTION_PATH, TO(input_folder), "where ComfyUI's clients upload pictures",
+     .tasks = APP_SERVE},
+    {NULL, "--comfy-frontend", OPTION_PATH, TO(comfy_frontend),
+     "serve the copy of ComfyUI's editor that is in this folder", .tasks = APP_SERVE},
+    {NULL, "--comfy-templates", OPTION_PATH, TO(comfy_templates), "and its templates, from this one",
+     .tasks = APP_SERVE},
     {NULL, "--idle-release", OPTION_FLOAT, TO(idle_seconds),
      "give the device back after this many idle seconds (0: never)", RANGE(0, 1e7), .tasks = APP_SERVERS},
     {NULL, "--api-key", OPTION_TEXT, TO(api_key), "the key that requests must bring; or set GESSO_API_KEY",
      .tasks = APP_SERVERS},
+    {NULL, "--api-keys", OPTION_PATH, TO(api_keys),
+     "a file with a line NAME KEY for each user, whose work is then private", .tasks = APP_SERVERS},
+    {NULL, "--user-jobs", OPTION_INT, TO(user_jobs),
+     "how many unfinished jobs one user may have (16 with --api-keys)", RANGE(1, 1024), .tasks = APP_SERVERS},
     {NULL, "--allow-host", OPTION_LIST, TO(allowed_hosts),
      "names by which clients reach this server, besides localhost", .tasks = APP_SERVERS},
     {NULL, "--allow-origin", OPTION_LIST, TO(allowed_origins),
@@ -107,6 +132,14 @@ const option_group *const flag_groups[] = {
 bool flags_are_own(const option_group *group)
 {
     return group == &server_group || group == &task_group || group == &output_group;
+}
+
+bool flag_suits_workflows(const option_group *group, const option *f)
+{
+    return group == &option_groups[GROUP_DEVICES] || group == &option_groups[GROUP_FOLDERS] ||
+           group->role == OPTIONS_INERT ||
+           (flags_are_own(group) ? !str_is_listed("--prompts, --report, --preview-path", f->flags)
+                                 : str_is_listed("--from, --embd-dir", f->flags));
 }
 
 bool flag_serves(const option *f, app_command command)

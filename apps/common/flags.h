@@ -10,6 +10,7 @@ extern const option_group *const flag_groups[];
 /* Whether the group's fields are in app_options, and not in its settings. */
 bool flags_are_own(const option_group *group);
 
+bool flag_suits_workflows(const option_group *group, const option *f);
 bool flag_serves(const option *f, app_command command);
 
 /* Whether the command's help has it. */

@@ -100,6 +100,10 @@ void log_line(log_level level, const char *format, ...)
 
     FILE *stream = level == LOG_ERROR ? stderr : log_stream();
     const char *prefix = style.tagged ? prefixes[level].tag : prefixes[level].word;
+    char time[32];
+    const struct tm now = style.timed ? os_local_time() : (struct tm){0};
+    if (style.timed && strftime(time, sizeof time, "%Y-%m-%d %H:%M:%S ", &now) > 0)
+        fputs(time, stream);
     if (style.color && *prefix)
         fprintf(stream, "\033[%d;1m%s\033[0m", prefixes[level].color, prefix);
     else

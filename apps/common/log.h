@@ -13,6 +13,7 @@ typedef enum log_level { LOG_DEBUG, LOG_INFO, LOG_WARN, LOG_ERROR } log_level;
 typedef struct log_style {
     log_level least; /* lines below it are dropped */
     bool tagged;     /* lines start with "[INFO ]" and the like, as in stable-diffusion.cpp */
+    bool timed;      /* lines start with the date and the time */
     bool color;
     bool stdout_taken; /* stdout carries JSON, so that the whole log goes to stderr */
 } log_style;

@@ -1,6 +1,7 @@
 #include "common/options.h"
 
 #include "base/str.h"
+#include "common/comfy_folders.h"
 #include "common/flags.h"
 #include "common/log.h"
 #include "request/dialects/peer.h"
@@ -80,8 +81,34 @@ static gesso_status require(bool present, const char *message, gesso_error *err)
     return present ? GESSO_OK : err_fail(err, GESSO_BAD_ARGUMENT, "%s", message);
 }
 
-static gesso_status check_generation(const app_options *o, gesso_error *err)
+gesso_status options_use_workflow(app_options *o, const char *path, gesso_error *err)
 {
+    o->workflow = path;
+    if (o->job_flag || o->settings.engine.model)
+        return err_fail(err, GESSO_BAD_ARGUMENT,
+                        "'%.200s' does not apply to a workflow, which has its own models and settings. "
+                        "Change one with --set NODE.INPUT=VALUE; --print-workflow shows them.",
+                        o->job_flag ? o->job_flag : o->settings.engine.model);
+    return GESSO_OK;
+}
+
+gesso_status options_refuse_workflow_flags(const app_options *o, gesso_error *err)
+{
+    return require(o->command & APP_SERVERS || !(o->changes.count || o->print_workflow || o->models_folder ||
+                                                 o->input_folder || o->output_folder),
+                   "--set, --print-workflow, --models-dir, --input-dir and --output-dir need a --workflow",
+                   err);
+}
+
+static gesso_status check_generation(app_options *o, gesso_error *err)
+{
+    if (o->workflow) {
+        TRY(require(!o->settings.from, "give either --workflow or --from", err));
+        return options_use_workflow(o, o->workflow, err);
+    }
+    if (o->command == APP_SERVE && !o->settings.engine.model && !o->settings.engine.diffusion_model &&
+        (o->comfy_frontend || comfy_folders_is_layout(o->models_folder)))
+        o->settings.engine.model = "demo"; /* graphs name their own models */
     TRY(peer_check_model_arguments(&o->settings, err));
     if (!o->settings.engine.model && !o->settings.engine.diffusion_model && !o->settings.from &&
         !o->models_folder)
@@ -171,6 +198,7 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
             u.value = argv[i];
         }
         TRY(settings_store(s, flags_are_own(group) ? (void *)o : s, &u, err));
+        o->job_flag = flag_suits_workflows(group, u.row) ? o->job_flag : u.label;
         if (group->role == OPTIONS_LACKING && *u.value)
             lacking[u.row - group->options] = u;
         o->log_level = o->verbose ? "verbose" : o->log_level; /* the later of the two counts */

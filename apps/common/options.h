@@ -39,12 +39,18 @@ typedef struct app_options {
     const char *output, *report, *preview_path;
     int first_index, repeats;
 
+    const char *workflow;
+    settings_list changes; /* to its inputs */
+    int print_workflow;
+    const char *job_flag; /* the last that was given of those that a workflow has no use for */
+
     const char *image, *metadata_format;
     int convert_names, metadata_brief;
 
-    const char *listen_ip, *html_path, *models_folder, *api_key, *allowed_hosts, *allowed_origins, *instance;
-    const char *output_folder;
-    int listen_port;
+    const char *listen_ip, *html_path, *models_folder, *api_key, *api_keys, *allowed_hosts, *allowed_origins,
+        *instance;
+    const char *output_folder, *input_folder, *comfy_frontend, *comfy_templates;
+    int listen_port, user_jobs;
     float idle_seconds;
 } app_options;
 
@@ -52,6 +58,12 @@ typedef struct app_options {
  * --list-devices. GESSO_BAD_ARGUMENT means that the usage would help. Clear the settings, after a failure
  * too. */
 gesso_status options_parse(app_options *o, app_command command, int argc, char **argv, gesso_error *err);
+
+/* Takes a file as the workflow, and refuses the flags that would then do nothing. */
+gesso_status options_use_workflow(app_options *o, const char *path, gesso_error *err);
+
+/* The opposite, for a job that has none. */
+gesso_status options_refuse_workflow_flags(const app_options *o, gesso_error *err);
 
 /* Sets an option of a single job from a line of a batch, by its flag or its name. */
 gesso_status options_set_from_line(app_options *o, const char *key, const json_t *value, gesso_error *err);

@@ -95,6 +95,19 @@ gesso_status shelter_write(gesso_job *job, const gesso_picture *picture, const c
     return job ? gesso_job_save(job, path, picture->parameters, err) : gesso_picture_save(picture, path, err);
 }
 
+gesso_status shelter_save_bytes(const void *data, size_t bytes, shelter_policy policy, char name[PATH_MAX],
+                                gesso_error *err)
+{
+    char waiting[PATH_MAX];
+    TRY(shelter_make_folders(name, err));
+    if (policy == SHELTER_NONE)
+        return file_replace(name, data, (int64_t)bytes, err);
+    TRY(shelter_waiting_name(name, waiting, err));
+    if (file_replace(waiting, data, (int64_t)bytes, err) != GESSO_OK)
+        return err_blame(err, "'%.400s' is not saved", name);
+    return shelter_place(waiting, policy, name, err);
+}
+
 gesso_status shelter_save_picture(gesso_job *job, const gesso_picture *picture, shelter_policy policy,
                                   char name[PATH_MAX], gesso_error *err)
 {

@@ -40,7 +40,12 @@ gesso_status shelter_move_old(const char *name, gesso_error *err);
 /* Writes a picture: in the memory and on the threads of the job that made it, unless that is NULL. */
 gesso_status shelter_write(gesso_job *job, const gesso_picture *picture, const char *path, gesso_error *err);
 
-/* All of that for a picture. Missing folders are created. */
+/* All of that for a file's bytes, which are on the disk before it has its name. Missing folders are created.
+ */
+gesso_status shelter_save_bytes(const void *data, size_t bytes, shelter_policy policy, char name[PATH_MAX],
+                                gesso_error *err);
+
+/* Likewise for a picture. */
 gesso_status shelter_save_picture(gesso_job *job, const gesso_picture *picture, shelter_policy policy,
                                   char name[PATH_MAX], gesso_error *err);
 

@@ -9,8 +9,7 @@
 
 const usage_command usage_commands[] = {
     {APP_RUN, "run", "[MODEL] -p TEXT", "Make a picture", MODEL_NOTES},
-    {APP_SERVE, "serve", "[MODEL]", "Serve a page to paint in, and three HTTP APIs",
-     MODEL_NOTES SERVER_NOTES},
+    {APP_SERVE, "serve", "[MODEL]", "Serve a page to paint in, and four HTTP APIs", MODEL_NOTES SERVER_NOTES},
     {APP_UPSCALE, "upscale", "PICTURE", "Enlarge a picture with an ESRGAN model", ""},
     {APP_PREPROCESS, "preprocess", "PICTURE", "Save a picture's edges, depth or tile map, for a ControlNet",
      ""},

@@ -7,6 +7,7 @@
 
 #include "common/options.h"
 #include "server/queue/queue.h"
+#include "server/queue/spool.h"
 
 #include <semaphore.h>
 
@@ -26,12 +27,12 @@ enum { SERVER_CODES = 600 };
 
 typedef struct server {
     const app_options *options;
-    const char *api_key; /* or NULL */
-    const char *html;    /* of --serve-html-path, or NULL */
+    user_list users;
+    const char *html; /* of --serve-html-path, or NULL */
     shelf shelf;
     queue queue;
+    spool spool;
     struct MHD_Daemon *daemon;
-    json_t *a1111_options; /* or NULL; under the queue's lock */
     sem_t decoders;
     atomic_llong held_bytes;
     atomic_int exchanges; /* that have begun and are not yet answered */

@@ -149,16 +149,20 @@ const char *os_home(mem_arena *arena)
     return os_variable(arena, "HOME");
 }
 
+static const char *folder_by_custom(mem_arena *arena, const char *variable, const char *in_home)
+{
+    const char *chosen = os_variable(arena, variable), *home = os_home(arena);
+    return chosen && *chosen == '/' ? chosen : home ? file_inside(arena, home, in_home) : NULL;
+}
+
 const char *os_cache_folder(mem_arena *arena)
 {
-    const char *home = os_home(arena);
-    return home ? file_inside(arena, home, ".cache") : NULL;
+    return folder_by_custom(arena, "XDG_CACHE_HOME", ".cache");
 }
 
 const char *os_data_folder(mem_arena *arena)
 {
-    const char *home = os_home(arena);
-    return home ? file_inside(arena, home, ".local/share") : NULL;
+    return folder_by_custom(arena, "XDG_DATA_HOME", ".local/share");
 }
 
 void *os_library_open(const char *name)

@@ -4,7 +4,8 @@
 
 #include "base/json.h"
 
-#define INFOTEXT_WHY_NONE "Editors and web sites often remove them, and ComfyUI's workflows are not read."
+#define INFOTEXT_WHY_NONE \
+    "Editors and web sites often remove them. A ComfyUI picture runs with `gesso run --workflow`."
 
 /* Gives an object with the whole text as "parameters", its "prompt" and "negative_prompt", "settings" (the
  * last line's names and values, all strings) and, if that line ends with stable-diffusion.cpp's JSON,

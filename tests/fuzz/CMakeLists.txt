@@ -37,6 +37,7 @@ gesso_fuzz(gguf)
 gesso_fuzz(torch)
 gesso_fuzz(tokenizers USES gesso_text)
 gesso_fuzz(prompt USES gesso_request gesso_engine)
+gesso_fuzz(graphs TEXT USES gesso_comfy)
 
 add_library(fuzz_jobs OBJECT jobs.c)
 target_link_libraries(fuzz_jobs PUBLIC fuzz_support gesso_program gesso_engine)

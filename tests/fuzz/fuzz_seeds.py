@@ -303,6 +303,48 @@ def requests() -> Iterator[bytes]:
     yield b"OPTIONS /sdcpp/v1/jobs/a/cancel\nHost: [::1]:80\nOrigin: http://localhost:1\n\n"
 
 
+def graphs() -> Iterator[bytes]:
+    def api(kind: str, **inputs: object) -> dict[str, object]:
+        return {"class_type": kind, "inputs": inputs}
+
+    def saved(id: int, kind: str, values: list[object], mode: int = 0, **links: int) -> dict[str, object]:
+        inputs = [{"name": name, "type": "*", "link": link} for name, link in links.items()]
+        return {"id": id, "type": kind, "mode": mode, "inputs": inputs, "widgets_values": values}
+
+    load, image = api("LoadImage", image="a.png"), ["1", 0]
+    for middle in (
+        api("ImageScale", image=image, upscale_method="lanczos", width=8, height=0, crop="center"),
+        api("ImageCrop", image=image, width=2, height=2, x=1, y=1),
+        api("ImageBatch", image1=image, image2=image),
+        api("MaskToImage", mask=["1", 1]),
+        api("ComfySwitchNode", switch=True, on_true=image, on_false=image),
+        api("ImagePadForOutpaint", image=image, left=8, top=0, right=0, bottom=0, feathering=1),
+    ):
+        yield compact(
+            {"1": load, "2": middle, "3": api("SaveImage", images=["2", 0], filename_prefix="a/%width%")}
+        )
+    keys = ("id", "origin_id", "origin_slot", "target_id", "target_slot")
+    subgraph = {
+        "id": "s",
+        "inputs": [{"name": "value", "type": "STRING", "linkIds": [1]}],
+        "nodes": [saved(1, "PrimitiveString", ["{a|b}"], value=1)],
+        "links": [dict(zip(keys, link, strict=True)) for link in ((1, -10, 0, 1, 0), (2, 1, 0, -20, 0))],
+    }
+    nodes = [
+        saved(1, "s", ["a"]) | {"properties": {"proxyWidgets": [["-1", "value"]]}},
+        saved(2, "SetNode", ["n"], any=1),
+        saved(3, "GetNode", ["n"]),
+        saved(4, "Reroute", [], any=3),
+        saved(5, "PrimitiveString", ["b"], 4, value=4),
+        saved(6, "PreviewAny", [], source=5),
+        saved(7, "CLIPTextEncode", ["{a|b} /* c */"]),
+        saved(8, "LoadImage", ["a.png", "image"]),
+        saved(9, "SaveImage", ["%date:yy%%LoadImage.image%"], images=8),
+    ]
+    links = [[id, id, 0, 0, 0, "*"] for id in range(1, 9)]
+    yield compact({"nodes": nodes, "links": links, "definitions": {"subgraphs": [subgraph]}})
+
+
 # The seeds, the sources whose short strings make the dictionary, and more words for it.
 TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], list[str], list[str]]] = {
     "safetensors": (
@@ -331,6 +373,11 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], list[str], list[str]]] =
         requests,
         ["apps/server/*/*.c", "src/request/**/*.c", "src/sample/*.c"],
         ["\\n", "\\r", "../"],
+    ),
+    "graphs": (
+        graphs,
+        ["src/comfy/**/*.c"],
+        ["-10", "-20", "18446744073709551615", "NaN", "{a|b}", "/*", "%date:yyyy%", "../", " [temp]"],
     ),
 }
 

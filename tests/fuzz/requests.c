@@ -167,7 +167,12 @@ static void open_server(server *s, app_options *o, app_command command)
     require(options_parse(o, command, COUNT(arguments), arguments, &err) == GESSO_OK);
     s->options = o;
     sem_init(&s->decoders, 0, 1);
-    queue_init(&s->queue);
+    queue_init(&s->queue, INT_MAX);
+    o->output_folder = "";
+    spool_init(&s->spool, o);
+    static mem_heap heap;
+    static mem_arena memory = {.heap = &heap};
+    require(users_read(o, &memory, &s->users, &err) == GESSO_OK);
     s->shelf = (shelf){.settings = &o->settings, .count_losses = signals_losses};
     require(shelf_open(&s->shelf, &engine, &err) == GESSO_OK);
     gesso_engine_close(engine);
@@ -178,7 +183,7 @@ static void open_servers(void)
     static app_options options[2];
     open_server(&servers[0], &options[0], APP_SD_SERVER);
     open_server(&servers[1], &options[1], APP_SERVE);
-    servers[1].api_key = "key";
+    servers[1].users.users->key = "key";
 
     static shelf_model other;
     other = *servers[1].shelf.models;

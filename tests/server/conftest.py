@@ -63,3 +63,11 @@ def lora_dir(tmp_path_factory):
 def anima_lora_dir(tmp_path_factory):
     """Tiny Anima is twenty times as quick as tiny klein, which pads every prompt to 512 tokens."""
     return write_loras(tmp_path_factory.mktemp("adapters"), "anima")
+
+
+@pytest.fixture
+def comfyui(tmp_path, tiny_models):
+    """A ComfyUI folder that holds tiny Anima."""
+    from comfy_support import make_comfyui
+
+    return make_comfyui(tmp_path / "ComfyUI", tiny_models / "anima")

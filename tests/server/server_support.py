@@ -7,6 +7,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -57,6 +58,25 @@ def until(condition):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return value
+
+
+def chromium(window_size):
+    """A browser that can reach only this machine."""
+    from selenium import webdriver
+
+    driver_path = shutil.which("chromedriver")  # without it, selenium would try to download one
+    assert driver_path, "install the package chromium-driver"
+    options = webdriver.ChromeOptions()
+    for flag in (
+        "headless",
+        "no-sandbox",
+        "disable-gpu",
+        "disable-dev-shm-usage",
+        f"window-size={window_size}",
+    ):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    return webdriver.Chrome(options, webdriver.ChromeService(driver_path))
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
     python tests/server/stress.py build/sanitize/tests/bin/faulty_gesso MODEL --requests 10000 --clients 64
 
-MODEL is a folder of tests/e2e/tiny_models.py, of which anima is the quickest. The run fails if the server
+MODEL is the folder anima that tests/e2e/tiny_models.py writes. The run fails if the server
 dies or reports to a sanitizer, an answer is not one that the request can have, a picture differs from the
 first one of its seed, a job is lost, or memory is still held at the end.
 """
@@ -14,11 +14,13 @@ import random
 import re
 import socket
 import struct
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from comfy_support import Listener, entry_of, graph, make_comfyui, picture_of, queue
 from server_support import Server, decode, encode, form, noise, to_file, until
 
 NATIVE, A1111, OPENAI = "/sdcpp/v1/img_gen", "/sdapi/v1/txt2img", "/v1/images/generations"
@@ -29,6 +31,10 @@ STATUS = (
     "/sdcpp/v1/capabilities",
     "/sdapi/v1/options",
     "/sdapi/v1/progress",
+    "/queue",
+    "/history?max_items=8",
+    "/api/jobs?limit=8",
+    "/object_info/KSampler",
 )
 SEEDS = range(3)
 START = noise(16, 16)
@@ -50,6 +56,9 @@ class Storm:
     def __init__(self, server):
         self.server = server
         self.expected = {seed: self.picture(server.generate(self.body(seed))) for seed in SEEDS}
+        self.drawn = {
+            seed: picture_of(server, entry_of(server, queue(server, graph(seed)))).tobytes() for seed in SEEDS
+        }
         self.lock = threading.Lock()
         self.counts = collections.Counter()
 
@@ -178,8 +187,32 @@ class Storm:
     def unload(self, draw):
         self.check(self.server.post("/sdapi/v1/unload-checkpoint"), 200)
 
+    def graph(self, draw):
+        seed = draw.choice(SEEDS)
+        with Listener(self.server) as client:
+            prompt_id, _ = client.run(graph(seed), front=draw.random() < 0.2)
+        entry = self.server.get(f"/history/{prompt_id}").json[prompt_id]
+        assert picture_of(self.server, entry).tobytes() == self.drawn[seed]
+
+    def abandoned_graph(self, draw):
+        """Its socket is reset, and it may be cancelled."""
+        client = Listener(self.server)
+        prompt_id = queue(
+            self.server, graph(draw.randrange(2**64), save="PreviewImage"), client_id=client.client
+        )
+        client.socket.socket.shutdown(socket.SHUT_RDWR)
+        if draw.random() < 0.7:
+            self.check(self.server.post(f"/api/jobs/{prompt_id}/cancel"), 200)
+
+    def malformed_graph(self, draw):
+        prompt = graph()
+        inputs = prompt[draw.choice(list(prompt))]["inputs"]
+        inputs[draw.choice(list(inputs))] = draw.choice((*ODD_VALUES, ["7", 0], ["9", 0], ["1", 9]))
+        self.check(self.server.post("/prompt", {"prompt": prompt}), 400, 200)
+
     WEIGHTS = {polled: 12, synchronous: 12, edit: 3, cancelled: 10, faulted: 4, malformed: 14, mangled: 10}
     WEIGHTS |= {oversized: 6, slow: 4, dropped: 10, status: 14, unload: 1}
+    WEIGHTS |= {graph: 10, abandoned_graph: 4, malformed_graph: 6}
 
     def one(self, seed):
         draw = random.Random(seed)
@@ -212,8 +245,22 @@ def run(server, requests, clients, rounds=1, seed=0):
     return storm.counts, memory
 
 
-def command(model):
-    return [model, "-t", 1, "--steps", 2, "--cfg-scale", 1, "-W", 16, "-H", 16]
+def command(model, folder):
+    return [
+        model,
+        "--models-dir",
+        make_comfyui(Path(folder), model),
+        "-t",
+        1,
+        "--steps",
+        2,
+        "--cfg-scale",
+        1,
+        "-W",
+        16,
+        "-H",
+        16,
+    ]
 
 
 def main():
@@ -225,7 +272,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--most-growth", type=float, help="MiB that memory may gain over the second half")
     options = parser.parse_args()
-    server = Server([options.program.resolve(), "serve", *command(options.model.resolve())])
+    folder = tempfile.TemporaryDirectory()
+    server = Server([options.program.resolve(), "serve", *command(options.model.resolve(), folder.name)])
     try:
         counts, memory = run(server, options.requests, options.clients, 10, options.seed)
     finally:

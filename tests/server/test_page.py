@@ -11,11 +11,10 @@ import numpy as np
 import pictures
 import pytest
 from PIL import Image
-from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select
-from server_support import PATIENCE, decode, encode, noise
+from server_support import PATIENCE, chromium, decode, encode, noise
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "demo"))
 from shape_classifier import classify  # noqa: E402
@@ -107,13 +106,7 @@ class Page:
 
 @pytest.fixture(scope="module")
 def browser():
-    driver_path = shutil.which("chromedriver")  # without it, selenium would try to download one
-    assert driver_path, "install the package chromium-driver"
-    options = webdriver.ChromeOptions()
-    for flag in ("headless", "no-sandbox", "disable-gpu", "disable-dev-shm-usage", "window-size=800,900"):
-        options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver_path)) as driver:
+    with chromium("800,900") as driver:
         driver.execute_cdp_cmd("Page.enable", {})
         driver.execute_cdp_cmd("Page.setInterceptFileChooserDialog", {"enabled": True})
         yield Page(driver)

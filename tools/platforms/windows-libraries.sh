@@ -85,6 +85,11 @@ build_lcms2() {
     describe lcms2 -llcms2
 }
 
+build_wslay() {
+    with_cmake -DWSLAY_STATIC=ON -DWSLAY_SHARED=OFF
+    cp out/lib/libwslay.a "$prefix/lib"
+}
+
 build_cmocka() {
     with_cmake -DWITH_EXAMPLES=OFF -DBUILD_SHARED_LIBS=ON
 }
@@ -108,7 +113,7 @@ build_nettle() {
 
 build_libmicrohttpd() {
     configure --disable-static --disable-https --disable-curl --disable-doc --disable-examples \
-        --disable-dauth --disable-httpupgrade
+        --disable-dauth
     make -j "$jobs" install
 }
 
@@ -132,7 +137,7 @@ cp -Rp /usr/include/vulkan /usr/include/vk_video "$prefix/include"
 
 apt_start "$prefix/sources/apt" deb-src amd64
 for package in zlib jansson libpng1.6 libjpeg-turbo libwebp pcre2 utf8proc libexif nettle libmicrohttpd cmocka \
-    curl minizip lcms2; do
+    curl minizip lcms2 wslay; do
     [ -e "$prefix/licences/$package.txt" ] && continue
     echo "Building $package for Windows"
     work=$prefix/sources/$package

@@ -11,18 +11,32 @@
 
 static gesso_status capabilities(exchange *x, gesso_error *err)
 {
-    const shelf_model *model;
-    TRY(shelf_choose(&x->server->shelf, exchange_query(x, "model"), &model, err));
+    const shelf_model *model = user_model(x->user, &x->server->shelf);
+    if (exchange_query(x, "model"))
+        TRY(shelf_choose(&x->server->shelf, exchange_query(x, "model"), &model, err));
     return exchange_answer(x, listing_capabilities(&x->server->shelf, model, QUEUE_MOST_TASKS), err);
 }
 
-static gesso_status start_job(exchange *x, gesso_error *err)
+gesso_status native_read_job(exchange *x, gesso_error *err)
 {
     TRY(exchange_begin(x, TASK_GENERATE, err));
     task *t = x->task;
     t->is_polled = true;
-    TRY(peer_read_request(x->client, err));
-    TRY(exchange_submit(x, err));
+    const gesso_status status = peer_read_request(x->client, err);
+    t->count = t->client.settings.request.batch_count;
+    t->seed = t->client.job.request.seed;
+    return status;
+}
+
+static gesso_status start_job(exchange *x, gesso_error *err)
+{
+    TRY(native_read_job(x, err));
+    task *t = x->task;
+    TRY(spool_add(x, x->body, x->bytes, err));
+    if (exchange_submit(x, err) != GESSO_OK) {
+        spool_withdraw(t);
+        return err->status;
+    }
     x->code = 202;
     return exchange_answer_task(x,
                                 json_pack("{s:s, s:s, s:s, s:I, s:s+}", "id", t->id, "kind", "img_gen",
@@ -107,14 +121,15 @@ static json_t *describe_job(const task *t, const queue_view *view)
                      has_result(t, s) ? describe_result(t) : json_null(), "error", error);
 }
 
-static gesso_status find_job(exchange *x, gesso_error *err)
+char *native_dump_job(const task *t)
 {
-    bool expired;
-    x->task = queue_find(&x->server->queue, x->operand, &expired);
-    if (x->task)
-        return GESSO_OK;
-    return expired ? exchange_fail(x, 410, err, "the job has expired")
-                   : exchange_fail(x, 404, err, "there is no such job");
+    queue_view view;
+    queue_look(&t->server->queue, t, false, &view);
+    json_t *answer = describe_job(t, &view);
+    char *text = task_dump(t, NULL, answer);
+    json_decref(answer);
+    queue_view_clear(&view);
+    return text;
 }
 
 static gesso_status answer_job(exchange *x, gesso_error *err)
@@ -123,23 +138,40 @@ static gesso_status answer_job(exchange *x, gesso_error *err)
     queue_look(&x->server->queue, x->task, true, &view);
     x->preview = json_incref(view.preview);
     gesso_status status = has_result(x->task, &view.state) ? exchange_reserve(x, 0, err) : GESSO_OK;
+    if (task_has_finished(&view.state) && x->task->is_postponed)
+        status =
+            exchange_fail(x, 503, err, "the server is shutting down. The job goes on when it starts again.");
+    if (status == GESSO_OK && task_has_finished(&view.state))
+        spool_note_fetched(x->task);
     if (status == GESSO_OK)
         status = exchange_answer(x, describe_job(x->task, &view), err);
     queue_view_clear(&view);
     return status;
 }
 
+/* One that has ended may be on the disk alone. */
+static gesso_status answer_about(exchange *x, bool cancels, gesso_error *err)
+{
+    bool expired;
+    x->task = queue_find(&x->server->queue, x->user, x->operand, &expired);
+    if (x->task && cancels)
+        queue_cancel(&x->server->queue, x->task);
+    if (x->task)
+        return answer_job(x, err);
+    if (spool_send_result(x, x->operand))
+        return GESSO_OK;
+    return expired ? exchange_fail(x, 410, err, "the job has expired")
+                   : exchange_fail(x, 404, err, "there is no such job");
+}
+
 static gesso_status show_job(exchange *x, gesso_error *err)
 {
-    TRY(find_job(x, err));
-    return answer_job(x, err);
+    return answer_about(x, false, err);
 }
 
 static gesso_status cancel_job(exchange *x, gesso_error *err)
 {
-    TRY(find_job(x, err));
-    queue_cancel(&x->server->queue, x->task);
-    return answer_job(x, err);
+    return answer_about(x, true, err);
 }
 
 /* ---- Upscaling ---- */
@@ -161,7 +193,7 @@ static gesso_status upscale(exchange *x, gesso_error *err)
 
 const route native_routes[] = {
     {"GET", "/sdcpp/v1/capabilities", capabilities, 0, NULL},
-    {"POST", "/sdcpp/v1/img_gen", start_job, ROUTE_JSON, NULL},
+    {"POST", "/sdcpp/v1/img_gen", start_job, ROUTE_JSON | ROUTE_KEEPS_BODY, NULL},
     {"POST", "/sdcpp/v1/vid_gen", refuse_video, 0, NULL},
     {"GET", "/sdcpp/v1/jobs/*", show_job, 0, NULL},
     {"POST", "/sdcpp/v1/jobs/*/cancel", cancel_job, 0, NULL},

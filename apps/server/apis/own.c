@@ -23,17 +23,11 @@ static gesso_status send_file(exchange *x, const char *name, gesso_error *err)
 #define EMBEDDED(symbol, name) {name, symbol},
 #include "embedded_files.h"
     };
-    static const char *const types[][2] = {{".html", "text/html; charset=utf-8"},
-                                           {".css", "text/css; charset=utf-8"},
-                                           {".js", "text/javascript; charset=utf-8"},
-                                           {".svg", "image/svg+xml"}};
     for (size_t i = 0; i < COUNT(files) && !x->text; i++)
         x->text = strcmp(files[i].name, name) == 0 ? files[i].text : NULL;
     if (!x->text)
         return exchange_fail(x, 404, err, "there is no such file");
-    for (size_t i = 0; i < COUNT(types); i++)
-        if (strcmp(strrchr(name, '.'), types[i][0]) == 0)
-            x->type = types[i][1];
+    x->type = exchange_type_of(strrchr(name, '.') + 1);
     x->policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; "
                 "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
     return GESSO_OK;
@@ -85,7 +79,7 @@ static gesso_status send_saved(exchange *x, gesso_error *err)
 {
     json_t *images;
     TRY(exchange_reserve(x, 0, err));
-    if (saved_read(x->server, x->operand, &images, err) != GESSO_OK) {
+    if (saved_read(x->user, x->operand, &images, err) != GESSO_OK) {
         x->code = 500;
         return err->status;
     }
@@ -159,6 +153,7 @@ static gesso_status metrics(exchange *x, gesso_error *err)
 
 const route own_routes[] = {
     {"GET", "/", send_page, ROUTE_OPEN, NULL},
+    {"GET", "/gesso", send_page, ROUTE_OPEN, NULL}, /* for when ComfyUI's editor has the other */
     {"GET", "/page/*", send_page_file, ROUTE_OPEN, NULL},
     {"GET", "/openapi.json", send_openapi, ROUTE_OPEN, NULL},
     {"GET", "/health", health, ROUTE_OPEN, NULL},

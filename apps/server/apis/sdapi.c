@@ -9,19 +9,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static json_t *copy_stored(server *s)
+static json_t *copy_stored(const exchange *x)
 {
-    pthread_mutex_lock(&s->queue.lock);
-    json_t *copy = s->a1111_options ? json_deep_copy(s->a1111_options) : json_object();
-    pthread_mutex_unlock(&s->queue.lock);
+    pthread_mutex_lock(&x->server->queue.lock);
+    json_t *copy = x->user->a1111_options ? json_deep_copy(x->user->a1111_options) : json_object();
+    pthread_mutex_unlock(&x->server->queue.lock);
     return copy;
 }
 
 static gesso_status show_options(exchange *x, gesso_error *err)
 {
-    const shelf_model *m = x->server->shelf.usual;
+    const shelf_model *m = user_model(x->user, &x->server->shelf);
     json_t *options = json_pack("{s:s, s:s}", "samples_format", "png", "sd_model_checkpoint", m->id);
-    json_object_update_new(options, copy_stored(x->server));
+    json_object_update_new(options, copy_stored(x));
     return exchange_answer(x, options, err);
 }
 
@@ -32,11 +32,15 @@ static gesso_status set_options(exchange *x, gesso_error *err)
     json_t *kept;
     TRY(exchange_begin(x, TASK_LOAD, err));
     TRY(a1111_check_options(x->client, &kept, err));
+    if (*json_string_at(x->json, "sd_model_checkpoint") && *x->user->name)
+        x->user->model = x->client->model;
+    else if (*json_string_at(x->json, "sd_model_checkpoint"))
+        shelf_set_usual(&s->shelf, x->client->model);
     pthread_mutex_lock(&s->queue.lock);
-    if (s->a1111_options)
-        json_object_update_new(s->a1111_options, kept);
+    if (x->user->a1111_options)
+        json_object_update_new(x->user->a1111_options, kept);
     else
-        s->a1111_options = kept;
+        x->user->a1111_options = kept;
     pthread_mutex_unlock(&s->queue.lock);
     return exchange_answer_task(x, json_object(), err);
 }
@@ -44,7 +48,7 @@ static gesso_status set_options(exchange *x, gesso_error *err)
 static gesso_status generate(exchange *x, bool is_img2img, gesso_error *err)
 {
     TRY(exchange_begin(x, TASK_GENERATE, err));
-    json_t *stored = copy_stored(x->server);
+    json_t *stored = copy_stored(x);
     gesso_status status = a1111_read_request(x->client, is_img2img, stored, err);
     json_decref(stored);
     TRY(status);
@@ -83,7 +87,7 @@ static gesso_status progress(exchange *x, gesso_error *err)
     queue *q = &x->server->queue;
     const char *skip = exchange_query(x, "skip_current_image");
     queue_view view = {0};
-    const task *t = x->task = queue_current(q);
+    const task *t = x->task = queue_current(q, x->user);
     if (t)
         queue_look(q, t, !skip || !str_is_listed("1, true, True", skip), &view);
     x->preview = json_incref(view.preview);
@@ -102,7 +106,7 @@ static gesso_status progress(exchange *x, gesso_error *err)
 static gesso_status interrupt(exchange *x, gesso_error *err)
 {
     (void)err;
-    x->task = queue_current(&x->server->queue);
+    x->task = queue_current(&x->server->queue, x->user);
     if (x->task)
         queue_cancel(&x->server->queue, x->task);
     return GESSO_OK;
@@ -160,7 +164,7 @@ static gesso_status list_loras(exchange *x, gesso_error *err)
 static gesso_status list_embeddings(exchange *x, gesso_error *err)
 {
     json_t *lists;
-    TRY(listing_embeddings(x->server->shelf.usual, &lists, err));
+    TRY(listing_embeddings(user_model(x->user, &x->server->shelf), &lists, err));
     return exchange_answer(x, lists, err);
 }
 

@@ -31,7 +31,7 @@ static enum MHD_Result on_piece(void *user, enum MHD_ValueKind kind, const char 
                                 const char *type, const char *encoding, const char *data, uint64_t offset,
                                 size_t bytes)
 {
-    (void)kind, (void)file_name, (void)type, (void)encoding;
+    (void)kind, (void)type, (void)encoding;
     body_form *form = user;
     if (!name)
         return MHD_NO;
@@ -41,6 +41,7 @@ static enum MHD_Result on_piece(void *user, enum MHD_ValueKind kind, const char 
             return MHD_NO;
         part = &form->parts[form->count++];
         part->name = strdup(name);
+        part->file_name = file_name ? strdup(file_name) : NULL;
     }
     return part->name && body_append(&part->data, &part->bytes, &part->capacity, data, bytes) ? MHD_YES
                                                                                               : MHD_NO;
@@ -72,6 +73,7 @@ void body_form_clear(body_form *form)
 {
     for (size_t i = 0; i < form->count; i++) {
         free(form->parts[i].name);
+        free(form->parts[i].file_name);
         free(form->parts[i].data);
     }
     free(form->parts);

@@ -1,5 +1,6 @@
 #include "server/http/exchange.h"
 
+#include "base/disk.h"
 #include "base/sockets.h"
 
 #include <errno.h>
@@ -7,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum { DECODING_PIXEL_BYTES = 12 }; /* at the peak: see gesso_picture_measure */
 
@@ -36,6 +38,56 @@ gesso_status exchange_answer_task(exchange *x, json_t *value, gesso_error *err)
     return exchange_answer(x, value, err);
 }
 
+gesso_status exchange_send_bytes(exchange *x, void *data, size_t bytes, const char *type, gesso_error *err)
+{
+    x->type = type;
+    x->response = MHD_create_response_from_buffer(bytes, data, MHD_RESPMEM_MUST_FREE);
+    if (!x->response) {
+        free(data);
+        return exchange_answer(x, NULL, err);
+    }
+    TRY(exchange_reserve(x, (long long)bytes, err));
+    x->held_bytes += (long long)bytes;
+    return GESSO_OK;
+}
+
+gesso_status exchange_send_file(exchange *x, const char *path, const char *type, gesso_error *err)
+{
+    os_info info;
+    const int file = os_open(path, OS_READ);
+    if (file < 0)
+        return exchange_fail(x, 404, err, "cannot open the file: %s", strerror(errno));
+    x->type = type;
+    x->response =
+        os_look_at_open(file, &info) ? MHD_create_response_from_fd64((uint64_t)info.bytes, file) : NULL;
+    if (!x->response)
+        os_close(file);
+    return x->response ? GESSO_OK : exchange_answer(x, NULL, err);
+}
+
+const char *exchange_type_of(const char *extension)
+{
+    static const char *const types[][2] = {
+        {"html", "text/html; charset=utf-8"},
+        {"css", "text/css; charset=utf-8"},
+        {"js", "text/javascript; charset=utf-8"},
+        {"mjs", "text/javascript; charset=utf-8"},
+        {"json", "application/json"},
+        {"svg", "image/svg+xml"},
+        {"png", "image/png"},
+        {"jpg", "image/jpeg"},
+        {"jpeg", "image/jpeg"},
+        {"webp", "image/webp"},
+        {"ico", "image/x-icon"},
+        {"woff2", "font/woff2"},
+        {"wasm", "application/wasm"},
+    };
+    for (size_t i = 0; i < COUNT(types); i++)
+        if (strcasecmp(extension, types[i][0]) == 0)
+            return types[i][1];
+    return "application/octet-stream";
+}
+
 gesso_status exchange_reserve(exchange *x, long long bytes, gesso_error *err)
 {
     long long held = x->server->held_bytes;
@@ -55,8 +107,8 @@ static long long bytes_of(const gesso_picture *p)
 }
 
 /* A small file may hold a huge picture, so its memory is counted before it is taken. */
-static gesso_status decode(exchange *x, const char *data, size_t bytes, gesso_colours colours,
-                           gesso_picture **picture, gesso_error *err)
+gesso_status exchange_decode(exchange *x, const char *data, size_t bytes, gesso_colours colours,
+                             gesso_picture **picture, gesso_error *err)
 {
     server *s = x->server;
     const int64_t most_pixels = SERVER_MOST_PIXELS - x->task->pixels;
@@ -83,14 +135,15 @@ static gesso_status decode_file(void *user, client_file file, gesso_colours colo
     char *data = NULL;
     if (file.is_base64)
         TRY(body_from_base64(file.data, &data, &file.bytes, err));
-    const gesso_status status = decode(user, data ? data : file.data, file.bytes, colours, picture, err);
+    const gesso_status status =
+        exchange_decode(user, data ? data : file.data, file.bytes, colours, picture, err);
     free(data);
     return status;
 }
 
 gesso_status exchange_begin(exchange *x, task_kind kind, gesso_error *err)
 {
-    const gesso_status status = task_create(x->server, kind, &x->task, err);
+    const gesso_status status = task_create(x->server, x->user, kind, &x->task, err);
     x->code = status == GESSO_OK ? 0 : 500;
     TRY(status);
     x->client = &x->task->client;
@@ -108,7 +161,7 @@ static bool client_has_gone(const exchange *x)
     return os_peer_has_gone(info->connect_fd);
 }
 
-static gesso_status await(exchange *x, gesso_error *err)
+gesso_status exchange_await(exchange *x, gesso_error *err)
 {
     queue *q = &x->server->queue;
     task *t = x->task;
@@ -131,6 +184,18 @@ static gesso_status await(exchange *x, gesso_error *err)
     return err->status;
 }
 
+gesso_status exchange_judge(exchange *x, queue_answer answer, gesso_error *err)
+{
+    if (answer == QUEUE_USER_FULL)
+        return exchange_fail(x, 429, err,
+                             "you have %d unfinished jobs, which is the limit for one user. Try again later.",
+                             x->server->queue.user_jobs);
+    if (answer == QUEUE_FULL)
+        return exchange_fail(x, 429, err, "the queue is full, with %d jobs. Try again later.",
+                             queue_limit(x->task));
+    return answer == QUEUE_STOPPED ? exchange_fail(x, 503, err, "the server is shutting down") : GESSO_OK;
+}
+
 /* An idle engine judges the task itself, as it starts on it. Otherwise its planner does. */
 gesso_status exchange_submit(exchange *x, gesso_error *err)
 {
@@ -150,13 +215,9 @@ gesso_status exchange_submit(exchange *x, gesso_error *err)
         TRY(shelf_plan(&s->shelf, t->client.model, t->client.job.request, NULL, err));
         answer = queue_add(&s->queue, t, false);
     }
-    if (answer == QUEUE_FULL)
-        return exchange_fail(x, 429, err, "the queue is full, with %d jobs. Try again later.",
-                             QUEUE_MOST_TASKS);
-    if (answer == QUEUE_STOPPED)
-        return exchange_fail(x, 503, err, "the server is shutting down");
+    TRY(exchange_judge(x, answer, err));
     if (!t->is_polled || !is_planned)
-        TRY(await(x, err));
+        TRY(exchange_await(x, err));
     const double *seconds = t->stage_seconds;
     if (t->is_polled)
         queue_keep(&s->queue, t);

@@ -4,7 +4,6 @@
 
 #include "base/sockets.h"
 
-#include <nettle/memops.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,31 +81,32 @@ gesso_status guard_check_site(exchange *x, gesso_error *err)
     return GESSO_OK;
 }
 
-static bool is_key(const char *key, const char *given)
-{
-    return strlen(given) == strlen(key) && memeql_sec(key, given, strlen(key));
-}
-
-/* Clients of A1111 send a user's name and a password. */
-static bool is_password(const char *key, const char *base64)
+/* Clients of A1111, and browsers, send a user's name and a password. */
+static account *find_by_password(const user_list *users, const char *base64)
 {
     char *text;
     size_t bytes;
     if (body_from_base64(base64, &text, &bytes, &(gesso_error){0}) != GESSO_OK)
-        return false;
+        return NULL;
     const char *colon = strchr(text, ':');
-    const bool matches = colon && is_key(key, colon + 1);
+    account *found = colon ? users_with_key(users, colon + 1) : NULL;
     free(text);
-    return matches;
+    return found;
 }
 
 gesso_status guard_check_key(exchange *x, gesso_error *err)
 {
     static const char bearer[] = "Bearer ", basic[] = "Basic ";
-    const char *key = x->server->api_key, *given = exchange_header(x, "Authorization");
-    if (!key ||
-        (given && strncasecmp(given, bearer, strlen(bearer)) == 0 && is_key(key, given + strlen(bearer))) ||
-        (given && strncasecmp(given, basic, strlen(basic)) == 0 && is_password(key, given + strlen(basic))))
+    const user_list *users = &x->server->users;
+    const char *given = exchange_header(x, "Authorization");
+    if (!users->users->key)
+        x->user = users->users;
+    else if (given && strncasecmp(given, bearer, strlen(bearer)) == 0)
+        x->user = users_with_key(users, given + strlen(bearer));
+    else if (given && strncasecmp(given, basic, strlen(basic)) == 0)
+        x->user = find_by_password(users, given + strlen(basic));
+    x->desk = x->user ? x->user->desk : NULL;
+    if (x->user)
         return GESSO_OK;
     return exchange_fail(x, 401, err,
                          "this server needs its --api-key, sent as \"Authorization: Bearer KEY\"");

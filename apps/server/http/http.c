@@ -20,33 +20,58 @@ static bool matches(const char *pattern, const char *path, char *operand, size_t
     if (strncmp(pattern, path, (size_t)(star - pattern)) != 0)
         return false;
     path += star - pattern;
-    const size_t bytes = strcspn(path, "/");
+    const bool takes_rest = star[1] == '*';
+    const size_t bytes = takes_rest ? strlen(path) : strcspn(path, "/");
+    if (bytes == 0 || bytes >= capacity || strcmp(path + bytes, star + 1 + takes_rest) != 0)
+        return false;
     snprintf(operand, capacity, "%.*s", (int)bytes, path);
-    return bytes > 0 && strcmp(path + bytes, star + 1) == 0;
+    return true;
+}
+
+/* Notes the methods that the path has, until it finds the one that is asked for. */
+static void search_table(exchange *x, const route *table, const char *method, const char *path)
+{
+    for (const route *r = table; r->path && !x->route; r++) {
+        *x->operand = '\0';
+        if (!matches(r->path, path, x->operand, sizeof x->operand))
+            continue;
+        const size_t used = strlen(x->allow);
+        if (!strstr(x->allow, r->method))
+            snprintf(x->allow + used, sizeof x->allow - used, "%s%s, ", r->method,
+                     strcmp(r->method, "GET") == 0 ? ", HEAD" : "");
+        x->route = strcmp(r->method, strcmp(method, "HEAD") == 0 ? "GET" : method) == 0 ? r : NULL;
+    }
+}
+
+static void search_tables(exchange *x, const char *method, const char *path)
+{
+    static const route *const tables[] = {own_routes, native_routes, openai_routes, sdapi_routes};
+    static const route *const comfy_tables[] = {comfy_prompt_routes,  comfy_history_routes,
+                                                comfy_picture_routes, comfy_list_routes,
+                                                comfy_user_routes,    comfy_krita_routes};
+    const bool has_editor = x->server->options->comfy_frontend;
+    if (has_editor)
+        search_table(x, comfy_editor_routes, method, path);
+    for (size_t i = 0; i < COUNT(tables); i++)
+        search_table(x, tables[i], method, path);
+    for (size_t i = 0; i < COUNT(comfy_tables) && x->server->options->command == APP_SERVE; i++)
+        search_table(x, comfy_tables[i], method,
+                     util_starts_with(path, "/api/") ? path + strlen("/api") : path);
+    if (has_editor && !*x->allow && strcmp(method, "GET") == 0)
+        search_table(x, comfy_editor_file_routes, method, path);
 }
 
 static gesso_status find_route(exchange *x, const char *method, const char *path, gesso_error *err)
 {
-    static const route *const tables[] = {own_routes, native_routes, openai_routes, sdapi_routes};
     static const route preflight = {.flags = ROUTE_OPEN};
-    static const char *const allowed[] = {NULL, "GET, HEAD, OPTIONS", "POST, OPTIONS",
-                                          "GET, HEAD, POST, OPTIONS"};
-    unsigned methods = 0;
-    for (size_t i = 0; i < COUNT(tables) && !x->route; i++)
-        for (const route *r = tables[i]; r->path && !x->route; r++)
-            if (matches(r->path, path, x->operand, sizeof x->operand)) {
-                methods |= strcmp(r->method, "GET") == 0 ? 1 : 2;
-                x->route = strcmp(r->method, strcmp(method, "HEAD") == 0 ? "GET" : method) == 0 ? r : NULL;
-            }
-    if (x->route)
-        return GESSO_OK;
-    x->allow = allowed[methods];
-    if (strcmp(method, "OPTIONS") == 0) {
+    search_tables(x, method, path);
+    const size_t used = x->route ? 0 : strlen(x->allow);
+    snprintf(x->allow + used, sizeof x->allow - used, "%s", used ? "OPTIONS" : "");
+    if (!x->route && strcmp(method, "OPTIONS") == 0)
         x->route = &preflight;
-        return GESSO_OK;
-    }
-    return methods ? exchange_fail(x, 405, err, "this route takes %s", x->allow)
-                   : exchange_fail(x, 404, err, "there is no such route. /openapi.json lists them.");
+    return x->route ? GESSO_OK
+           : used   ? exchange_fail(x, 405, err, "this route takes %s", x->allow)
+                    : exchange_fail(x, 404, err, "there is no such route. /openapi.json lists them.");
 }
 
 static gesso_status check_head(exchange *x, const char *method, const char *path, gesso_error *err)
@@ -68,7 +93,8 @@ static gesso_status handle(exchange *x, gesso_error *err)
     const route *r = x->route;
     if (r->flags & ROUTE_JSON) {
         TRY(client_parse_json("the body", x->body, x->bytes, &x->json, err));
-        drop_body(x);
+        if (!(r->flags & ROUTE_KEEPS_BODY))
+            drop_body(x);
     }
     x->text = r->constant;
     x->code = r->path ? 0 : 204;
@@ -97,13 +123,19 @@ static void add_header(struct MHD_Response *response, const char *name, const ch
 static void add_headers(const exchange *x, struct MHD_Response *response)
 {
     const char *origin = exchange_header(x, "Origin");
-    add_header(response, "Content-Type", x->code == 204 ? NULL : x->type ? x->type : "application/json");
+    add_header(response, "Content-Type",
+               x->code == 204 || x->code == 101 ? NULL
+               : x->type                        ? x->type
+                                                : "application/json");
     add_header(response, "X-Content-Type-Options", "nosniff");
     add_header(response, "Cache-Control", "no-store");
     add_header(response, "Content-Security-Policy", x->policy);
-    add_header(response, "Allow", x->allow);
+    add_header(response, "Allow", *x->allow ? x->allow : NULL);
     add_header(response, "Server-Timing", *x->timing ? x->timing : NULL);
-    add_header(response, "WWW-Authenticate", x->code == 401 ? "Bearer" : NULL);
+    add_header(response, "WWW-Authenticate",
+               x->code != 401                          ? NULL
+               : x->route->flags & ROUTE_ASKS_PASSWORD ? "Basic realm=\"Gesso\""
+                                                       : "Bearer");
     add_header(response, "Retry-After", x->code == 429 ? "1" : NULL);
     if (origin && !guard_allows_origin(x, origin))
         return;
@@ -123,6 +155,26 @@ static json_t *describe_failure(const exchange *x, const char *path, const gesso
                      x->code < 500 ? "invalid_request_error" : "server_error");
 }
 
+static void drop_response(exchange *x)
+{
+    if (x->response)
+        MHD_destroy_response(x->response);
+    x->response = NULL;
+}
+
+static bool make_text_response(exchange *x)
+{
+    const char *text = x->own_text ? x->own_text : x->text ? x->text : "";
+    const size_t bytes = strlen(text);
+    x->response = MHD_create_response_from_buffer(
+        bytes, (void *)text, x->own_text ? MHD_RESPMEM_MUST_FREE : MHD_RESPMEM_PERSISTENT);
+    if (!x->response)
+        return false;
+    x->own_text = NULL;
+    hold(x, (long long)bytes - x->held_bytes);
+    return true;
+}
+
 /* `failure` is NULL for a success. */
 static enum MHD_Result respond(exchange *x, const char *method, const char *path, const gesso_error *failure)
 {
@@ -131,6 +183,8 @@ static enum MHD_Result respond(exchange *x, const char *method, const char *path
         json_decref(x->answer);
         x->answer = describe_failure(x, path, failure);
         x->type = NULL;
+        free(x->own_text);
+        drop_response(x);
     }
     log_line(failure && x->code != 404 ? LOG_WARN : LOG_DEBUG, "%.20s %.200s: %u%s%s", method, path, x->code,
              failure ? " " : "", failure ? failure->message : "");
@@ -147,18 +201,12 @@ static enum MHD_Result respond(exchange *x, const char *method, const char *path
     x->task = NULL;
     drop_body(x);
 
-    const char *text = x->own_text ? x->own_text : x->text ? x->text : "";
-    const size_t bytes = strlen(text);
-    struct MHD_Response *response = MHD_create_response_from_buffer(
-        bytes, (void *)text, x->own_text ? MHD_RESPMEM_MUST_FREE : MHD_RESPMEM_PERSISTENT);
-    if (!response)
+    if (!x->response && !make_text_response(x))
         return MHD_NO;
-    x->own_text = NULL;
-    hold(x, (long long)bytes - x->held_bytes);
-    add_headers(x, response);
+    add_headers(x, x->response);
     x->server->answers[x->code]++;
-    const enum MHD_Result result = MHD_queue_response(x->connection, x->code, response);
-    MHD_destroy_response(response);
+    const enum MHD_Result result = MHD_queue_response(x->connection, x->code, x->response);
+    drop_response(x);
     return result;
 }
 
@@ -222,6 +270,7 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
         if (!x)
             return MHD_NO;
         *x = (exchange){.server = user, .connection = connection, .start_seconds = os_seconds()};
+        x->memory.heap = &x->heap;
         x->server->exchanges++;
         return begin(x, method, path);
     }
@@ -254,6 +303,8 @@ static void on_end(void *user, struct MHD_Connection *connection, void **state,
     task_release(x->task);
     free(x->body);
     free(x->own_text);
+    drop_response(x);
+    mem_arena_clear(&x->memory);
     hold(x, -x->held_bytes);
     x->server->exchanges--;
     free(x);
@@ -293,14 +344,14 @@ gesso_status http_start(server *s, gesso_error *err)
     char port[16];
     os_socket fd;
     TRY(open_socket(s->options, &fd, port, sizeof port, err));
-    s->daemon =
-        MHD_start_daemon(MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
-                         NULL, on_request, s, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_NOTIFY_COMPLETED,
-                         on_end, s, MHD_OPTION_CONNECTION_LIMIT, (unsigned)SERVER_MOST_CONNECTIONS,
-                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SERVER_IDLE_SECONDS, MHD_OPTION_END);
+    s->daemon = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC | MHD_ALLOW_UPGRADE, 0,
+        NULL, NULL, on_request, s, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_NOTIFY_COMPLETED, on_end, s,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)SERVER_MOST_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT,
+        (unsigned)SERVER_IDLE_SECONDS, MHD_OPTION_END);
     if (!s->daemon)
         return err_fail(err, GESSO_IO_ERROR, "libmicrohttpd did not start");
-    if (!s->api_key && !guard_is_loopback(host))
+    if (!s->users.users->key && !guard_is_loopback(host))
         log_line(LOG_WARN, "anyone who can reach %s can use this server. Set --api-key.", host);
     const bool bracketed = strchr(host, ':') != NULL;
     log_line(LOG_INFO, "listening on: http://%s%s%s:%s", bracketed ? "[" : "", host, bracketed ? "]" : "",

@@ -2,6 +2,7 @@
 
 #include "base/process.h"
 #include "server/http/body.h"
+#include "server/queue/spool.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,8 +10,9 @@
 /* How soon a signal, or a client that has gone, is noticed. */
 static const double tick_seconds = 0.05;
 
-void queue_init(queue *q)
+void queue_init(queue *q, int user_jobs)
 {
+    q->user_jobs = user_jobs;
     os_condition_init(&q->changed);
     pthread_mutex_init(&q->lock, NULL);
 }
@@ -45,9 +47,11 @@ static void end(queue *q, task *t, gesso_status status, unsigned code, const cha
     t->state.completed = time(NULL);
     t->state.end_seconds = os_seconds();
     t->failure_code = code;
+    t->is_postponed =
+        t->spool_order && code == 503 && !t->state.cancel_requested && (t->state.admitted || !t->is_awaited);
     err_set(&t->error, status, "%s", message);
     q->figures.device_errors += status == GESSO_DEVICE_ERROR;
-    if (t->kind == TASK_GENERATE) {
+    if (t->kind == TASK_GENERATE || t->kind == TASK_GRAPH) {
         q->figures.finished[t->state.status]++;
         q->figures.images += t->made;
         for (int i = 0; i < TASK_STAGES; i++)
@@ -58,32 +62,99 @@ static void end(queue *q, task *t, gesso_status status, unsigned code, const cha
 
 static void let_go(task *t)
 {
-    if (t && t->is_polled)
+    if (t && t->is_polled) {
         task_forget_request(t);
+        spool_settle(t);
+    }
     task_release(t);
 }
 
 /* ---- Waiting tasks ---- */
 
+static void count_task(const task *other, const task *t, int *alike, int *own)
+{
+    *alike += other && !other->graph == !t->graph;
+    *own += other && other->user == t->user;
+}
+
+static queue_answer judge(const queue *q, const task *t, bool only_if_ready)
+{
+    int alike = 0, own = 0;
+    count_task(q->current, t, &alike, &own);
+    for (const task *other = q->waiting; other; other = other->next)
+        count_task(other, t, &alike, &own);
+    const bool ready = !q->waiting && !q->current && (t->graph || q->figures.loaded == t->client.model);
+    return q->figures.stopped                       ? QUEUE_STOPPED
+           : own >= q->user_jobs && !t->is_restored ? QUEUE_USER_FULL
+           : alike >= queue_limit(t)                ? QUEUE_FULL
+           : only_if_ready && !ready                ? QUEUE_BUSY
+                                                    : QUEUE_TAKEN;
+}
+
+/* The rounds stay with the places, and the user's tasks move between them. */
+static void move(queue *q, task *t, size_t place)
+{
+    task *all[QUEUE_MOST_OF_BOTH], *own[QUEUE_MOST_OF_BOTH];
+    int64_t rounds[QUEUE_MOST_OF_BOTH];
+    size_t count = 0, own_count = 0;
+    for (task *at = q->waiting; at; at = at->next) {
+        rounds[count] = at->round;
+        all[count++] = at;
+        if (at->user == t->user && at != t)
+            own[own_count++] = at;
+    }
+    place = MIN(place, own_count);
+    task **link = &q->waiting;
+    for (size_t i = 0, next = 0; i < count; i++, link = &(*link)->next) {
+        *link = all[i]->user != t->user ? all[i] : next == place ? t : own[next - (next > place)];
+        (*link)->round = rounds[i];
+        next += all[i]->user == t->user;
+    }
+    *link = NULL;
+}
+
+/* It joins the first round in which its user has no job. A graph then goes before those of its user that have
+ * a higher rank. */
+static void insert(queue *q, task *t)
+{
+    size_t place = 0;
+    bool is_passing = false;
+    t->round = MAX(q->round, t->user->next_round);
+    for (const task *other = q->waiting; other; other = other->next)
+        if (other->user == t->user) {
+            t->round = MAX(t->round, other->round + 1);
+            is_passing |= t->graph && other->graph && other->rank > t->rank;
+            place += !is_passing;
+        }
+    task **at = &q->waiting;
+    while (*at && (*at)->round <= t->round)
+        at = &(*at)->next;
+    t->next = *at;
+    *at = task_retain(t);
+    if (is_passing)
+        move(q, t, place);
+}
+
 queue_answer queue_add(queue *q, task *t, bool only_if_ready)
 {
     pthread_mutex_lock(&q->lock);
-    const int unfinished = q->figures.waiting + (q->current != NULL);
-    const bool ready = unfinished == 0 && q->figures.loaded == t->client.model;
-    const queue_answer answer = q->figures.stopped               ? QUEUE_STOPPED
-                                : unfinished >= QUEUE_MOST_TASKS ? QUEUE_FULL
-                                : only_if_ready && !ready        ? QUEUE_BUSY
-                                                                 : QUEUE_TAKEN;
+    const queue_answer answer = judge(q, t, only_if_ready);
     if (answer == QUEUE_TAKEN) {
-        task **at = &q->waiting;
-        while (*at)
-            at = &(*at)->next;
-        *at = task_retain(t);
+        t->is_awaited = only_if_ready;
+        insert(q, t);
         q->figures.waiting++;
         pthread_cond_broadcast(&q->changed);
     }
     pthread_mutex_unlock(&q->lock);
     return answer;
+}
+
+void queue_move(queue *q, task *t, size_t place)
+{
+    pthread_mutex_lock(&q->lock);
+    if (t->state.status == TASK_QUEUED)
+        move(q, t, place);
+    pthread_mutex_unlock(&q->lock);
 }
 
 static task *unlink_waiting(queue *q, task *t)
@@ -170,6 +241,7 @@ static task *sweep(queue *q)
         }
         struct queue_expired *mark = &q->expired[q->expired_count++ % QUEUE_MOST_EXPIRED];
         memcpy(mark->id, t->id, sizeof mark->id);
+        mark->user = t->user;
         mark->seconds = now;
         bytes -= t->result_bytes;
         q->figures.kept--;
@@ -180,31 +252,50 @@ static task *sweep(queue *q)
     return gone;
 }
 
-task *queue_find(queue *q, const char *id, bool *expired)
+static void expire_all(task *gone)
+{
+    for (const task *t = gone; t; t = t->next_kept)
+        spool_note_expired(t);
+    release_all(gone);
+}
+
+task *queue_find(queue *q, const account *u, const char *id, bool *expired)
 {
     pthread_mutex_lock(&q->lock);
     task *gone = sweep(q), *t = q->kept;
-    while (t && strcmp(t->id, id) != 0)
+    while (t && (t->user != u || strcmp(t->id, id) != 0))
         t = t->next_kept;
     *expired = false;
     for (size_t i = 0; !t && i < QUEUE_MOST_EXPIRED && i < q->expired_count; i++)
-        *expired |=
-            strcmp(q->expired[i].id, id) == 0 && os_seconds() - q->expired[i].seconds < QUEUE_KEEP_SECONDS;
+        *expired |= q->expired[i].user == u && strcmp(q->expired[i].id, id) == 0 &&
+                    os_seconds() - q->expired[i].seconds < QUEUE_KEEP_SECONDS;
     if (t)
         task_retain(t);
     pthread_mutex_unlock(&q->lock);
-    release_all(gone);
+    expire_all(gone);
     return t;
 }
 
 /* ---- Looking ---- */
 
-task *queue_current(queue *q)
+task *queue_current(queue *q, const account *u)
 {
     pthread_mutex_lock(&q->lock);
-    task *t = q->current && q->current->kind == TASK_GENERATE ? task_retain(q->current) : NULL;
+    task *t = q->current && q->current->kind == TASK_GENERATE && q->current->user == u
+                  ? task_retain(q->current)
+                  : NULL;
     pthread_mutex_unlock(&q->lock);
     return t;
+}
+
+void queue_visit(queue *q, void (*visit)(task *t, void *user), void *user)
+{
+    pthread_mutex_lock(&q->lock);
+    if (q->current)
+        visit(q->current, user);
+    for (task *t = q->waiting; t; t = t->next)
+        visit(t, user);
+    pthread_mutex_unlock(&q->lock);
 }
 
 static json_t *encode_preview(const gesso_image *image)
@@ -271,7 +362,7 @@ queue_figures queue_count(queue *q)
 {
     pthread_mutex_lock(&q->lock);
     queue_figures figures = q->figures;
-    figures.generating = q->current && q->current->kind == TASK_GENERATE;
+    figures.generating = q->current && (q->current->kind == TASK_GENERATE || q->current->kind == TASK_GRAPH);
     pthread_mutex_unlock(&q->lock);
     return figures;
 }
@@ -285,13 +376,15 @@ task *queue_take(queue *q)
         wait_a_tick(q);
     task *gone = sweep(q), *t = q->current = q->waiting ? unlink_waiting(q, q->waiting) : NULL;
     if (t) {
+        q->round = t->round;
+        t->user->next_round = t->round + 1;
         t->state.status = TASK_GENERATING;
         t->state.started = time(NULL);
         t->state.start_seconds = os_seconds();
         t->state.progress.pass = 1;
     }
     pthread_mutex_unlock(&q->lock);
-    release_all(gone);
+    expire_all(gone);
     return t;
 }
 
@@ -318,13 +411,16 @@ void queue_show(queue *q, const gesso_image *preview, uint8_t *pixels, task_prog
     pthread_mutex_unlock(&q->lock);
 }
 
-void queue_finish(queue *q, gesso_status status, unsigned code, const gesso_error *err)
+void queue_finish(queue *q, gesso_status status, unsigned code, const gesso_error *err,
+                  void (*announce)(const task *t))
 {
     pthread_mutex_lock(&q->lock);
     task *t = q->current;
     q->current = NULL;
     end(q, t, status, code, status == GESSO_OK ? "" : err->message);
     pthread_mutex_unlock(&q->lock);
+    if (announce)
+        announce(t);
     let_go(t);
 }
 

@@ -6,7 +6,9 @@
 #include "server/queue/task.h"
 
 enum {
-    QUEUE_MOST_TASKS = 64, /* the running one included */
+    QUEUE_MOST_TASKS = 64,    /* the running one included */
+    QUEUE_MOST_GRAPHS = 1024, /* besides */
+    QUEUE_MOST_OF_BOTH = QUEUE_MOST_TASKS + QUEUE_MOST_GRAPHS,
     QUEUE_KEEP_SECONDS = 600,
     QUEUE_MOST_KEPT = 1024,
     QUEUE_MOST_KEPT_BYTES = 1 << 30,
@@ -27,9 +29,12 @@ typedef struct queue {
     task *waiting, *current;
     task *kept; /* the polled ones, finished or not, the oldest first */
     queue_figures figures;
+    int user_jobs; /* the most that one user may have unfinished */
+    int64_t round; /* of the last task to start */
 
     struct queue_expired {
         char id[TASK_ID_BYTES];
+        const account *user;
         double seconds;
     } expired[QUEUE_MOST_EXPIRED];
     size_t expired_count;
@@ -41,14 +46,27 @@ typedef struct queue {
     json_t *preview_text; /* as in queue_view, once somebody has asked for it */
 } queue;
 
-void queue_init(queue *q);
+void queue_init(queue *q, int user_jobs);
 void queue_clear(queue *q);
 
 /* ---- For connections ---- */
 
-typedef enum queue_answer { QUEUE_TAKEN, QUEUE_BUSY, QUEUE_FULL, QUEUE_STOPPED } queue_answer;
+typedef enum queue_answer {
+    QUEUE_TAKEN,
+    QUEUE_BUSY,
+    QUEUE_FULL,
+    QUEUE_USER_FULL,
+    QUEUE_STOPPED
+} queue_answer;
 
-/* With `only_if_ready`, it is taken only if it would start at once on an engine that is open. */
+/* How many of its like the queue holds. */
+static inline int queue_limit(const task *t)
+{
+    return t->graph ? QUEUE_MOST_GRAPHS : QUEUE_MOST_TASKS;
+}
+
+/* Users take turns. With `only_if_ready`, it is taken only if it would start at once on an engine that is
+ * open. */
 queue_answer queue_add(queue *q, task *t, bool only_if_ready);
 
 /* Makes a polled task known by its id. */
@@ -59,9 +77,15 @@ bool queue_await(queue *q, task *t, bool admission_is_enough);
 
 void queue_cancel(queue *q, task *t);
 
-/* Each gives a task to release, or NULL. */
-task *queue_find(queue *q, const char *id, bool *expired);
-task *queue_current(queue *q);
+/* Gives a task that waits this place among its user's, from 0. The others' keep theirs. */
+void queue_move(queue *q, task *t, size_t place);
+
+/* Each gives a task of this user to release, or NULL. */
+task *queue_find(queue *q, const account *u, const char *id, bool *expired);
+task *queue_current(queue *q, const account *u);
+
+/* Shows the current task and then those that wait, under the lock. */
+void queue_visit(queue *q, void (*visit)(task *t, void *user), void *user);
 
 /* A task at one moment. */
 typedef struct queue_view {
@@ -87,8 +111,10 @@ void queue_watch(queue *q, gesso_job *job, gesso_upscaler *upscaler);
 /* Copies the current task's latest preview to `pixels`, which must last until queue_watch is next called. */
 void queue_show(queue *q, const gesso_image *preview, uint8_t *pixels, task_progress progress);
 
-/* Ends the current task. `code` is the HTTP status of a failure. */
-void queue_finish(queue *q, gesso_status status, unsigned code, const gesso_error *err);
+/* Ends the current task. `code` is the HTTP status of a failure. `announce`, unless it is NULL, is called
+ * before the result is written to the disk. */
+void queue_finish(queue *q, gesso_status status, unsigned code, const gesso_error *err,
+                  void (*announce)(const task *t));
 
 void queue_set_loaded(queue *q, const shelf_model *model);
 

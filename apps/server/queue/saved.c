@@ -9,37 +9,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *saved_folder(const server *s)
+static bool name_picture(const account *u, const char *id, int index, const char *format, char path[PATH_MAX])
 {
-    const char *folder = s->options->output_folder;
-    return !folder ? "outputs" : *folder ? folder : NULL;
-}
-
-static bool name_picture(const server *s, const char *id, int index, const char *format, char path[PATH_MAX])
-{
-    return snprintf(path, PATH_MAX, "%s/%s_%d.%s", saved_folder(s), id, index, format) < PATH_MAX;
+    return snprintf(path, PATH_MAX, "%s/%s_%d.%s", u->folder, id, index, format) < PATH_MAX;
 }
 
 static gesso_status write_picture(const task *t, int index, const char *data, size_t bytes,
                                   char path[PATH_MAX], gesso_error *err)
 {
-    char waiting[PATH_MAX];
-    if (!name_picture(t->server, t->id, index, t->client.format, path))
+    if (!name_picture(t->user, t->id, index, t->client.format, path))
         return shelter_refuse(path, strerror(ENAMETOOLONG), err);
-    TRY(shelter_make_folders(path, err));
-    TRY(shelter_waiting_name(path, waiting, err));
-    const int file = os_open(waiting, OS_CREATE);
-    if (file < 0)
-        return shelter_refuse(path, strerror(errno), err);
-    errno = ENOSPC; /* what a short write means */
-    const bool is_whole =
-        os_write_at(file, data, bytes, 0) == (int64_t)bytes && (os_sync(file) || errno == EINVAL);
-    const int cause = errno;
-    os_close(file);
-    if (is_whole)
-        return shelter_place(waiting, SHELTER_NEW_NAME, path, err);
-    os_remove_file(waiting);
-    return shelter_refuse(path, strerror(cause), err);
+    if (t->is_restored && shelter_is_taken(path)) /* it was saved before the restart */
+        return GESSO_OK;
+    return shelter_save_bytes(data, bytes, SHELTER_NEW_NAME, path, err);
 }
 
 void saved_add(task *t, int index, const char *file, size_t bytes)
@@ -53,27 +35,26 @@ void saved_add(task *t, int index, const char *file, size_t bytes)
                   err.message);
 }
 
-static bool find_picture(const server *s, const char *id, int index, char path[PATH_MAX])
+static bool find_picture(const account *u, const char *id, int index, char path[PATH_MAX])
 {
     static const char *const formats[] = {"png", "jpeg", "webp"};
     for (size_t i = 0; i < COUNT(formats); i++)
-        if (name_picture(s, id, index, formats[i], path) && file_size(path) >= 0)
+        if (name_picture(u, id, index, formats[i], path) && file_size(path) >= 0)
             return true;
     return false;
 }
 
-static json_t *read_as_base64(const char *path, int64_t bytes)
+static json_t *read_as_base64(const char *path)
 {
-    const int file = os_open(path, OS_READ);
-    char *data = file >= 0 ? malloc((size_t)bytes + 1) : NULL;
-    char *text = data && os_read_at(file, data, (size_t)bytes, 0) == bytes
-                     ? body_to_base64(data, (size_t)bytes)
+    mem_arena memory = {.heap = &(mem_heap){0}};
+    char *data;
+    size_t bytes;
+    char *text = file_read_whole(&memory, path, INT32_MAX, &data, &bytes, NULL) == GESSO_OK
+                     ? body_to_base64(data, bytes)
                      : NULL;
     json_t *result = json_string_nocheck(text);
     free(text);
-    free(data);
-    if (file >= 0)
-        os_close(file);
+    mem_arena_clear(&memory);
     return result;
 }
 
@@ -83,14 +64,14 @@ static bool is_id(const char *text)
     return strncmp(text, "job_", strlen("job_")) == 0 && !text[strspn(text, allowed)];
 }
 
-gesso_status saved_read(const server *s, const char *id, json_t **images, gesso_error *err)
+gesso_status saved_read(const account *u, const char *id, json_t **images, gesso_error *err)
 {
     char path[PATH_MAX];
     *images = json_array();
-    for (int i = 0; saved_folder(s) && is_id(id) && i < CLIENT_MOST_PICTURES; i++) {
-        if (!find_picture(s, id, i, path))
+    for (int i = 0; u->folder && is_id(id) && i < CLIENT_MOST_PICTURES; i++) {
+        if (!find_picture(u, id, i, path))
             continue;
-        json_t *text = read_as_base64(path, file_size(path));
+        json_t *text = read_as_base64(path);
         if (json_array_append_new(*images, json_pack("{s:i, s:o}", "index", i, "b64_json", text)) != 0) {
             json_decref(*images);
             *images = NULL;

@@ -4,13 +4,10 @@
 
 #include "server/server.h"
 
-/* NULL if nothing is to be saved. */
-const char *saved_folder(const server *s);
-
 /* Writes one of the task's pictures. A failure is a warning, as the answer still has the picture. */
 void saved_add(task *t, int index, const char *file, size_t bytes);
 
 /* Gives a job's pictures as [{index, b64_json}], which is empty if it has none. */
-gesso_status saved_read(const server *s, const char *id, json_t **images, gesso_error *err);
+gesso_status saved_read(const account *u, const char *id, json_t **images, gesso_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "common/log.h"
+#include "server/comfy/desk.h"
 #include "server/http/body.h"
 #include "server/queue/saved.h"
 
@@ -26,17 +27,19 @@ static void hear(tell_level level, const char *message, void *user)
         log_listener.hear(level, message, NULL);
 }
 
-gesso_status task_create(server *s, task_kind kind, task **result, gesso_error *err)
+gesso_status task_create(server *s, account *u, task_kind kind, task **result, gesso_error *err)
 {
     task *t = *result = calloc(1, sizeof *t);
     if (!t)
         return err_no_memory(err);
     t->server = s;
+    t->user = u;
     t->owners = 1;
     t->kind = kind;
     t->created = time(NULL);
     t->state.warnings = json_array();
     TRY(client_start(&t->client, &s->shelf, (listener){hear, t}, err));
+    t->client.model = user_model(u, &s->shelf);
 
     const app_options *o = s->options;
     uint64_t drawn; /* whoever has an id can see its pictures */
@@ -72,12 +75,13 @@ void task_release(task *t)
         return;
     task_forget_request(t);
     client_clear(&t->client);
-    for (int i = 0; i < t->made; i++) {
+    for (int i = 0; i < t->made && !t->graph; i++) {
         free(t->images[i].base64);
         free(t->images[i].parameters);
     }
     json_decref(t->state.warnings);
     json_decref(t->plan);
+    graph_task_destroy(t->graph);
     free(t);
 }
 
@@ -119,7 +123,7 @@ gesso_status task_add_image(task *t, int index, gesso_job *job, const gesso_pict
             : gesso_picture_encode(&described, t->client.format, t->client.quality, &own_file, &bytes, err);
     file = job ? file : own_file;
     char *base64 = status == GESSO_OK ? body_to_base64(file, bytes) : NULL;
-    if (status == GESSO_OK && t->client.is_saved && saved_folder(t->server))
+    if (status == GESSO_OK && t->client.is_saved && t->user->folder)
         saved_add(t, index, file, bytes);
     gesso_free(own_file);
     if (!base64 || t->is_polled) {

@@ -3,6 +3,7 @@
 #define GESSO_APPS_TASK_H
 
 #include "request/dialects/client.h"
+#include "server/users.h"
 
 #include <time.h>
 
@@ -14,7 +15,8 @@ typedef enum task_kind {
     TASK_UPSCALE,
     TASK_PREPROCESS,
     TASK_LOAD,
-    TASK_RELEASE
+    TASK_RELEASE,
+    TASK_GRAPH
 } task_kind;
 
 typedef enum task_status {
@@ -56,6 +58,7 @@ typedef struct task_image {
 
 typedef struct task {
     struct server *server;
+    account *user;
     atomic_int owners;
     task_kind kind;
     char id[TASK_ID_BYTES];
@@ -65,11 +68,22 @@ typedef struct task {
     client_request client;
     int count;
     uint64_t seed;
-    int64_t pixels;       /* of its pictures */
-    long long held_bytes; /* what those take */
-    bool is_polled;       /* nobody waits for it, and it is found by its id */
+    int64_t pixels;           /* of its pictures */
+    long long held_bytes;     /* what those take */
+    bool is_polled;           /* nobody waits for it, and it is found by its id */
+    struct graph_task *graph; /* for that kind */
+    double rank;              /* a graph goes before those of a higher one */
+
+    bool is_awaited; /* its request waits until it is admitted, and reports a refusal itself */
+
+    /* The spool's. */
+    int64_t spool_order; /* 0 unless it is there */
+    bool is_restored;
+    bool is_postponed; /* the server's end stopped it, and it runs after the restart */
+    atomic_bool was_fetched;
 
     /* The queue's. */
+    int64_t round; /* each user has one job in a round */
     task_state state;
     gesso_job *running;
     gesso_upscaler *upscaler;
@@ -86,7 +100,7 @@ typedef struct task {
 } task;
 
 /* With the server's defaults, and one owner. */
-gesso_status task_create(struct server *s, task_kind kind, task **result, gesso_error *err);
+gesso_status task_create(struct server *s, account *u, task_kind kind, task **result, gesso_error *err);
 task *task_retain(task *t);
 void task_release(task *t);
 

@@ -9,7 +9,7 @@
 #include "request/maps.h"
 #include "request/metadata.h"
 #include "request/settings.h"
-#include "server/server.h"
+#include "server/comfy/desk.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -31,7 +31,8 @@ typedef struct worker {
     queue *queue;
     open_model open[MOST_ENGINES]; /* the last to be used comes first */
     int open_count;
-    int losses; /* signals_losses, as they were opened */
+    gesso_runtime *runtime; /* the worker's own, if a graph needed one while no engine was open */
+    int losses;             /* signals_losses, as they were opened */
 
     task *task;
     bool is_own_fault; /* a failure from here on is not the request's */
@@ -54,12 +55,26 @@ static void release(worker *w)
 {
     while (w->open_count > 0)
         gesso_engine_close(take_out(w, 0).engine);
+    for (size_t i = 0; i < w->server->users.count; i++)
+        if (w->server->users.users[i].desk)
+            gesso_comfy_use_runtime(w->server->users.users[i].desk->session, NULL);
+    gesso_runtime_close(w->runtime);
+    w->runtime = NULL;
     queue_set_loaded(w->queue, NULL);
 }
 
 static gesso_runtime *runtime_of(const worker *w)
 {
-    return w->open_count > 0 ? gesso_engine_runtime(w->open[0].engine) : NULL;
+    return w->open_count > 0 ? gesso_engine_runtime(w->open[0].engine) : w->runtime;
+}
+
+/* What was open when a mapped file was lost may hold zeros. */
+static void release_if_lost(worker *w)
+{
+    (void)signals_check_files(GESSO_OK, &(gesso_error){0}); /* an earlier loss is not this task's */
+    if (w->losses != signals_losses())
+        release(w);
+    w->losses = signals_losses();
 }
 
 static gesso_status open_engine(worker *w, open_model *m, gesso_error *err)
@@ -82,10 +97,7 @@ static gesso_status load(worker *w, const shelf_model *model, gesso_error *err)
 {
     open_model wanted = {model, NULL};
     gesso_error change;
-    (void)signals_check_files(GESSO_OK, &change); /* an earlier loss is not this task's */
-    if (w->losses != signals_losses())
-        release(w);
-    w->losses = signals_losses();
+    release_if_lost(w);
     for (int i = w->open_count - 1; i >= 0; i--) {
         const open_model *m = &w->open[i];
         if (m->model == model && gesso_engine_check_files(m->engine, &change) == GESSO_OK)
@@ -313,8 +325,34 @@ static gesso_status preprocess(worker *w, gesso_error *err)
     return GESSO_OK;
 }
 
+/* Graphs share the engines' runtime, and so their weights and their limits. */
+static gesso_status lend_runtime(worker *w, gesso_comfy *session, gesso_error *err)
+{
+    const gesso_engine_options options = settings_for_engine(&w->server->shelf.usual->settings);
+    release_if_lost(w);
+    if (!runtime_of(w))
+        TRY(gesso_runtime_open(&options, &w->runtime, err));
+    if (gesso_comfy_runtime(session) != runtime_of(w))
+        gesso_comfy_use_runtime(session, runtime_of(w));
+    return GESSO_OK;
+}
+
+/* A task that was restored may have failed already. */
+static gesso_status check_task(const task *t, gesso_error *err)
+{
+    if (t->error.status == GESSO_OK)
+        return spool_start(t, err);
+    *err = t->error;
+    return err->status;
+}
+
 static gesso_status perform(worker *w, gesso_error *err)
 {
+    const gesso_status status = check_task(w->task, err);
+    if (w->task->graph)
+        return graph_task_run(
+            w->task, status == GESSO_OK ? lend_runtime(w, w->task->graph->desk->session, err) : status, err);
+    TRY(status);
     switch (w->task->kind) {
     case TASK_UPSCALE: return upscale(w, err);
     case TASK_PREPROCESS: return preprocess(w, err);
@@ -346,22 +384,26 @@ static gesso_status run_task(worker *w, gesso_error *err)
         log_line(code == 500 ? LOG_ERROR : LOG_INFO, "%s: %s", w->task->id, err->message);
     if (status == GESSO_DEVICE_ERROR)
         queue_set_loaded(w->queue, NULL);
-    queue_finish(w->queue, status, code, err);
+    queue_finish(w->queue, status, code, err, w->task->graph ? graph_task_conclude : NULL);
     return status == GESSO_DEVICE_ERROR ? recover(w, model, err) : GESSO_OK;
 }
 
 gesso_status worker_run(server *s, gesso_engine *engine, gesso_error *err)
 {
     worker w = {.server = s, .queue = &s->queue, .open = {{s->shelf.models, engine}}, .open_count = 1};
+    for (size_t i = 0; i < s->users.count; i++) /* so that graphs can be rehearsed for these devices */
+        if (s->users.users[i].desk)
+            gesso_comfy_use_runtime(s->users.users[i].desk->session, runtime_of(&w));
     const double most_idle = s->options->idle_seconds;
     double busy_until = os_seconds();
     gesso_status status = GESSO_OK;
     while (status == GESSO_OK && !signals_received()) {
+        spool_sweep(&s->spool);
         w.task = queue_take(w.queue);
         if (w.task) {
             status = run_task(&w, err);
             busy_until = os_seconds();
-        } else if (w.open_count > 0 && most_idle > 0 && os_seconds() - busy_until >= most_idle) {
+        } else if (runtime_of(&w) && most_idle > 0 && os_seconds() - busy_until >= most_idle) {
             release(&w);
             log_line(LOG_INFO, "idle: the device is free until the next request");
         }

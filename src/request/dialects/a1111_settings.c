@@ -143,7 +143,7 @@ static bool is_in(const field *table, const char *name)
     return table->path != NULL;
 }
 
-/* The model is the shelf's to remember, and its parts were only checked. */
+/* The model is the server's to remember, and its parts were only checked. */
 static json_t *keep(client_request *c)
 {
     json_t *kept = json_object();
@@ -156,8 +156,6 @@ static json_t *keep(client_request *c)
         else if (!a1111_lacks_setting(name))
             client_warn(c, "the option '%.100s' has no meaning in Gesso", name);
     }
-    if (*json_string_at(c->body, "sd_model_checkpoint"))
-        shelf_set_usual(c->shelf, c->model);
     return kept;
 }
 

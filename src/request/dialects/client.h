@@ -24,6 +24,7 @@ typedef struct client_file {
 /* A part of a form. */
 typedef struct client_part {
     char *name, *data; /* each ends with a zero byte */
+    char *file_name;   /* or NULL */
     size_t bytes, capacity;
 } client_part;
 

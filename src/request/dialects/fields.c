@@ -203,7 +203,8 @@ gesso_status field_model(client_request *c, const field *f, const json_t *value,
     if (!shelf_has_choice(c->shelf))
         return GESSO_OK;
     TRY(fields_string(f, value, &name, err));
-    return shelf_choose(c->shelf, name, &c->model, err);
+    return *name && strcmp(name, "sd-cpp-local") != 0 ? shelf_choose(c->shelf, name, &c->model, err)
+                                                      : GESSO_OK;
 }
 
 gesso_status field_save(client_request *c, const field *f, const json_t *value, gesso_error *err)
