@@ -5,6 +5,7 @@
 
 /* A row for each file under classes/, which defines comfy_NAME_subject. */
 #define SUBJECTS(ROW) \
+    ROW(boxes)        \
     ROW(conditioning) \
     ROW(constants)    \
     ROW(controls)     \

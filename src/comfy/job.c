@@ -10,6 +10,7 @@ struct gesso_comfy_job {
     comfy_call call;
     gesso_comfy_job_options options;
     gesso_job *job;
+    bool has_effect; /* or else the graph only shows text, and its one task is there as a job needs one */
 
     /* ---- While it runs. The arrays have an item for each of the graph's nodes ---- */
     bool *is_computed;
@@ -74,7 +75,7 @@ static void begin(gesso_comfy_job *j)
 {
     const gesso_comfy_graph *g = j->call.graph;
     j->has_begun = true;
-    for (size_t i = 0; i < j->job->task_count; i++)
+    for (size_t i = 0; j->has_effect && i < j->job->task_count; i++)
         j->is_computed[place_of(j, owner_of(j, j->job->tasks[i]))] |= task_is_computed(j->job->tasks[i]);
     size_t count = 0;
     for (size_t i = 0; i < g->order_count; i++)
@@ -142,10 +143,9 @@ static gesso_status plan_job(gesso_comfy_job *j, gesso_error *err)
     j->is_computed = comfy_alloc(c, c->graph->count, sizeof *j->is_computed);
     j->cached_ids = comfy_alloc(c, c->graph->count, sizeof *j->cached_ids);
     c->node = c->graph->outputs[0];
-    bool has_effect = false;
     for (size_t i = 0; i < c->workflow->count; i++)
-        has_effect |= c->workflow->nodes[i]->kind->has_effect;
-    if (!has_effect) /* the graph only shows text, but a job needs a task */
+        j->has_effect |= c->workflow->nodes[i]->kind->has_effect;
+    if (!j->has_effect)
         gesso_workflow_keep(c->workflow, comfy_filled(c, (comfy_tensor){{0}, 1, 1, 1, 1}, COMFY_ZEROS).value);
     const gesso_job_options options = {sizeof options, .on_progress = on_progress,
                                        .on_preview = j->options.on_preview ? on_preview : NULL,
@@ -256,7 +256,7 @@ gesso_status gesso_comfy_run(gesso_comfy_job *job, gesso_error *err)
 {
     if (job->has_begun)
         return err_fail(err, GESSO_BAD_ARGUMENT, "this job has run. Plan its graph again.");
-    job->job->on_task = on_task;
+    job->job->on_task = job->has_effect ? on_task : NULL;
     TRY(saving_recall(&job->call, job->job, err));
     TRY(gesso_job_run(job->job, err));
     finish_task(job);

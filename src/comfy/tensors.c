@@ -197,6 +197,12 @@ comfy_tensor comfy_paste(comfy_call *c, comfy_tensor under, comfy_tensor over, c
     return comfy_compute(c, (comfy_op){paste, {under, over, mask}, {x, y}, .shape.count = under.count});
 }
 
+comfy_tensor comfy_grey_out(comfy_call *c, comfy_tensor picture, comfy_tensor mask)
+{
+    const comfy_tensor grey = comfy_filled(c, picture, (comfy_colour){{0.5, 0.5, 0.5, 1}});
+    return comfy_paste(c, picture, grey, comfy_above(c, mask, 0.5), 0, 0);
+}
+
 /* ---- Bytes ---- */
 
 static void quantise(comfy_planes from, float offset, uint8_t *bytes)

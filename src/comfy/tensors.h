@@ -125,6 +125,9 @@ comfy_tensor comfy_join_items(comfy_call *c, comfy_tensor a, comfy_tensor b);
 comfy_tensor comfy_paste(comfy_call *c, comfy_tensor under, comfy_tensor over, comfy_tensor mask, int x,
                          int y);
 
+/* The picture, grey where a mask of its size is above one half. */
+comfy_tensor comfy_grey_out(comfy_call *c, comfy_tensor picture, comfy_tensor mask);
+
 /* Between tensors and the workflow's own pictures and masks, of which a batch gives its first. */
 gesso_value comfy_to_bytes(comfy_call *c, comfy_tensor t);
 comfy_tensor comfy_from_bytes(comfy_call *c, gesso_value picture, int channels, int height, int width);

@@ -23,7 +23,7 @@ typedef struct comfy_latent {
     int cell;             /* of an empty one, in pixels, so that a sampler can refit it; or 0 */
     int first_noise;      /* its first item's place in the batch that it was cut from */
     comfy_tensor mask;    /* where a sampler paints, at any size; or none */
-    comfy_tensor picture; /* with a mask: what it was encoded from, for a model that inpaints; or none */
+    bool repeats_one;     /* all of its items are the same */
 } comfy_latent;
 
 typedef struct comfy_lora {

@@ -264,6 +264,7 @@ typedef struct model_prompt {
     const gesso_image *pictures;
     int64_t picture_starts[MODEL_MAX_REFERENCES]; /* among the `qwen` tokens */
     int picture_count;
+    bool taps_after_pictures; /* a layer's output is taken with what the vision tower adds to it */
     bool has_prefix; /* set by whoever runs the prefix graph; otherwise each step does that work again */
 
     int64_t real_tokens;    /* the main encoder's, before any padding */

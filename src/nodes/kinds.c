@@ -1,5 +1,5 @@
 /* The table of kinds of node. */
-#include "workflow/workflow.h"
+#include "nodes/sampling/texts.h"
 
 #include <stdio.h>
 
@@ -44,7 +44,8 @@ gesso_value gesso_workflow_add(gesso_workflow *workflow, const char *kind, const
     char known[1024] = "";
     for (size_t i = 0; i < COUNT(kinds); i++)
         if (kind && strcmp(kinds[i]->name, kind) == 0)
-            return workflow_value(workflow_add(workflow, kinds[i], arguments));
+            return workflow_value(
+                (kinds[i]->describe ? texts_add_sampler : workflow_add)(workflow, kinds[i], arguments));
     for (size_t i = 0; i < COUNT(kinds); i++)
         snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "", kinds[i]->name);
     if (workflow->error.status == GESSO_OK)

@@ -3,7 +3,7 @@
 #include "workflow/node.h"
 
 typedef struct state {
-    const value *model;
+    const value *model, *denoiser;
     const char *text;
     int weights, clip_skip, t5_padding;
     bool is_negative, a1111_syntax, steady_weights;
@@ -18,6 +18,7 @@ typedef struct state {
 static const node_parameter parameters[] = {
     {REQUIRED(model, VALUE), .accepts = VALUE_MODEL},
     {REQUIRED(text, TEXT)},
+    {PARAMETER(denoiser, VALUE), .accepts = VALUE_MODEL}, /* for the LoRAs of the denoiser's layers */
     {PARAMETER(is_negative, SWITCH)},
     {PARAMETER(weights, WHOLE), .least = 0, .most = 1, .usual = -1},
     {PARAMETER(clip_skip, WHOLE), .least = 0, .most = INT32_MAX},
@@ -70,10 +71,11 @@ static gesso_status tokenize(task *t, state *s, const model_loras *loras, gesso_
 
 /* The prompt's own key has all that the other arguments change, so a text that is now negative, or that a
  * LoRA of the denoiser alone has joined, is still found in the cache. */
-static digest key_of(const state *s, const model_loras *loras)
+static digest key_of(const state *s, const model_loras *loras, const model_loras *of_denoiser)
 {
     const uint64_t identities[] = {s->model->model->opened->serial, s->prompt.key,
-                                   loras ? loras->prompt_identity : 0};
+                                   loras ? loras->prompt_identity : 0,
+                                   of_denoiser ? of_denoiser->prompt_identity : 0};
     digest key = {0};
     DIGEST_ADD(&key, identities);
     digest_add(&key, s->text, strlen(s->text));
@@ -85,11 +87,15 @@ static digest key_of(const state *s, const model_loras *loras)
 static gesso_status infer(task *t, void *own, gesso_error *err)
 {
     state *s = own;
-    const model_loras *loras;
+    const model_loras *loras, *of_denoiser;
+    s->denoiser = s->denoiser ? s->denoiser : s->model;
+    if (s->denoiser->model->opened != s->model->model->opened)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "denoiser must be the same model, with other LoRAs");
     TRY(take_pictures(s, err));
     TRY(task_open_loras(t, s->model->model, 0, &loras, err));
+    TRY(task_open_loras(t, s->denoiser->model, 0, &of_denoiser, err));
     TRY(tokenize(t, s, loras, err));
-    task_output(t)->key = key_of(s, loras);
+    task_output(t)->key = key_of(s, loras, of_denoiser);
     return task_give_context(t, s->model->model, &s->prompt, &s->term, err);
 }
 
@@ -98,7 +104,8 @@ static gesso_status build(task *t, void *own, gesso_error *err)
     state *s = own;
     const model *m = value_networks(s->model);
     model_use *use = s->model->model;
-    TRY(task_add_program(t, (program_options){"prompt", use, .role = MODEL_DENOISER}, &s->reader, err));
+    TRY(task_add_program(t, (program_options){"prompt", s->denoiser->model, .role = MODEL_DENOISER},
+                         &s->reader, err));
     TRY(task_add_program(t, (program_options){task_stage(t, "encode"), use, MODEL_ENCODER, .is_heavy = true},
                          &s->encoder, err));
     model_encode_graph(m, &s->encoder->run.graph, &s->prompt);

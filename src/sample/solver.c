@@ -306,7 +306,7 @@ static void ipndm(solver_step *s)
         {23.0 / 12, -16.0 / 12, 5.0 / 12},
         {55.0 / 24, -59.0 / 24, 37.0 / 24, -9.0 / 24},
     };
-    adams_bashforth(s, weights[s->known]);
+    adams_bashforth(s, weights[s->next == 0 && s->tuning->ipndm_ends_with_euler ? 0 : s->known]);
 }
 
 /* Liu et al. 2022, "Pseudo Numerical Methods for Diffusion Models": the same after a first step of Heun's. */

@@ -16,6 +16,7 @@ typedef struct smp_tuning {
     bool a1111_syntax, steady_weights;
     bool brownian, discard_next_to_last_sigma;
     bool resolution_aware, strength_as_noise_level, force_first_sigma;
+    bool ipndm_ends_with_euler; /* as in ComfyUI. No argument sets it */
 } smp_tuning;
 
 extern const smp_tuning smp_usual_tuning;

@@ -3,6 +3,7 @@
 import gesso
 import numpy as np
 import pytest
+import tiny_models
 from containers import write_safetensors
 from edit.edits import scene
 from family_cases import lora
@@ -85,3 +86,28 @@ def test_planned_jobs_outlast_other_models_and_their_own(path_of, tmp_path):
         for job, picture in zip(jobs[first:], expected[first:], strict=True):
             assert job.run()[0].tobytes() == picture
         jobs[first].close()
+
+
+def test_a_samplers_lora_reaches_the_denoisers_text_layers(path_of, tmp_path):
+    outputs, inputs = tiny_models.weights("klein", "dit")["txt_in.weight"].shape
+    shapes = {"lora_down": (2, inputs), "lora_up": (outputs, 2)}
+    file = write_safetensors(
+        tmp_path / "style.safetensors",
+        {
+            f"diffusion_model.txt_in.{name}.weight": np.random.RandomState(1).randn(*shape).astype(np.float32)
+            for name, shape in shapes.items()
+        },
+    )
+    runtime = gesso.Runtime(**CPU)
+
+    def draw(in_text, in_sampler):
+        with gesso.Model(runtime, path_of("klein")) as plain, gesso.Workflow(runtime) as w:
+            models = [plain, w.add("lora", model=plain, path=file, strength=1)]
+            text = w.add("text", model=models[in_text], text="a fox")
+            empty = w.add("empty", model=plain, width=32, height=32)
+            latent = w.add(
+                "sample", model=models[in_sampler], positive=text, latent=empty, steps=2, cfg_scale=1
+            )
+            return w.job(w.add("decode", latent=latent)).run()[0].tobytes()
+
+    assert draw(False, False) == draw(True, False) != draw(False, True) == draw(True, True)

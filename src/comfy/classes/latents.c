@@ -72,12 +72,8 @@ static void encode_for_inpainting(comfy_call *c, comfy_value *out)
     comfy_tensor picture, mask;
     take_masked(c, comfy_cell_of(c, vae_of(c)), &picture, &mask);
     const int side = MAX(comfy_whole(c, "grow_mask_by"), 1);
-    mask = comfy_above(c, mask, 0.5);
-    picture =
-        comfy_paste(c, picture, comfy_filled(c, picture, (comfy_colour){{0.5, 0.5, 0.5, 1}}), mask, 0, 0);
-    out->latent =
-        (comfy_latent){comfy_encode(c, vae_of(c), picture),
-                       .mask = comfy_spread(c, mask, side / 2, (side - 1) / 2, false), .picture = picture};
+    out->latent.samples = comfy_encode(c, vae_of(c), comfy_grey_out(c, picture, mask));
+    out->latent.mask = comfy_spread(c, comfy_above(c, mask, 0.5), side / 2, (side - 1) / 2, false);
 }
 
 static void condition_for_inpainting(comfy_call *c, comfy_value *out)
@@ -131,10 +127,12 @@ static void scale_by(comfy_call *c, comfy_value *out)
 
 static void take_items(comfy_call *c, comfy_latent *latent, int first, int count)
 {
+    const bool is_one = latent->samples.count == 1;
     if (latent->samples.value.id)
         latent->samples = comfy_items(c, latent->samples, first, count);
     if (latent->mask.count > 1)
         latent->mask = comfy_items(c, latent->mask, first, count);
+    latent->repeats_one |= is_one;
     latent->samples.count = count;
     latent->first_noise += first;
     comfy_check_shape(c, latent->samples);

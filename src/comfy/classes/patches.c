@@ -51,7 +51,9 @@ static void keep_prefix(comfy_call *c, comfy_value *out)
     }
 
 static const comfy_class classes[] = {
-    {"ModelSamplingAuraFlow", shift_flow, INPUTS(MODEL, {IN_REAL("shift", 1.73, 0, 100, 0.01)}),
+    {"ModelSamplingAuraFlow", shift_flow,
+     INPUTS(MODEL, {IN_REAL("shift", 1.73, 0, 100, 0.01)},
+            {IN_CHOICE("sampling", "flow"), .is_optional = true}),
      .outputs = "MODEL"},
     {"ModelSamplingSD3", shift_flow, INPUTS(MODEL, {IN_REAL("shift", 3, 0, 100, 0.01)}), .outputs = "MODEL"},
     {"ModelSamplingFlux", shift_by_size,

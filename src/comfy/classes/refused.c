@@ -7,7 +7,6 @@
     {                                            \
         IN_LINK(name, type), .is_optional = true \
     }
-#define BOXES(name) name, COMFY_WIDGET, "BOUNDING_BOXES"
 
 static const comfy_class classes[] = {
     {"TextGenerate", NULL,
@@ -27,15 +26,6 @@ static const comfy_class classes[] = {
             {IN_TEXT("system_prompt", NULL), .options = "{\"forceInput\": true}", .is_optional = true}),
      "STRING:generated_text|STRING:thinking",
      .refusal = "it writes text with a language model. Turn the workflow's prompt enhancer off."},
-    {"CreateBoundingBoxes", NULL,
-     INPUTS(
-         {IN_SIDE("width", 1024, 64, 16)}, {IN_SIDE("height", 1024, 64, 16)},
-         {BOXES("editor_state"), .options = "{\"default\": []}"}, OPTIONAL("background", "IMAGE"),
-         OPTIONAL("bboxes", "BOUNDING_BOX,ARRAY,STRING"),
-         {BOXES("last_incoming"), .options = "{\"default\": [], \"socketless\": true}", .is_optional = true}),
-     "IMAGE:preview|BOUNDING_BOX:bboxes|ARRAY:elements", .refusal = "Gesso has no layouts of boxes"},
-    {"Flux3LayoutPrompt", NULL, INPUTS({IN_LINES("prompt")}, {IN_LINK("element", "ARRAY")}), "STRING:prompt",
-     .refusal = "Gesso has no layouts of boxes. Write the layout into the prompt."},
     {"FluxKVCache", NULL, INPUTS({IN_LINK("model", "MODEL")}), "MODEL",
      .refusal = "klein 9B KV's references attend only to themselves, which Gesso does not do. Edit with the "
                 "plain klein 9B."},

@@ -53,6 +53,8 @@ static gesso_status take_floats(task *t, float **pointer, int64_t count, gesso_e
 static gesso_status create_solver(task *t, state *s, gesso_error *err)
 {
     const denoise_spec *spec = s->spec;
+    smp_tuning tuning = smp_usual_tuning;
+    tuning.ipndm_ends_with_euler = true;
     const smp_options options = {.sampler = spec->sampler,
                                  .sigmas = spec->sigmas,
                                  .steps = spec->steps + (spec->sigmas[spec->steps] != 0),
@@ -61,6 +63,7 @@ static gesso_status create_solver(task *t, state *s, gesso_error *err)
                                  .eta = NAN,
                                  .seed = spec->noise.seed + 1,
                                  .rng = "cpu",
+                                 .tuning = &tuning,
                                  .diffusion = networks_of(s)->is_diffusion};
     TRY(smp_create(task_memory(t)->heap, &options, &s->whole.solver, err));
     task_hold(t, smp_bytes(s->whole.solver));

@@ -13,7 +13,8 @@ typedef struct saving {
     comfy_call *call;
     const comfy_node *owner;
     comfy_saving how;
-    const char *folder; /* NULL where the caller takes the files */
+    const char *folder; /* the counter follows its files. It may be NULL unless they are written */
+    bool is_written;    /* or else the caller takes the files */
     const char *subfolder, *stem;
 } saving;
 
@@ -153,7 +154,7 @@ static gesso_status encode(task *t, const state *own, int item, const uint8_t **
 
 typedef struct naming {
     mem_arena arena;
-    const char *folder; /* with the subfolder; NULL where the caller takes the files */
+    const char *folder; /* with the subfolder; or NULL */
     long counter;
 } naming;
 
@@ -173,17 +174,15 @@ static gesso_status put_in_folder(const saving *s, naming *n, int item, const vo
 {
     const gesso_comfy_job_options *o = s->call->options;
     const char *stem = replaced(&n->arena, s->stem, "%batch_num%", 1, item), *name, *path;
+    const char *folder = s->is_written ? n->folder : s->subfolder;
     do {
         name = stem ? str_format(&n->arena, "%s_%05ld%s.png", stem, n->counter++, s->how.ending) : NULL;
-        path = !name ? NULL
-               : n->folder || *s->subfolder
-                   ? file_inside(&n->arena, n->folder ? n->folder : s->subfolder, name)
-                   : name;
-    } while (path && n->folder && file_exists(path));
+        path = name && *folder ? file_inside(&n->arena, folder, name) : name;
+    } while (path && s->is_written && file_exists(path));
     if (!path)
         return err_no_memory(err);
     char culprit[FILE_MAX_PATH_BYTES];
-    if (!n->folder)
+    if (!s->is_written)
         TRY(o->on_file(s->owner->id, path, s->how.place == SAVE_TO_TEMP, file, bytes, o->user, err));
     else if (file_make_parents(path, culprit))
         TRY(file_replace(path, file, (int64_t)bytes, err));
@@ -231,7 +230,7 @@ static gesso_status run(task *t, void *own, gesso_error *err)
         json_decref(files);
         return status;
     }
-    if (s->folder && t->job->seed_offset == 0)
+    if (s->is_written && t->job->seed_offset == 0)
         remember(s->call->graph->comfy, task_output(t)->key, files);
     showing_of(s->call, s->owner)->unsaved--;
     return show(showing_of(s->call, s->owner), s->how.member, files, err);
@@ -275,19 +274,21 @@ static const char *folder_for(comfy_call *c, saving_place place)
     const char *own = c->options->output_folder;
     if (place == SAVE_TO_STORE && !o->put_picture)
         comfy_fail(c, GESSO_UNSUPPORTED, "this node gives its pictures to a server, and there is none");
-    if (place == SAVE_TO_STORE || c->options->on_file)
+    if (place == SAVE_TO_STORE)
         return NULL;
     const char *folder = place == SAVE_TO_TEMP ? o->temp_folder
                          : own                 ? comfy_copy(c, own, strlen(own) + 1)
                                                : o->output_folder;
-    if (!folder)
+    if (!folder && !c->options->on_file)
         comfy_fail(c, GESSO_BAD_ARGUMENT, "there is no %s folder", place == SAVE_TO_TEMP ? "temp" : "output");
     return folder;
 }
 
 void comfy_save(comfy_call *c, comfy_tensor pictures, comfy_saving how)
 {
-    saving s = {c, c->node, how, folder_for(c, how.place), "", ""};
+    saving s = {
+        c,  c->node, how, folder_for(c, how.place), how.place != SAVE_TO_STORE && !c->options->on_file,
+        "", ""};
     if (how.place != SAVE_TO_STORE)
         take_prefix(c, &s, pictures);
     if (c->png_texts.bytes == 0)
@@ -323,7 +324,7 @@ gesso_status saving_recall(comfy_call *c, gesso_job *job, gesso_error *err)
         task *t = job->tasks[i];
         const saving *s = t->node->kind == &saving_kind ? task_payload(t) : NULL;
         for (const comfy_saved *entry = comfy->saved;
-             s && s->folder && !t->is_spared && entry < comfy->saved + COUNT(comfy->saved); entry++) {
+             s && s->is_written && !t->is_spared && entry < comfy->saved + COUNT(comfy->saved); entry++) {
             t->is_spared =
                 entry->files && digest_equals(entry->key, t->output.key) && are_there(s, entry->files);
             if (!t->is_spared)

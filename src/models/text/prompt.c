@@ -179,7 +179,8 @@ gesso_status model_tokenize(const model *m, mem_heap *heap, const model_text *te
                         .clip.heap = heap,
                         .editing = text->editing,
                         .restores_any_mean = text->restores_any_mean,
-                        .leaves_weights = text->has_comfy_syntax};
+                        .leaves_weights = text->has_comfy_syntax,
+                        .taps_after_pictures = text->has_comfy_syntax};
     text_syntax syntax = !text->weights           ? TEXT_PLAIN
                          : text->has_comfy_syntax ? TEXT_COMFY
                          : text->has_peer_syntax  ? TEXT_PEER

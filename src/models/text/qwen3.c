@@ -78,10 +78,13 @@ void qwen3_encode(g_scope s, const source *tower, const qwen3_use *use, const mo
 
     for (int done = 0, tap = 0; done < layers && g_ok(s);) {
         layer(g_in(s, "layers.%d", done++), x, p->real_tokens, angles);
-        if (tap < use->tap_count && use->taps[tap] == done)
+        const bool is_tapped = tap < use->tap_count && use->taps[tap] == done;
+        if (is_tapped && !p->taps_after_pictures)
             g_map(s, x, .into = g_piece(s, out, tap++, use->tap_count));
         for (int i = 0; i < p->picture_count && done <= VISION_DEEP_STACK; i++)
             g_map(s, deep[i][done - 1], .residual = picture_rows(s, x, p, i));
+        if (is_tapped && p->taps_after_pictures)
+            g_map(s, x, .into = g_piece(s, out, tap++, use->tap_count));
     }
     if (use->skips_norm)
         g_map(s, x, .into = out);
