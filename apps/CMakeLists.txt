@@ -18,7 +18,7 @@ find_library(WSLAY_LIBRARY wslay REQUIRED) # Debian has neither a static one nor
 add_library(gesso_program STATIC
   cli/batch.c cli/convert.c cli/generate.c cli/inputs.c cli/journal.c cli/output.c cli/plan.c cli/preprocess.c cli/preview.c
   cli/session.c cli/show_metadata.c cli/tables.c cli/terminal.c cli/upscale.c cli/verify.c cli/workflow.c
-  server/apis/native.c server/apis/openai.c server/apis/own.c server/apis/sdapi.c
+  server/apis/library.c server/apis/native.c server/apis/openai.c server/apis/own.c server/apis/sdapi.c
   server/comfy/desk.c server/comfy/editor.c server/comfy/folders.c server/comfy/history.c server/comfy/krita.c
   server/comfy/lists.c server/comfy/pictures.c server/comfy/prompts.c server/comfy/run.c
   server/http/body.c server/http/exchange.c server/http/guard.c server/http/http.c server/http/websocket.c

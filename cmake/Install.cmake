@@ -39,7 +39,7 @@ install(DIRECTORY include/ TYPE INCLUDE COMPONENT development)
 
 # ---- pkg-config and find_package ----
 
-set(static_packages jansson libpng zlib libjpeg libwebpdemux libwebpmux libexif lcms2 libpcre2-8 libutf8proc)
+set(static_packages jansson libpng zlib libjpeg libwebpdemux libwebpmux libexif lcms2 libpcre2-8 libutf8proc yaml-0.1)
 list(JOIN static_packages " " static_packages)
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 foreach(file gesso.pc gesso-static.pc GessoConfig.cmake)

@@ -105,6 +105,19 @@ def lavapipe():
     }
 
 
+@pytest.fixture(scope="session", autouse=True)
+def empty_home(tmp_path_factory):
+    """No test sees the models, the store or the caches of whoever runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in (
+            *("GESSO_HOME", "GESSO_COMFYUI", "XDG_CACHE_HOME", "XDG_DATA_HOME"),
+            *("HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"),
+        ):
+            patch.delenv(name, raising=False)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
 def pytest_collection_modifyitems(items):
     """The C programs take longest, so they start first and the other workers share out the rest."""
     items.sort(key=lambda item: item.path.name != "test_programs.py")

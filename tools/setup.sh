@@ -3,7 +3,7 @@
 # With --platforms, on Debian 12 for x86-64, it adds what docs/platforms.md needs.
 set -eu
 
-packages="gcc make cmake pkg-config libjansson-dev libpng-dev libjpeg-dev libwebp-dev libpcre2-dev
+packages="gcc make cmake pkg-config libjansson-dev libyaml-dev libpng-dev libjpeg-dev libwebp-dev libpcre2-dev
           libexif-dev liblcms2-dev libutf8proc-dev zlib1g-dev libvulkan-dev
           libcurl4-openssl-dev libmicrohttpd-dev nettle-dev libminizip-dev libwslay-dev"
 if [ "${1:-}" = --tests ]; then

@@ -1,6 +1,7 @@
 #include "cli/journal.h"
 
 #include "base/file.h"
+#include "base/find.h"
 #include "cli/output.h"
 #include "common/log.h"
 #include "request/folder.h"
@@ -71,7 +72,7 @@ static uint64_t digest_weights(const char *folder)
     for (size_t i = 0; i < json_array_size(files); i++) {
         const char *name = json_string_at(json_array_get(files, i), "path");
         snprintf(path, sizeof path, "%s/%s", folder, name);
-        digest = add_file(add_text(digest, name), path);
+        digest = add_file(add_text(digest, name), find_is_list(folder) ? name : path);
     }
     json_decref(files);
     return digest;
@@ -191,7 +192,7 @@ gesso_status journal_open(const app_options *o, const json_t *model, journal **r
         return status;
     }
     j->model_digest = digest_model(o, model);
-    j->inversions_digest = digest_weights(o->settings.engine.inversions);
+    j->inversions_digest = digest_weights(settings_for_engine(&o->settings).inversions);
     return GESSO_OK;
 }
 

@@ -85,13 +85,15 @@ static gesso_status work(app_options *o, int *saved, gesso_error *err)
     if (o->command != APP_VERIFY) /* which has nothing to keep, so a signal ends it at once */
         signals_install(&o->settings);
     if (o->command == APP_PULL)
-        return pull_named(o->settings.engine.model, err);
+        return pull_named(o->settings.engine.model, NULL, err);
     if (o->command == APP_PREPROCESS)
         return command_preprocess(o, err);
     if (strcmp(o->mode, "convert") == 0)
         return command_convert(o, err);
-    if (strcmp(o->mode, "upscale") == 0)
+    if (strcmp(o->mode, "upscale") == 0) {
+        TRY(settings_find_upscaler(&o->settings, err));
         return command_upscale(o, err);
+    }
     if (o->settings.manners->finds_models)
         TRY(settings_find_model(&o->settings, pull_offer, err));
     if (o->command & APP_SERVERS)

@@ -269,12 +269,67 @@ static void print_model(const json_t *model)
                       str_size(json_number_at(part, "bytes"), size), json_string_at(part, "path"));
 }
 
+static void print_entry(const json_t *entry, int name_width)
+{
+    char size[STR_SIZE_BYTES], words[CELL_BYTES];
+    const json_t *lack;
+    join(json_object_get(entry, "triggers"), ", ", words);
+    log_print(stdout, "  %-*s %10s  %s%s%s", name_width, json_string_at(entry, "name"),
+              str_size(json_number_at(entry, "bytes"), size), json_string_at(entry, "family"),
+              *words ? "; trigger words: " : "", words);
+    if (*json_string_at(entry, "problem"))
+        log_print(stdout, "    cannot be used: %s", json_string_at(entry, "problem"));
+    for (size_t i = 0; (lack = json_item_at(entry, "lacks", i)) != NULL; i++) {
+        const char *pull = json_string_at(lack, "pull");
+        log_print(stdout, "    lacks the %s: %s%s", json_string_at(lack, "what"),
+                  *pull ? "gesso pull " : "name its file when you run it", pull);
+    }
+}
+
+static void print_library(const json_t *library)
+{
+    enum { MOST_NAME_WIDTH = 48 };
+    static const char *const headings[STORE_KINDS] = {
+        [STORE_MODEL] = "Models (gesso run NAME)",
+        [STORE_ENCODER] = "Text encoders (--llm, --t5xxl, --clip_l, --clip_g)",
+        [STORE_VAE] = "VAEs (--vae)",
+        [STORE_LORA] = "LoRAs (<lora:NAME:1> in the prompt)",
+        [STORE_EMBEDDING] = "Embeddings (NAME in the prompt)",
+        [STORE_CONTROL] = "Controls (--control-net, --ip-adapter)",
+        [STORE_UPSCALER] = "Upscalers (--upscale-model, --hires-upscaler)",
+        [STORE_CLIP_VISION] = "Image encoders (--clip-vision)",
+        [STORE_DETECTOR] = "Detectors (--ad-model)",
+        [STORE_DEPTH_MODEL] = "Depth models (--depth-model)",
+        [STORE_TINY_VAE] = "Tiny VAEs (--taesd)",
+        [STORE_UNKNOWN] = "Other files"};
+    const json_t *entry;
+    size_t width = 0;
+    for (size_t i = 0; (entry = json_array_get(library, i)) != NULL; i++)
+        width = MAX(width, MIN(strlen(json_string_at(entry, "name")), MOST_NAME_WIDTH));
+    for (int turn = 1; turn <= STORE_KINDS; turn++) {
+        const store_kind kind = (store_kind)(turn % STORE_KINDS); /* the unknown come last */
+        int shown = 0;
+        for (size_t i = 0; (entry = json_array_get(library, i)) != NULL; i++) {
+            if (strcmp(json_string_at(entry, "kind"), store_kind_name(kind)) != 0)
+                continue;
+            if (shown++ == 0)
+                puts(headings[kind]);
+            print_entry(entry, (int)width);
+        }
+        if (shown > 0)
+            putchar('\n');
+    }
+    if (json_array_size(library) == 0)
+        puts("No models were found. --models-dir or GESSO_COMFYUI names a ComfyUI or Forge folder.\n");
+}
+
 static void print_models(const app_options *o, const json_t *all)
 {
     (void)o;
     const json_t *item;
     char size[STR_SIZE_BYTES];
     double total = 0;
+    print_library(json_object_get(all, "library"));
     log_print(stdout, "%-22s%-8s%10s  %s", "name", "here", "size", "licence");
     for (size_t i = 0; (item = json_item_at(all, "models", i)) != NULL; i++)
         print_model(item);
@@ -297,7 +352,7 @@ static void print_models(const app_options *o, const json_t *all)
 gesso_status command_list(const app_options *o, gesso_error *err)
 {
     json_t *all;
-    TRY(store_describe(&log_listener, &all, err));
+    TRY(store_describe(o->models_folder, &log_listener, &all, err));
     const gesso_status status = command_show(o, all, print_models, err);
     json_decref(all);
     return status;

@@ -1,28 +1,8 @@
 #include "common/comfy_folders.h"
 
 #include "base/file.h"
-#include "base/str.h"
-
-static bool has_folder(const char *folder, const char *name)
-{
-    char path[FILE_MAX_PATH_BYTES];
-    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path &&
-           file_kind_of(path) == FILE_FOLDER;
-}
-
-static bool is_models_folder(const char *folder)
-{
-    return has_folder(folder, "checkpoints") || has_folder(folder, "diffusion_models") ||
-           has_folder(folder, "text_encoders") || has_folder(folder, "upscale_models");
-}
-
-bool comfy_folders_is_layout(const char *folder)
-{
-    char inner[FILE_MAX_PATH_BYTES];
-    return folder && (is_models_folder(folder) ||
-                      (snprintf(inner, sizeof inner, "%s/models", folder) < (int)sizeof inner &&
-                       is_models_folder(inner)));
-}
+#include "common/log.h"
+#include "store/layout.h"
 
 gesso_status comfy_folders_find(const app_options *o, mem_arena *memory, comfy_folders *folders,
                                 gesso_error *err)
@@ -31,9 +11,9 @@ gesso_status comfy_folders_find(const app_options *o, mem_arena *memory, comfy_f
     *folders = (comfy_folders){0};
     if (given && file_kind_of(given) != FILE_FOLDER)
         return err_fail(err, GESSO_IO_ERROR, "--models-dir: '%.1500s' is not a folder", given);
-    if (comfy_folders_is_layout(given) && is_models_folder(given)) {
+    if (layout_shape_of(given) == LAYOUT_MODELS) {
         folders->models = given;
-    } else if (comfy_folders_is_layout(given)) {
+    } else if (layout_shape_of(given) == LAYOUT_COMFYUI) {
         *folders = (comfy_folders){.models = file_inside(memory, given, "models"),
                                    .input = file_inside(memory, given, "input"),
                                    .output = file_inside(memory, given, "output"),
@@ -46,11 +26,28 @@ gesso_status comfy_folders_find(const app_options *o, mem_arena *memory, comfy_f
     return GESSO_OK;
 }
 
+/* They go first, in their own order. Those that no node reads are left out. */
+static gesso_status add_library(const char *given, gesso_comfy *session, gesso_error *err)
+{
+    mem_arena memory = {.heap = &(mem_heap){0}};
+    layout programs = {.memory = &memory, .listener = &log_listener};
+    layout_add_programs(&programs, given);
+    gesso_status status = programs.out_of_memory ? err_no_memory(err) : GESSO_OK;
+    for (const layout_folder *f, *added = NULL; added != programs.first && status == GESSO_OK; added = f) {
+        for (f = programs.first; f->next != added;)
+            f = f->next;
+        status = gesso_comfy_add_folder(session, f->comfy_kind, f->path, true, err);
+        status = status == GESSO_UNSUPPORTED ? GESSO_OK : status;
+    }
+    mem_arena_clear(&memory);
+    return status;
+}
+
 gesso_status comfy_folders_open(const app_options *o, const comfy_folders *folders,
                                 gesso_comfy_options options, gesso_comfy **session, gesso_error *err)
 {
     const job_settings *s = &o->settings;
-    const char *plain = folders->models ? NULL : o->models_folder;
+    const char *plain = layout_shape_of(o->models_folder) == LAYOUT_PLAIN ? o->models_folder : NULL;
     const char *const others[][2] = {
         {"checkpoints", plain},
         {"diffusion_models", plain},
@@ -65,6 +62,8 @@ gesso_status comfy_folders_open(const app_options *o, const comfy_folders *folde
     options.output_folder = folders->output;
     options.temp_folder = folders->temp;
     TRY(gesso_comfy_open(&options, session, err));
+    if (s->uses_library && !plain)
+        TRY(add_library(o->models_folder, *session, err));
     for (size_t i = 0; i < COUNT(others); i++)
         if (others[i][1] && *others[i][1])
             TRY(gesso_comfy_add_folder(*session, others[i][0], others[i][1], true, err));

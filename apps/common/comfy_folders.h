@@ -10,14 +10,12 @@ typedef struct comfy_folders {
     const char *models, *input, *output, *temp, *user;
 } comfy_folders;
 
-/* Whether it is ComfyUI's own folder, or the models folder in that. */
-bool comfy_folders_is_layout(const char *folder);
-
 /* Fills those that the flags name, and those of the ComfyUI that --models-dir leads to. */
 gesso_status comfy_folders_find(const app_options *o, mem_arena *memory, comfy_folders *folders,
                                 gesso_error *err);
 
-/* Opens a session on them. The folders that other flags name, such as --lora-model-dir, count too. */
+/* Opens a session on them. The library's folders count too, and those that flags such as --lora-model-dir
+ * name. */
 gesso_status comfy_folders_open(const app_options *o, const comfy_folders *folders,
                                 gesso_comfy_options options, gesso_comfy **session, gesso_error *err);
 

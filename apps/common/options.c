@@ -1,10 +1,10 @@
 #include "common/options.h"
 
 #include "base/str.h"
-#include "common/comfy_folders.h"
 #include "common/flags.h"
 #include "common/log.h"
 #include "request/dialects/peer.h"
+#include "store/layout.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,7 +53,8 @@ gesso_status options_set_from_line(app_options *o, const char *key, const json_t
     if (group->role != OPTIONS_OF_JOB)
         return err_fail(err, GESSO_BAD_ARGUMENT, "one job cannot set it. Give %s on the command line.", flag);
     u.origin = ORIGIN_LINE;
-    return settings_store_json(&o->settings, u, value, err);
+    TRY(settings_store_json(&o->settings, u, value, err));
+    return u.row == option_named("upscale_model") ? settings_find_upscaler(&o->settings, err) : GESSO_OK;
 }
 
 /* `noted` has the last use of each row of lacking flags. */
@@ -94,10 +95,24 @@ gesso_status options_use_workflow(app_options *o, const char *path, gesso_error 
 
 gesso_status options_refuse_workflow_flags(const app_options *o, gesso_error *err)
 {
-    return require(o->command & APP_SERVERS || !(o->changes.count || o->print_workflow || o->models_folder ||
-                                                 o->input_folder || o->output_folder),
-                   "--set, --print-workflow, --models-dir, --input-dir and --output-dir need a --workflow",
-                   err);
+    return require(o->command & APP_SERVERS ||
+                       !(o->changes.count || o->print_workflow || o->input_folder || o->output_folder),
+                   "--set, --print-workflow, --input-dir and --output-dir need a --workflow", err);
+}
+
+static bool names_model(const app_options *o)
+{
+    return o->settings.engine.model || o->settings.engine.diffusion_model || o->settings.from;
+}
+
+/* A server that is told its models, by name or in a plain folder, shows its clients no others. */
+static void choose_library(app_options *o)
+{
+    job_settings *s = &o->settings;
+    s->models_folder = s->uses_library ? o->models_folder : NULL;
+    if (o->command == APP_SERVE)
+        s->uses_library =
+            o->models_folder ? layout_shape_of(o->models_folder) != LAYOUT_PLAIN : !names_model(o);
 }
 
 static gesso_status check_generation(app_options *o, gesso_error *err)
@@ -106,12 +121,8 @@ static gesso_status check_generation(app_options *o, gesso_error *err)
         TRY(require(!o->settings.from, "give either --workflow or --from", err));
         return options_use_workflow(o, o->workflow, err);
     }
-    if (o->command == APP_SERVE && !o->settings.engine.model && !o->settings.engine.diffusion_model &&
-        (o->comfy_frontend || comfy_folders_is_layout(o->models_folder)))
-        o->settings.engine.model = "demo"; /* graphs name their own models */
     TRY(peer_check_model_arguments(&o->settings, err));
-    if (!o->settings.engine.model && !o->settings.engine.diffusion_model && !o->settings.from &&
-        !o->models_folder)
+    if (!names_model(o) && o->command != APP_SERVE && !(o->command == APP_SD_SERVER && o->models_folder))
         return err_fail(err, GESSO_BAD_ARGUMENT,
                         "no model is named. Use %s, or --diffusion-model, --llm and --vae.",
                         o->command & APP_STAND_INS ? "-m" : "demo, a name, a folder or a file");
@@ -209,6 +220,7 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
     TRY(refuse_lacking(lacking, err));
     s->request.lora_folder = folder_for(o, s->request.lora_folder, SETTINGS_ORIGIN(s, request.lora_folder));
     s->upscaler_folder = folder_for(o, s->upscaler_folder, SETTINGS_ORIGIN(s, upscaler_folder));
+    choose_library(o);
     TRY(check_mode(o, err));
     return settings_choose_devices(s, err);
 }

@@ -50,7 +50,7 @@ typedef struct app_options {
     const char *listen_ip, *html_path, *models_folder, *api_key, *api_keys, *allowed_hosts, *allowed_origins,
         *instance;
     const char *output_folder, *input_folder, *comfy_frontend, *comfy_templates;
-    int listen_port, user_jobs;
+    int listen_port, user_jobs, allow_downloads;
     float idle_seconds;
 } app_options;
 

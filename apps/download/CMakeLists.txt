@@ -1,7 +1,7 @@
 # gesso pull.
 option(GESSO_PULL "Build the downloader if the headers of libcurl are found" ON)
 
-add_library(gesso_download STATIC pull.c)
+add_library(gesso_download STATIC background.c pull.c)
 target_link_libraries(gesso_download PUBLIC gesso_app)
 
 if(GESSO_PULL)

@@ -100,6 +100,10 @@ static void show_progress(download *d)
 {
     const double now = os_seconds(), total = (double)d->file->bytes, done = (double)d->done_bytes;
     const bool on_terminal = log_is_terminal(), last = d->done_bytes == d->file->bytes;
+    if (d->h->progress) {
+        d->h->progress->done_bytes = d->h->progress->earlier_bytes + d->done_bytes;
+        return;
+    }
     if (!log_shows(LOG_INFO) || (!last && now - d->shown_time < (on_terminal ? bar_seconds : line_seconds)))
         return;
     d->shown_time = now;

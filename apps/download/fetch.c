@@ -97,23 +97,32 @@ static gesso_status fetch_all(http *h, const store_item *items, size_t count, ge
     char store[STORE_PATH_BYTES];
     hub_file files[STORE_PARTS];
     double needed_bytes = 0;
+    int64_t total_bytes = 0;
     TRY(places_store(store, err));
     for (size_t i = 0; i < count; i++) {
         TRY(describe(h, &items[i], &files[i], err));
         if (!places_format(items[i].path, "%s/%s", store, files[i].key))
             return err_fail(err, GESSO_BAD_ARGUMENT, "the path for %s is too long", files[i].key);
         needed_bytes += (double)download_lacking_bytes(&files[i], items[i].path);
+        total_bytes += files[i].bytes;
     }
     TRY(fetch_check_space(store, needed_bytes, err));
-    for (size_t i = 0; i < count; i++)
+    if (h->progress)
+        h->progress->total_bytes = total_bytes;
+    for (size_t i = 0; i < count; i++) {
         TRY(download_file(h, &files[i], items[i].path, err));
+        if (h->progress)
+            h->progress->done_bytes = h->progress->earlier_bytes += files[i].bytes;
+    }
     return GESSO_OK;
 }
 
-gesso_status fetch_items(const store_item *items, size_t count, fetch_stopped *stopped, gesso_error *err)
+gesso_status fetch_items(const store_item *items, size_t count, fetch_stopped *stopped,
+                         fetch_progress *progress, gesso_error *err)
 {
     http h;
     gesso_status status = http_open(&h, &http_hub, stopped, err);
+    h.progress = progress;
     if (status == GESSO_OK)
         status = fetch_all(&h, items, count, err);
     http_close(&h);

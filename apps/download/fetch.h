@@ -8,8 +8,10 @@
 /* Whether this build and this machine can download; the error says what is lacking. */
 gesso_status fetch_check(gesso_error *err);
 
-/* Looks up all the items, at most STORE_PARTS, and checks the free space before it downloads the first. */
-gesso_status fetch_items(const store_item *items, size_t count, fetch_stopped *stopped, gesso_error *err);
+/* Looks up all the items, at most STORE_PARTS, and checks the free space before it downloads the first.
+ * `progress` may be NULL. */
+gesso_status fetch_items(const store_item *items, size_t count, fetch_stopped *stopped,
+                         fetch_progress *progress, gesso_error *err);
 
 /* NVIDIA's libraries, from PyPI. */
 gesso_status fetch_cuda(fetch_stopped *stopped, gesso_error *err);

@@ -10,9 +10,10 @@ gesso_status fetch_check(gesso_error *err)
                     "`gesso list --json` names the files to fetch by other means.");
 }
 
-gesso_status fetch_items(const store_item *items, size_t count, fetch_stopped *stopped, gesso_error *err)
+gesso_status fetch_items(const store_item *items, size_t count, fetch_stopped *stopped,
+                         fetch_progress *progress, gesso_error *err)
 {
-    (void)items, (void)count, (void)stopped;
+    (void)items, (void)count, (void)stopped, (void)progress;
     return fetch_check(err);
 }
 

@@ -51,9 +51,14 @@ int64_t http_number(const char *text)
     return errno ? -1 : value;
 }
 
+static bool is_stopped(const http *h)
+{
+    return (h->stopped && h->stopped()) || (h->progress && h->progress->is_cancelled);
+}
+
 gesso_status http_check_stop(const http *h, gesso_error *err)
 {
-    return h->stopped && h->stopped() ? err_fail(err, GESSO_CANCELLED, "cancelled") : GESSO_OK;
+    return is_stopped(h) ? err_fail(err, GESSO_CANCELLED, "cancelled") : GESSO_OK;
 }
 
 gesso_status http_wait(const http *h, double seconds, gesso_error *err)
@@ -140,7 +145,7 @@ static int on_progress(void *user, curl_off_t to_get, curl_off_t got, curl_off_t
 {
     const exchange *x = user;
     (void)to_get, (void)got, (void)to_send, (void)sent;
-    return x->h->stopped && x->h->stopped();
+    return is_stopped(x->h);
 }
 
 /* The same scheme, host and port: in a URL, the first slash after "//" ends them. */

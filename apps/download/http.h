@@ -21,6 +21,7 @@ typedef struct http {
     libraries lib;
     CURL *curl;
     fetch_stopped *stopped;
+    fetch_progress *progress;            /* or NULL */
     char endpoint[STORE_PATH_BYTES];     /* no final slash */
     char token[STORE_PATH_BYTES];        /* "" if there is none */
     char token_source[STORE_PATH_BYTES]; /* a variable or a file, for messages */

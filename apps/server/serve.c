@@ -58,9 +58,7 @@ static gesso_status serve(server *s, mem_arena *memory, gesso_error *err)
     if (o->html_path)
         TRY(prompt_file_read(memory, "--serve-html-path", o->html_path, &s->html, err));
     s->shelf = (shelf){.settings = &o->settings,
-                       .folder = comfy_folders_is_layout(o->models_folder) && o->command == APP_SERVE
-                                     ? NULL
-                                     : o->models_folder,
+                       .folder = o->settings.uses_library ? NULL : o->models_folder,
                        .count_losses = signals_losses};
     if (server_has_peer_wording(s))
         display_sd_cli.opening(&(display){.settings = &o->settings});
@@ -70,7 +68,7 @@ static gesso_status serve(server *s, mem_arena *memory, gesso_error *err)
     if (status == GESSO_OK)
         status = spool_restore(s, err);
     if (status == GESSO_OK) {
-        queue_set_loaded(&s->queue, s->shelf.models);
+        queue_set_loaded(&s->queue, engine ? s->shelf.first : NULL);
         status = http_start(s, err);
     }
     if (status != GESSO_OK) {
@@ -98,7 +96,9 @@ gesso_status command_serve(const app_options *o, gesso_error *err)
     sem_init(&s.decoders, 0, SERVER_DECODERS);
     queue_init(&s.queue, o->user_jobs ? o->user_jobs : o->api_keys ? USER_USUAL_MOST_JOBS : INT_MAX);
     spool_init(&s.spool, o);
+    background_init(&s.download);
     const gesso_status status = serve(&s, &memory, err);
+    background_clear(&s.download);
     queue_clear(&s.queue);
     for (size_t i = 0; i < s.users.count; i++) {
         desk_close(s.users.users[i].desk);

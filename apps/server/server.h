@@ -6,6 +6,7 @@
 #define GESSO_APPS_SERVER_H
 
 #include "common/options.h"
+#include "download/background.h"
 #include "server/queue/queue.h"
 #include "server/queue/spool.h"
 
@@ -32,6 +33,7 @@ typedef struct server {
     shelf shelf;
     queue queue;
     spool spool;
+    background download;
     struct MHD_Daemon *daemon;
     sem_t decoders;
     atomic_llong held_bytes;
@@ -52,7 +54,8 @@ void http_stop(server *s);
 
 /* ---- worker.c ---- */
 
-/* Takes tasks until a signal comes or the device is lost. It closes `engine`, which is the first model's. */
+/* Takes tasks until a signal comes or the device is lost. It closes `engine`, which is that of the shelf's
+ * `first`, or NULL. */
 gesso_status worker_run(server *s, gesso_engine *engine, gesso_error *err);
 
 #endif

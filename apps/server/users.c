@@ -25,7 +25,7 @@ gesso_status user_subfolder(const account *u, mem_arena *memory, const char **fo
 const shelf_model *user_model(const account *u, const shelf *sh)
 {
     const shelf_model *chosen = u->model, *current = chosen ? shelf_find(sh, chosen->id) : NULL;
-    return current ? current : sh->usual;
+    return current && current->description ? current : sh->usual;
 }
 
 account *users_with_key(const user_list *list, const char *key)

@@ -47,7 +47,7 @@ def check_device(**options: Unpack[DeviceOptions]) -> dict[str, Any]:
 
 
 def models() -> dict[str, Any]:
-    """The models that have names, and which of their files are on this machine."""
+    """What `gesso list --json` prints: your own files under "library", and those to pull under "models"."""
     return checked_json(library().gesso_models)
 
 

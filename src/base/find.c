@@ -52,6 +52,16 @@ static bool leads_back(const walk *w, int depth, const char *folder)
     return false;
 }
 
+static gesso_status keep(walk *w, const char *path, gesso_error *err)
+{
+    const char **grown = mem_grow(w->arena->heap, w->paths, &w->capacity, w->count + 1, sizeof *grown);
+    if (!grown)
+        return err_no_memory(err);
+    w->paths = grown;
+    w->paths[w->count++] = path;
+    return GESSO_OK;
+}
+
 static gesso_status visit(walk *w, int depth, gesso_error *err)
 {
     const char **entries;
@@ -71,13 +81,24 @@ static gesso_status visit(walk *w, int depth, gesso_error *err)
             w->parents[depth + 1] = *entry;
             TRY(visit(w, depth + 1, err));
         } else if (kind == FILE_REGULAR && (!w->only_weights || (*entry)[find_stem_bytes(*entry)])) {
-            const char **grown =
-                mem_grow(w->arena->heap, w->paths, &w->capacity, w->count + 1, sizeof *grown);
-            if (!grown)
-                return err_no_memory(err);
-            w->paths = grown;
-            w->paths[w->count++] = *entry;
+            TRY(keep(w, *entry, err));
         }
+    }
+    return GESSO_OK;
+}
+
+bool find_is_list(const char *folder)
+{
+    return util_ends_with(folder, "\n") && !file_exists(folder);
+}
+
+static gesso_status visit_lines(walk *w, const char *lines, gesso_error *err)
+{
+    for (const char *end; (end = strchr(lines, '\n')) != NULL; lines = end + 1) {
+        const char *path = w->parents[0] = mem_arena_strndup(w->arena, lines, (size_t)(end - lines));
+        if (!path)
+            return err_no_memory(err);
+        TRY(file_kind_of(path) == FILE_REGULAR ? keep(w, path, err) : visit(w, 0, err));
     }
     return GESSO_OK;
 }
@@ -87,8 +108,9 @@ static gesso_status list_files(mem_arena *arena, const char *folder, bool only_w
 {
     *list = (find_list){0};
     walk w = {.arena = arena, .only_weights = only_weights, .parents = {folder}};
-    gesso_status status = visit(&w, 0, err);
-    const char *start = file_inside(arena, folder, "");
+    const bool is_list = find_is_list(folder);
+    gesso_status status = is_list ? visit_lines(&w, folder, err) : visit(&w, 0, err);
+    const char *start = is_list ? "" : file_inside(arena, folder, "");
     const char **paths = mem_arena_alloc(arena, w.count + 1, sizeof *paths);
     if (status == GESSO_OK && (!start || !paths))
         status = err_no_memory(err);
@@ -144,6 +166,17 @@ static bool answers_to(const char *own, size_t bytes, const char *name, bool who
     return is_alike(own + bytes - wanted, name, wanted, any_case);
 }
 
+static bool is_named(const char *own, const char *name, bool whole, bool any_case)
+{
+    return answers_to(own, strlen(own), name, whole, any_case) ||
+           answers_to(own, find_stem_bytes(own), name, whole, any_case);
+}
+
+int find_likeness(const char *path, const char *name)
+{
+    return is_named(path, name, false, true) ? 1 + is_named(path, name, false, false) : 0;
+}
+
 gesso_status find_among(const find_list *list, const char *name, const char **path, gesso_error *err)
 {
     static const struct {
@@ -152,9 +185,7 @@ gesso_status find_among(const find_list *list, const char *name, const char **pa
     matches m = {0};
     for (size_t turn = 0; turn < COUNT(turns) && !m.first; turn++) {
         for (size_t i = 0; i < list->count; i++) {
-            const char *own = list->paths[i] + list->name_at;
-            if (answers_to(own, strlen(own), name, turns[turn].whole, turns[turn].any_case) ||
-                answers_to(own, find_stem_bytes(own), name, turns[turn].whole, turns[turn].any_case))
+            if (is_named(list->paths[i] + list->name_at, name, turns[turn].whole, turns[turn].any_case))
                 add_match(&m, list->paths[i]);
         }
     }

@@ -5,6 +5,8 @@
 
 enum { MESSAGE_BYTES = 8192 }; /* room for two paths */
 
+const listener listener_deaf = {0};
+
 void tell(const listener *to, tell_level level, const char *format, ...)
 {
     char message[MESSAGE_BYTES];

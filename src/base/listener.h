@@ -12,6 +12,8 @@ typedef struct listener {
     void *user;
 } listener;
 
+extern const listener listener_deaf;
+
 void tell(const listener *to, tell_level level, const char *format, ...) UTIL_PRINTF(3, 4);
 
 #endif

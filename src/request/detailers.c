@@ -20,13 +20,13 @@ static gesso_status find_detector(prepared_job *job, const char *name, const cha
     const bool is_trusted = SETTINGS_TRUST(s, detailer.files);
     *path = is_trusted && file_exists(name) ? name : NULL;
     if (!*path && file_stays_inside(name))
-        TRY(folder_find(&job->memory, s->detector_folder, name, path, err));
+        TRY(folder_find(s, STORE_DETECTOR, &job->memory, name, path, err));
     if (!*path && !is_trusted)
         return err_fail(err, GESSO_BAD_ARGUMENT, "`ad_model`: '%.200s' is not in `detector_folder`", name);
     if (*path)
         return GESSO_OK;
     *path = name;
-    return prepared_find_extra(job, path, err);
+    return prepared_find_extra(job, STORE_DETECTOR, path, err);
 }
 
 /* A client may not pass the server's limit on steps in this way either. */

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/str.h"
 #include "request/migrate.h"
-#include "store/local.h"
+#include "store/library.h"
 
 #include <math.h>
 #include <string.h>
@@ -54,6 +54,7 @@ gesso_status settings_choose_devices(job_settings *s, gesso_error *err)
 gesso_engine_options settings_for_engine(const job_settings *s)
 {
     gesso_engine_options options = s->engine;
+    options.inversions = options.inversions ? options.inversions : s->library_embeddings;
     if (options.prediction && !str_is_listed("eps, v, v-zsnr", options.prediction))
         options.prediction = NULL; /* a flow model's is only checked */
     return options;
@@ -110,7 +111,7 @@ static const char *find_recorded(const job_settings *s, mem_arena *memory, const
     const local_file *found = NULL;
     for (const local_file *file = files->first; file && bytes > 0; file = file->next) {
         const char *base = file_base_name(file->path);
-        if (file->bytes == 0 || strncmp(base, name, bytes) != 0 ||
+        if (file->bytes == 0 || !local_may_be_part(file) || strncmp(base, name, bytes) != 0 ||
             (base[bytes] && !str_is_listed(".safetensors, .gguf", base + bytes))) /* A1111 leaves it out */
             continue;
         if (found && found->bytes != file->bytes)
@@ -134,7 +135,7 @@ static gesso_status take_recorded(job_settings *s, gesso_error *err)
     const settings_recorded *names = &s->recorded;
     catalog_choice choice;
     local_files files;
-    TRY(local_scan(NULL, &s->listener, &files, err));
+    TRY(local_scan(s->models_folder, NULL, &s->listener, &files, err));
     const bool is_name =
         strcmp(names->model, "demo") == 0 ||
         (!strpbrk(names->model, OS_SEPARATORS ".") && catalog_parse(names->model, &choice, err) == GESSO_OK);
@@ -172,8 +173,8 @@ gesso_status settings_find_other_model(const job_settings *s, const option *row,
                         row->name, name);
     if (origin == ORIGIN_PICTURE && strcmp(name, "demo") != 0) {
         local_files files;
-        TRY(local_scan(s->engine.model ? s->engine.model : s->engine.diffusion_model, &s->listener, &files,
-                       err));
+        TRY(local_scan(s->models_folder, s->engine.model ? s->engine.model : s->engine.diffusion_model,
+                       &s->listener, &files, err));
         *path = find_recorded(s, memory, &files, name);
         local_clear(&files);
         if (!*path)
@@ -183,17 +184,45 @@ gesso_status settings_find_other_model(const job_settings *s, const option *row,
                  name, row->name);
     } else if (s->manners->finds_models && !file_exists(name)) {
         gesso_engine_options found = {.size = sizeof found, .model = name};
-        if (store_resolve(&found, memory, &s->listener, NULL, err) != GESSO_OK)
+        if (store_resolve_stem(s->models_folder, STORE_MODEL, &found.model, memory, &s->listener, err) !=
+                GESSO_OK ||
+            store_resolve(s->models_folder, &found, memory, &s->listener, NULL, err) != GESSO_OK)
             return err_blame(err, "`%s`", row->name);
         *path = found.model ? found.model : found.diffusion_model;
     }
     return GESSO_OK;
 }
 
+gesso_status settings_find_upscaler(job_settings *s, gesso_error *err)
+{
+    return !s->uses_library ? GESSO_OK
+                            : store_resolve_stem(s->models_folder, STORE_UPSCALER, &s->request.upscale_model,
+                                                 &s->memory, &s->listener, err);
+}
+
+static gesso_status resolve_stems(job_settings *s, gesso_error *err)
+{
+    gesso_engine_options *e = &s->engine;
+    const struct {
+        const char **name;
+        store_kind kind;
+    } parts[] = {{&e->model, STORE_MODEL},          {&e->diffusion_model, STORE_MODEL},
+                 {&e->text_encoder, STORE_ENCODER}, {&e->vision_tower, STORE_ENCODER},
+                 {&e->clip_l, STORE_ENCODER},       {&e->clip_g, STORE_ENCODER},
+                 {&e->autoencoder, STORE_VAE},      {&e->tiny_autoencoder, STORE_TINY_VAE}};
+    for (size_t i = 0; i < COUNT(parts); i++)
+        TRY(store_resolve_stem(s->models_folder, parts[i].kind, parts[i].name, &s->memory, &s->listener,
+                               err));
+    return settings_find_upscaler(s, err);
+}
+
 gesso_status settings_find_model(job_settings *s, store_download *download, gesso_error *err)
 {
     if (s->recorded.model && !s->engine.model && !s->engine.diffusion_model)
         TRY(take_recorded(s, err));
+    TRY(resolve_stems(s, err));
+    if (s->uses_library && !s->engine.inversions)
+        TRY(library_list_embeddings(s->models_folder, &s->memory, &s->library_embeddings, err));
     s->model_name = s->model_name ? s->model_name : s->engine.model;
-    return store_resolve(&s->engine, &s->memory, &s->listener, download, err);
+    return store_resolve(s->models_folder, &s->engine, &s->memory, &s->listener, download, err);
 }

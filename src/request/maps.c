@@ -2,6 +2,7 @@
 
 #include "base/str.h"
 #include "store/extras.h"
+#include "store/library.h"
 
 /* The workflow keeps the model open. */
 static gesso_status add_estimator(const job_settings *s, gesso_runtime *runtime, gesso_workflow *w,
@@ -12,12 +13,17 @@ static gesso_status add_estimator(const job_settings *s, gesso_runtime *runtime,
     gesso_model *opened = NULL;
     options.model = s->request.depth_model;
     gesso_status status =
-        s->manners->finds_models ? extras_resolve(&options.model, &memory, &s->listener, err) : GESSO_OK;
-    if (status == GESSO_OK)
+        s->manners->finds_models
+            ? extras_resolve(s->models_folder, STORE_DEPTH_MODEL, &options.model, &memory, &s->listener, err)
+            : GESSO_OK;
+    if (status == GESSO_OK && !options.model && s->uses_library)
+        status = library_find_depth_model(s->models_folder, &s->listener, &memory, &options.model, err);
+    if (status == GESSO_OK && options.model)
         status = gesso_model_open_vision(runtime, &options, &opened, err);
     mem_arena_clear(&memory);
     TRY(status);
-    *estimator = gesso_workflow_model(w, opened);
+    if (opened)
+        *estimator = gesso_workflow_model(w, opened);
     gesso_model_close(opened);
     return GESSO_OK;
 }
@@ -27,7 +33,7 @@ static gesso_status plan(const job_settings *s, gesso_runtime *runtime, gesso_wo
 {
     const char *preprocessor = s->control.preprocessors.items[0];
     gesso_value estimator = {0};
-    if (s->request.depth_model && util_starts_with(preprocessor, "depth"))
+    if (util_starts_with(preprocessor, "depth"))
         TRY(add_estimator(s, runtime, w, &estimator, err));
     if (strcmp(preprocessor, "none") != 0)
         picture = gesso_workflow_preprocess(w, picture, preprocessor, estimator);

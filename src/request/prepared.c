@@ -62,10 +62,12 @@ gesso_status prepared_load_picture(prepared_job *job, const char *label, const c
     return GESSO_OK;
 }
 
-gesso_status prepared_find_extra(prepared_job *job, const char **path, gesso_error *err)
+gesso_status prepared_find_extra(prepared_job *job, store_kind kind, const char **path, gesso_error *err)
 {
     const job_settings *s = job->settings;
-    return s->manners->finds_models ? extras_resolve(path, &job->memory, &s->listener, err) : GESSO_OK;
+    return s->manners->finds_models
+               ? extras_resolve(s->models_folder, kind, path, &job->memory, &s->listener, err)
+               : GESSO_OK;
 }
 
 /* The keys of `reference_args` that the library reads. */
@@ -134,7 +136,7 @@ static gesso_status find_hires_upscaler(prepared_job *job, gesso_error *err)
         return GESSO_OK;
     const bool trusted = SETTINGS_TRUST(s, request.hires_upscaler);
     if ((trusted || file_stays_inside(name)) &&
-        folder_find(&job->memory, s->upscaler_folder, name, &job->hires_upscaler, err) != GESSO_OK)
+        folder_find(s, STORE_UPSCALER, &job->memory, name, &job->hires_upscaler, err) != GESSO_OK)
         return err_blame(err, "`hires_upscaler`");
     if (!job->hires_upscaler && trusted && file_size(name) >= 0)
         job->hires_upscaler = name;
@@ -205,6 +207,20 @@ static gesso_status check_recorded_texts(const job_settings *s, gesso_error *err
     return GESSO_OK;
 }
 
+/* The engine finds tags in `lora_folder` alone, which may be a list of files. */
+static gesso_status list_tag_files(prepared_job *job, gesso_error *err)
+{
+    const char *list = "";
+    bool is_needed = false;
+    for (int i = 0; list && i < job->tagged.count; i++) {
+        const char *path = job->tagged.items[i].path;
+        is_needed |= !file_name_within(job->settings->request.lora_folder, path);
+        list = str_format(&job->memory, "%s%s\n", list, path);
+    }
+    job->tag_files = is_needed && job->settings->uses_library ? list : NULL;
+    return list ? GESSO_OK : err_no_memory(err);
+}
+
 /* A picture's JSON says which words and files made it, whatever its tags would mean today. */
 static gesso_status take_tags(prepared_job *job, bool has_comments, gesso_error *err)
 {
@@ -226,9 +242,10 @@ static gesso_status take_tags(prepared_job *job, bool has_comments, gesso_error 
     for (int i = 0; i < s->detailer.prompts.count && s->detailer.files.count > 0; i++)
         TRY(tags_take_all(s, SETTINGS_ORIGIN(s, detailer.prompts), s->detailer.prompts.items[i], has_comments,
                           &job->memory, &plain, &job->tagged, err));
-    return !has_second ? GESSO_OK
-                       : tags_take_all(s, SETTINGS_ORIGIN(s, request.hires_prompt), second, has_comments,
-                                       &job->memory, &plain, &job->tagged, err);
+    if (has_second)
+        TRY(tags_take_all(s, SETTINGS_ORIGIN(s, request.hires_prompt), second, has_comments, &job->memory,
+                          &plain, &job->tagged, err));
+    return list_tag_files(job, err);
 }
 
 static gesso_status find_model(prepared_job *job, const char *name, const char **path, gesso_error *err)
@@ -280,8 +297,10 @@ static void set_files(gesso_request *r, const prepared_job *job)
     r->loras = job->loras.count > 0 ? job->loras.items : NULL;
     r->lora_encoder_strengths = job->loras.encoder_strengths;
     r->lora_count = job->loras.count;
-    r->lora_folder =
-        job->keeps_tags && job->settings->request.lora_folder ? job->settings->request.lora_folder : "";
+    r->lora_folder = job->tag_files ? job->tag_files
+                     : job->keeps_tags && job->settings->request.lora_folder
+                         ? job->settings->request.lora_folder
+                         : "";
     r->hires_model = job->hires_model;
     r->refiner = job->refiner;
     r->init_image = job->init_image ? &job->init_image->image : NULL;

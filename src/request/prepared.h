@@ -18,7 +18,8 @@ typedef struct prepared_job {
     tags_loras
         tagged; /* those of the tags that stay in the prompts, for the library to tell the passes apart */
     bool keeps_tags;
-    bool tags_wait; /* for the model, which says whether some stand in comments */
+    const char *tag_files; /* then, if the library has some of them: their files, one on each line */
+    bool tags_wait;        /* for the model, which says whether some stand in comments */
     int reference_pixels;
     int unlimited_width, unlimited_height; /* the size before a large picture's is brought down */
     const gesso_picture *init_image, *mask;
@@ -46,7 +47,7 @@ gesso_status prepared_load_picture(prepared_job *job, const char *label, const c
                                    gesso_colours colours, const gesso_picture **picture, gesso_error *err);
 
 /* Replaces a name of `gesso pull`, or a pulled file's key, by the file's path. `*path` may be NULL. */
-gesso_status prepared_find_extra(prepared_job *job, const char **path, gesso_error *err);
+gesso_status prepared_find_extra(prepared_job *job, store_kind kind, const char **path, gesso_error *err);
 
 /* Frees the pictures' pixels, once the library's job has copied them. The request still says which there
  * were. */

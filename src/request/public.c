@@ -67,7 +67,7 @@ gesso_status gesso_models(char **json, gesso_error *err)
 {
     json_t *models;
     *json = NULL;
-    TRY(store_describe(&(listener){0}, &models, err));
+    TRY(store_describe(NULL, &listener_deaf, &models, err));
     return json_finish(models, json, err);
 }
 

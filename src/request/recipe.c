@@ -309,7 +309,7 @@ static gesso_status find_inputs(recipe *r, bool had_init, gesso_error *err)
                 "inversions");
 
     if (json_is_string(upscaler) && file_stays_inside(json_string_value(upscaler)))
-        TRY(folder_find(&s->memory, s->upscaler_folder, json_string_value(upscaler), &path, err));
+        TRY(folder_find(s, STORE_UPSCALER, &s->memory, json_string_value(upscaler), &path, err));
     if (path)
         TRY(set_text(r, "upscale_model", path, err));
     warn_unless(r, SETTINGS_ORIGIN(s, request.upscale_model), "upscaler", upscaler, "upscale_model");

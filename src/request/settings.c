@@ -47,6 +47,7 @@ void settings_init(job_settings *s, const manners *m, listener to)
     FOR_EACH_OPTION(row)
         reset(s, row);
     s->sd_cpp_defaults = m->peer_defaults;
+    s->uses_library = m->finds_models;
 }
 
 void settings_derive(job_settings *s, const job_settings *parent)

@@ -79,6 +79,10 @@ typedef struct job_settings {
 
     unsigned char origins[SETTINGS_FIELD_BYTES]; /* an option_origin at the offset of each field above */
 
+    bool uses_library;              /* of this machine's files, for LoRAs, embeddings and the like */
+    const char *models_folder;      /* searched in place of the usual programs' folders; or NULL */
+    const char *library_embeddings; /* stands for `inversions` if that is unset; or NULL */
+
     bool seed_is_random;
     bool is_request;        /* of a client, for which the user's options are defaults */
     const char *model_name; /* `model` as it was given, if its files were then looked up */
@@ -168,6 +172,9 @@ gesso_status settings_choose_devices(job_settings *s, gesso_error *err);
 /* Completes the model's paths and variant from the store. If no model is named, it is the one that a picture
  * recorded. `download` may be NULL. */
 gesso_status settings_find_model(job_settings *s, store_download *download, gesso_error *err);
+
+/* Finds `upscale_model` in the library, if it is a name. settings_find_model does this too. */
+gesso_status settings_find_upscaler(job_settings *s, gesso_error *err);
 
 /* The file or folder for an OPTION_MODEL that is set. It is NULL if a picture names one that is not here. */
 gesso_status settings_find_other_model(const job_settings *s, const option *row, mem_arena *memory,

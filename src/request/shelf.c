@@ -6,6 +6,7 @@
 #include "base/str.h"
 #include "request/folder.h"
 #include "request/settings.h"
+#include "store/library.h"
 
 #include <errno.h>
 #include <math.h>
@@ -102,6 +103,17 @@ const shelf_model *shelf_find(const shelf *sh, const char *id)
     return m;
 }
 
+static void append(shelf *sh, shelf_model *m)
+{
+    shelf_model *last = sh->models;
+    while (last && last->next)
+        last = last->next;
+    if (last)
+        last->next = m;
+    else
+        sh->first = sh->usual = sh->models = m;
+}
+
 static void withdraw(shelf *sh, shelf_model *m, const shelf_model *successor)
 {
     const shelf_model *usual = m;
@@ -122,9 +134,11 @@ static gesso_status fill_model(shelf *sh, shelf_model *m, gesso_engine **engine,
     if (s->engine.model && (s->engine.model = str_format(&m->settings.memory, "%s", s->engine.model)) == NULL)
         return err_no_memory(err);
     m->path = s->engine.model ? s->engine.model : s->engine.diffusion_model;
-    m->id = id_of(&m->settings.memory, s->model_name ? s->model_name : m->path);
+    m->id = m->listed ? m->listed->id : id_of(&m->settings.memory, s->model_name ? s->model_name : m->path);
     if (!m->id)
         return err_no_memory(err);
+    if (m->listed)
+        TRY(store_resolve(s->models_folder, &s->engine, &s->memory, &s->listener, NULL, err));
     if (engine) {
         gesso_engine_close(*engine);
         json_decref(sh->devices);
@@ -135,13 +149,14 @@ static gesso_status fill_model(shelf *sh, shelf_model *m, gesso_engine **engine,
     return open_planner(sh, m, err);
 }
 
-static gesso_status open_model(shelf *sh, const job_settings *s, gesso_engine **engine, shelf_model **result,
-                               gesso_error *err)
+static gesso_status open_model(shelf *sh, const job_settings *s, const shelf_model *listed,
+                               gesso_engine **engine, shelf_model **result, gesso_error *err)
 {
     shelf_model *m = *result = calloc(1, sizeof *m);
     if (!m)
         return err_no_memory(err);
     settings_derive(&m->settings, s);
+    m->listed = listed;
     const gesso_status status = fill_model(sh, m, engine, err);
     if (status != GESSO_OK)
         close_model(m);
@@ -151,25 +166,25 @@ static gesso_status open_model(shelf *sh, const job_settings *s, gesso_engine **
 static gesso_status add_model(shelf *sh, const job_settings *s, bool is_of_folder, gesso_engine **engine,
                               gesso_error *err)
 {
-    shelf_model *m, *last = sh->models;
-    TRY(open_model(sh, s, last ? NULL : engine, &m, err));
+    shelf_model *m;
+    TRY(open_model(sh, s, NULL, sh->models ? NULL : engine, &m, err));
     if (shelf_find(sh, m->id)) {
         err_set(err, GESSO_BAD_ARGUMENT, "another model is named '%s'", m->id);
         close_model(m);
         return GESSO_BAD_ARGUMENT;
     }
     m->is_of_folder = is_of_folder;
-    while (last && last->next)
-        last = last->next;
-    if (last)
-        last->next = m;
-    else
-        sh->usual = sh->models = m;
+    append(sh, m);
     const json_t *part = json_item_at(sh->devices, "parts", 0);
     tell(&s->listener, TELL_NEWS, "offering '%s' (%s) on %s (%s)", m->id,
          json_string_at(m->description, "title"), json_string_at(part, "device"),
          json_string_at(part, "device_description"));
     return GESSO_OK;
+}
+
+static void forget_parts(gesso_engine_options *e)
+{
+    e->text_encoder = e->autoencoder = e->clip_l = e->clip_g = e->vision_tower = NULL;
 }
 
 static bool is_offered(const shelf *sh, const char *path)
@@ -193,8 +208,7 @@ static void add_entry(shelf *sh, const char *path, const listener *to, gesso_eng
     s.engine.model = path;
     s.model_name = s.engine.diffusion_model = s.engine.variant = NULL;
     if (info.kind == OS_FOLDER)
-        s.engine.text_encoder = s.engine.autoencoder = s.engine.clip_l = s.engine.clip_g =
-            s.engine.vision_tower = NULL;
+        forget_parts(&s.engine);
     if (add_model(sh, &s, true, engine, &err) != GESSO_OK)
         tell(to, TELL_WARNING, "'%s' is not offered: %s", path, err.message);
 }
@@ -210,27 +224,6 @@ static gesso_status add_folder(shelf *sh, const listener *to, gesso_engine **eng
         add_entry(sh, paths[i], to, engine);
     mem_arena_clear(&memory);
     return status == GESSO_OK ? status : err_blame(err, "the folder of models");
-}
-
-gesso_status shelf_open(shelf *sh, gesso_engine **engine, gesso_error *err)
-{
-    const job_settings *s = sh->settings;
-    pthread_mutex_init(&sh->lock, NULL);
-    pthread_mutex_init(&sh->closing, NULL);
-    if (s->engine.model || s->engine.diffusion_model)
-        TRY(add_model(sh, s, false, engine, err));
-    TRY(add_folder(sh, &s->listener, engine, err));
-    return sh->models ? GESSO_OK
-                      : err_fail(err, GESSO_BAD_FILE, "'%s' holds no model that can be opened", sh->folder);
-}
-
-void shelf_close(shelf *sh)
-{
-    for (shelf_model *m = sh->models, *next; m; m = next) {
-        next = m->next;
-        close_model(m);
-    }
-    json_decref(sh->devices);
 }
 
 /* ---- Files that change ---- */
@@ -255,10 +248,11 @@ static gesso_status renew(shelf *sh, const shelf_model **model, gesso_error *err
         return err_fail(err, GESSO_IO_ERROR, "the model '%s' is no longer in the folder of models",
                         (*model)->id);
     *model = old;
-    if (old->losses == sh->count_losses() && gesso_engine_check_files(old->planner, NULL) == GESSO_OK &&
-        !has_lost_a_part(old))
+    if (old->planner && old->losses == sh->count_losses() &&
+        gesso_engine_check_files(old->planner, NULL) == GESSO_OK && !has_lost_a_part(old))
         return GESSO_OK;
-    TRY(open_model(sh, &old->settings, NULL, &fresh, err));
+    TRY(open_model(sh, old->listed ? &old->listed->settings : &old->settings, old->listed, NULL, &fresh,
+                   err));
     fresh->is_of_folder = old->is_of_folder;
     fresh->next = old->next;
     old->next = fresh;
@@ -273,6 +267,175 @@ gesso_status shelf_renew(shelf *sh, const shelf_model **m, gesso_error *err)
     const gesso_status status = renew(sh, m, err);
     pthread_mutex_unlock(&sh->lock);
     return status;
+}
+
+/* ---- The library ---- */
+
+/* The server's options for its models' files are not for this one. */
+static gesso_status add_stand_in(shelf *sh, gesso_engine **engine, gesso_error *err)
+{
+    job_settings s;
+    shelf_model *m;
+    settings_derive(&s, sh->settings);
+    forget_parts(&s.engine);
+    s.engine.model = "demo";
+    s.engine.tiny_autoencoder = s.engine.variant = s.engine.prediction = s.engine.tokenizer = s.vae_format =
+        NULL;
+    TRY(open_model(sh, &s, NULL, engine, &m, err));
+    append(sh, m);
+    sh->stand_in = m;
+    return GESSO_OK;
+}
+
+/* The parts that the command line names complete every model, unless it names their own. */
+static gesso_status add_listed(shelf *sh, const local_file *file, gesso_error *err)
+{
+    shelf_model *m = calloc(1, sizeof *m);
+    if (!m)
+        return err_no_memory(err);
+    job_settings *s = &m->settings;
+    settings_derive(s, sh->settings);
+    if (s->engine.model || s->engine.diffusion_model) {
+        forget_parts(&s->engine);
+        s->engine.variant = s->engine.prediction = NULL;
+    }
+    m->listed = m;
+    m->id = str_format(&s->memory, "%s", file->name);
+    m->path = str_format(&s->memory, "%s", file->path);
+    if (!m->id || !m->path) {
+        close_model(m);
+        return err_no_memory(err);
+    }
+    s->model_name = file->pulled_as ? m->id : m->path;
+    s->engine.model = file->pulled_as ? NULL : m->path;
+    s->engine.diffusion_model = file->pulled_as ? m->path : NULL;
+    if (file->pulled_as && !s->engine.variant)
+        s->engine.variant = file->pulled_as->variant;
+    append(sh, m);
+    return GESSO_OK;
+}
+
+/* The first model but this one that can be opened, or NULL. */
+static const shelf_model *open_another(shelf *sh, const shelf_model *leaving)
+{
+    for (const shelf_model *m = NULL; (m = shelf_next(sh, m)) != NULL;) {
+        gesso_error err;
+        if (m != leaving && (!m->listed || renew(sh, &m, &err) == GESSO_OK))
+            return m;
+        if (m != leaving)
+            tell(&sh->settings->listener, TELL_WARNING, "'%s' cannot be opened: %s", m->id, err.message);
+    }
+    return NULL;
+}
+
+/* {name: path} of the models that have all their parts. */
+static json_t *list_usable(local_files *files)
+{
+    json_t *usable = json_object();
+    for (const local_file *file = files->first; file; file = file->next)
+        if (file->name && !*file->weights.problem && json_array_size(library_lacks(files, file)) == 0)
+            json_object_set_new(usable, file->name, json_string_nocheck(file->path));
+    return usable;
+}
+
+static bool has_left(const shelf_model *m, const json_t *usable)
+{
+    return m->listed && !m->is_withdrawn && strcmp(json_string_at(usable, m->id), m->path) != 0;
+}
+
+static gesso_status follow_library(shelf *sh, const local_files *files, const json_t *usable,
+                                   gesso_error *err)
+{
+    shelf_model *usual = (shelf_model *)sh->usual;
+    for (shelf_model *m = sh->models; m; m = m->next)
+        if (m != usual && has_left(m, usable))
+            withdraw(sh, m, NULL);
+    if (has_left(usual, usable)) {
+        const shelf_model *other = open_another(sh, usual);
+        if (!other)
+            TRY(add_stand_in(sh, NULL, err));
+        withdraw(sh, usual, other ? other : sh->stand_in);
+    }
+    bool has_news = false;
+    for (const local_file *file = files->first; file; file = file->next) {
+        if (!file->name || !json_object_get(usable, file->name) || shelf_find(sh, file->name) ||
+            is_offered(sh, file->path))
+            continue;
+        TRY(add_listed(sh, file, err));
+        tell(&sh->settings->listener, TELL_NEWS, "offering '%s' (%s)", file->name, file->weights.family);
+        has_news = true;
+    }
+    shelf_model *demo = sh->stand_in ? (shelf_model *)shelf_find(sh, sh->stand_in->id) : NULL;
+    const shelf_model *real = demo && has_news ? open_another(sh, demo) : NULL;
+    if (real) {
+        withdraw(sh, demo, real);
+        sh->stand_in = NULL;
+    }
+    return GESSO_OK;
+}
+
+/* Needs the lock. */
+static gesso_status review_library(shelf *sh, gesso_error *err)
+{
+    local_files files;
+    TRY(local_scan(sh->settings->models_folder, NULL, &listener_deaf, &files, err));
+    gesso_status status = library_name_files(&files, STORE_MODEL, err);
+    json_t *usable = list_usable(&files);
+    if (status == GESSO_OK)
+        status = usable ? follow_library(sh, &files, usable, err) : err_no_memory(err);
+    json_decref(usable);
+    local_clear(&files);
+    return status;
+}
+
+void shelf_notice(shelf *sh)
+{
+    gesso_error err;
+    if (!sh->settings->uses_library)
+        return;
+    pthread_mutex_lock(&sh->lock);
+    if (review_library(sh, &err) != GESSO_OK)
+        tell(&sh->settings->listener, TELL_WARNING, "%s", err.message);
+    pthread_mutex_unlock(&sh->lock);
+}
+
+/* The demo chooses the devices, so that a fault of theirs is not taken for one of every model. */
+static gesso_status open_library(shelf *sh, gesso_engine **engine, gesso_error *err)
+{
+    if (!sh->models)
+        TRY(add_stand_in(sh, engine, err));
+    TRY(review_library(sh, err));
+    if (sh->stand_in)
+        tell(&sh->settings->listener, TELL_NEWS,
+             "offering 'demo', as `gesso list` shows no model that is ready");
+    if (sh->first->is_withdrawn) {
+        gesso_engine_close(*engine);
+        *engine = NULL;
+    }
+    return GESSO_OK;
+}
+
+/* ---- The whole shelf ---- */
+
+gesso_status shelf_open(shelf *sh, gesso_engine **engine, gesso_error *err)
+{
+    const job_settings *s = sh->settings;
+    pthread_mutex_init(&sh->lock, NULL);
+    pthread_mutex_init(&sh->closing, NULL);
+    if (s->engine.model || s->engine.diffusion_model)
+        TRY(add_model(sh, s, false, engine, err));
+    TRY(s->uses_library ? open_library(sh, engine, err) : add_folder(sh, &s->listener, engine, err));
+    return sh->models ? GESSO_OK
+                      : err_fail(err, GESSO_BAD_FILE, "'%s' holds no model that can be opened", sh->folder);
+}
+
+void shelf_close(shelf *sh)
+{
+    for (shelf_model *m = sh->models, *next; m; m = next) {
+        next = m->next;
+        close_model(m);
+    }
+    json_decref(sh->devices);
 }
 
 /* Withdraws a model of the folder that has gone, unless it is the last. */
@@ -292,7 +455,7 @@ static void review(shelf *sh, const listener *to, shelf_model *m)
 static void review_all(shelf *sh, const listener *to, bool only_those_gone)
 {
     for (shelf_model *m = sh->models; m; m = m->next)
-        if (!m->is_withdrawn && !(only_those_gone && file_exists(m->path)))
+        if (!m->is_withdrawn && m->planner && !(only_those_gone && file_exists(m->path)))
             review(sh, to, m);
 }
 
@@ -300,8 +463,9 @@ static void review_all(shelf *sh, const listener *to, bool only_those_gone)
 gesso_status shelf_refresh(shelf *sh, const listener *to, gesso_error *err)
 {
     pthread_mutex_lock(&sh->lock);
+    gesso_status status = sh->settings->uses_library ? review_library(sh, err) : GESSO_OK;
     review_all(sh, to, false);
-    const gesso_status status = add_folder(sh, to, NULL, err);
+    status = status == GESSO_OK ? add_folder(sh, to, NULL, err) : status;
     review_all(sh, to, true);
     pthread_mutex_unlock(&sh->lock);
     return status;
@@ -325,9 +489,13 @@ gesso_status shelf_choose_named(shelf *sh, const char *name, const shelf_model *
         *model = sh->usual;
         return GESSO_OK;
     }
+    if (!shelf_find(sh, name))
+        shelf_notice(sh);
     const shelf_model *found = shelf_find(sh, name);
     for (const shelf_model *m = NULL; !found && (m = shelf_next(sh, m)) != NULL;)
         found = shelf_is_named(m, name) ? m : NULL;
+    if (found && !found->description)
+        TRY(shelf_renew(sh, &found, err));
     if (found) {
         *model = found;
         return GESSO_OK;
@@ -348,7 +516,7 @@ gesso_status shelf_choose(shelf *sh, const char *name, const shelf_model **model
 static const gesso_engine *planner_of(const shelf *sh, const shelf_model *m)
 {
     const shelf_model *current = m->planner ? m : shelf_find(sh, m->id);
-    return (current ? current : sh->usual)->planner;
+    return (current && current->planner ? current : sh->usual)->planner;
 }
 
 gesso_status shelf_describe(shelf *sh, const shelf_model *m, prepared_job *job, gesso_error *err)
@@ -372,7 +540,7 @@ void shelf_set_usual(shelf *sh, const shelf_model *m)
 {
     pthread_mutex_lock(&sh->lock);
     const shelf_model *current = shelf_find(sh, m->id);
-    if (current)
+    if (current && current->planner)
         sh->usual = current;
     pthread_mutex_unlock(&sh->lock);
 }

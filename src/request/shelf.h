@@ -8,7 +8,8 @@
 #include <stdatomic.h>
 
 /* A model is never changed or freed while the shelf is open. When its files change, another takes its place.
- */
+ * A model of the library is at first only listed, without a description, defaults or a planner. An opened one
+ * takes its place when it is chosen or renewed. */
 typedef struct shelf_model {
     const char *id;
     const char *path;               /* of the whole model, or else of its denoiser */
@@ -22,23 +23,27 @@ typedef struct shelf_model {
     int losses; /* the shelf's count, as it was opened */
 
     bool is_of_folder;
+    const struct shelf_model *listed; /* if it is the library's: itself as it was before it was opened */
     atomic_bool is_withdrawn;
     _Atomic(struct shelf_model *) next;
 } shelf_model;
 
-/* Start from zero, with the first three set. */
+/* Start from zero, with the first three set. If the settings use the library, its models are offered. */
 typedef struct shelf {
     const job_settings *settings;
     const char *folder;        /* of more models, or NULL */
     int (*count_losses)(void); /* of mapped files. An engine that was opened before the last may hold zeros */
     json_t *devices;           /* the description of the first real engine */
-    shelf_model *models;       /* the withdrawn ones too */
-    _Atomic(const shelf_model *) usual; /* for requests that name none */
+    const shelf_model *first;  /* whose engine that was */
+    const shelf_model *stand_in;        /* the demo, while the library has no model; or NULL */
+    shelf_model *models;                /* the withdrawn ones too */
+    _Atomic(const shelf_model *) usual; /* for requests that name none; always opened */
     pthread_mutex_t lock;               /* for changes to the list, and for plans */
     pthread_mutex_t closing;            /* held to close a planner, and to look at one without that lock */
 } shelf;
 
-/* Gives the first model's engine too. The caller closes both, after a failure too. */
+/* Gives the engine of `first` too, or NULL if that is no longer offered. The caller closes both, after a
+ * failure too. */
 gesso_status shelf_open(shelf *sh, gesso_engine **engine, gesso_error *err);
 void shelf_close(shelf *sh);
 
@@ -47,20 +52,24 @@ const shelf_model *shelf_next(const shelf *sh, const shelf_model *m);
 
 static inline bool shelf_has_choice(const shelf *sh)
 {
-    return shelf_next(sh, shelf_next(sh, NULL)) != NULL;
+    return sh->settings->uses_library || shelf_next(sh, shelf_next(sh, NULL)) != NULL;
 }
 
 /* Reads the folder again. New models are offered, and those that have gone are withdrawn, apart from the
  * last. */
 gesso_status shelf_refresh(shelf *sh, const listener *to, gesso_error *err);
 
+/* Looks for models that have come to the library or left it. It opens no others, so it suits every listing.
+ */
+void shelf_notice(shelf *sh);
+
 /* Gives the model as its files now are. If they cannot be opened, it fails and a later call tries again. */
 gesso_status shelf_renew(shelf *sh, const shelf_model **m, gesso_error *err);
 
-/* The model with this id; or NULL. */
+/* The model with this id, which may be only listed; or NULL. */
 const shelf_model *shelf_find(const shelf *sh, const char *id);
 
-/* The model that a request's `name` means. With one model, any name does. `name` may be NULL. */
+/* The model that a request's `name` means. Where there is no choice, any name does. `name` may be NULL. */
 gesso_status shelf_choose(shelf *sh, const char *name, const shelf_model **model, gesso_error *err);
 
 /* Whether it is the model's id, or its file as A1111 names one: "xl/fox.safetensors [31e35c80fc]". */

@@ -4,6 +4,7 @@
 
 #include "base/str.h"
 #include "store/extras.h"
+#include "store/library.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -75,7 +76,7 @@ static gesso_status add_control(prepared_job *job, const settings_controls *list
     if (s->is_request && !has_file) /* clients send a strength whatever the model */
         added.strength = 1;
     const char *name = added.path;
-    TRY(prepared_find_extra(job, &added.path, err));
+    TRY(prepared_find_extra(job, STORE_CONTROL, &added.path, err));
     if (!job->clip_vision && added.path != name && extras_named(name))
         job->clip_vision = extras_named(name)->vision;
     job->controls[job->control_count++] = added;
@@ -159,6 +160,22 @@ static gesso_status read_outpaint(const char *list, int pixels[PREPARED_SIDES], 
     return GESSO_OK;
 }
 
+/* Those that the controls need, and that no option names. */
+static gesso_status find_helpers(prepared_job *job, gesso_error *err)
+{
+    const job_settings *s = job->settings;
+    for (const gesso_control *c = job->controls; s->uses_library && c < job->controls + job->control_count;
+         c++) {
+        if (!job->clip_vision && c->path)
+            TRY(library_find_image_encoder(s->models_folder, &s->listener, c->path, &job->memory,
+                                           &job->clip_vision, err));
+        if (!job->depth_model && c->preprocessor && util_starts_with(c->preprocessor, "depth"))
+            TRY(library_find_depth_model(s->models_folder, &s->listener, &job->memory, &job->depth_model,
+                                         err));
+    }
+    return GESSO_OK;
+}
+
 gesso_status steering_load(prepared_job *job, gesso_error *err)
 {
     if (job->settings->outpaint)
@@ -166,9 +183,10 @@ gesso_status steering_load(prepared_job *job, gesso_error *err)
     job->clip_vision = job->settings->request.clip_vision;
     TRY(add_controls(job, &job->settings->control, err));
     TRY(add_controls(job, &job->settings->ip_adapter, err));
-    TRY(prepared_find_extra(job, &job->clip_vision, err));
+    TRY(prepared_find_extra(job, STORE_CLIP_VISION, &job->clip_vision, err));
     job->depth_model =
         job->settings->control.preprocessors.count > 0 ? job->settings->request.depth_model : NULL;
-    TRY(prepared_find_extra(job, &job->depth_model, err));
+    TRY(prepared_find_extra(job, STORE_DEPTH_MODEL, &job->depth_model, err));
+    TRY(find_helpers(job, err));
     return add_regions(job, err);
 }

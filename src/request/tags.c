@@ -13,7 +13,7 @@ static gesso_status find(const job_settings *s, option_origin origin, mem_arena 
     if (strncmp(name, "|high_noise|", strlen("|high_noise|")) == 0)
         return err_fail(err, GESSO_UNSUPPORTED, "Gesso does not support LoRAs for video models: '%.200s'",
                         name);
-    if (!s->request.lora_folder)
+    if (!folder_is_offered(s, STORE_LORA))
         return err_fail(err, GESSO_UNSUPPORTED, "the LoRA '%.200s' needs a server with `lora_folder`", name);
     if ((origin == ORIGIN_CLIENT || (s->manners->confines_tags && origin != ORIGIN_PICTURE)) &&
         !file_stays_inside(name))
@@ -24,14 +24,15 @@ static gesso_status find(const job_settings *s, option_origin origin, mem_arena 
             "the picture names the LoRA '%.200s', which is outside `lora_folder`. Use `prompt` to "
             "give the prompt yourself.",
             name);
-    if (folder_find(memory, s->request.lora_folder, name, path, err) != GESSO_OK)
+    if (folder_find(s, STORE_LORA, memory, name, path, err) != GESSO_OK)
         return err_blame(err, "the LoRA");
-    if (!*path && origin == ORIGIN_CLIENT)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the LoRA '%.200s' is not in `lora_folder`", name);
+    if (!*path && (origin == ORIGIN_CLIENT || !s->request.lora_folder))
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the LoRA '%.200s' is not in %s", name,
+                        s->uses_library ? "the library" : "`lora_folder`");
     if (!*path)
-        return err_fail(err, GESSO_IO_ERROR,
-                        "the LoRA '%.200s' is not in '%s'. Name its folder with `lora_folder`.", name,
-                        s->request.lora_folder);
+        return err_fail(
+            err, GESSO_IO_ERROR, "the LoRA '%.200s' is not in '%s'. Name its folder with `lora_folder`.%s",
+            name, s->request.lora_folder, s->uses_library ? " `gesso list` shows those of the library." : "");
     return GESSO_OK;
 }
 

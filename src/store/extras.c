@@ -88,6 +88,14 @@ const extra *extras_named(const char *name)
     return NULL;
 }
 
+bool extras_have_key(const char *key)
+{
+    for (size_t i = 0; i < COUNT(extras); i++)
+        if (strcmp(key, extras[i].key) == 0)
+            return true;
+    return false;
+}
+
 /* "" if it is not here. */
 static const char *path_of_key(const local_files *files, const char *key)
 {
@@ -112,13 +120,16 @@ size_t extras_locate(const local_files *files, const extra *e, store_paths *path
     return count;
 }
 
-gesso_status extras_resolve(const char **path, mem_arena *memory, const listener *to, gesso_error *err)
+gesso_status extras_resolve(const char *folder, store_kind kind, const char **path, mem_arena *memory,
+                            const listener *to, gesso_error *err)
 {
     const extra *named = *path ? extras_named(*path) : NULL;
-    if (!*path || file_exists(*path) || !(named || places_is_key(*path)))
+    if (!*path || file_exists(*path))
         return GESSO_OK;
+    if (!named && !places_is_key(*path))
+        return store_resolve_stem(folder, kind, path, memory, to, err);
     local_files files;
-    TRY(local_scan(NULL, to, &files, err));
+    TRY(local_scan(folder, NULL, to, &files, err));
     const char *found = str_format(memory, "%s", path_of_key(&files, named ? named->key : *path));
     local_clear(&files);
     if (!found)
@@ -127,5 +138,5 @@ gesso_status extras_resolve(const char **path, mem_arena *memory, const listener
         return err_fail(err, GESSO_IO_ERROR, "%s is not on this machine. Download it with: gesso pull %s",
                         named->name, named->name);
     *path = *found ? found : *path;
-    return GESSO_OK;
+    return store_resolve_stem(folder, kind, path, memory, to, err);
 }

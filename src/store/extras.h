@@ -20,14 +20,18 @@ const extra *extras_at(size_t index);
 /* In any case. NULL if none has this name. */
 const extra *extras_named(const char *name);
 
+bool extras_have_key(const char *key);
+
 /* Lists all that it needs, its own file first, and gives the count. Each item's path is that of its file in
  * the store or the Hugging Face cache, or "". */
 struct local_files;
 size_t extras_locate(const struct local_files *files, const extra *e, store_paths *paths,
                      store_item items[EXTRA_MOST_FILES]);
 
-/* If `*path` is no file, but a name or the key of something pulled, it becomes that file's path, in `memory`.
- * A name whose file is missing fails with the command that fetches it. `*path` may be NULL. */
-gesso_status extras_resolve(const char **path, mem_arena *memory, const listener *to, gesso_error *err);
+/* If `*path` is no file, but a name, the key of something pulled or a stem of this kind, it becomes that
+ * file's path, in `memory`. A name whose file is missing fails with the command that fetches it. `*path` may
+ * be NULL. */
+gesso_status extras_resolve(const char *folder, store_kind kind, const char **path, mem_arena *memory,
+                            const listener *to, gesso_error *err);
 
 #endif

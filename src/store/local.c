@@ -1,38 +1,56 @@
 #include "store/local.h"
 
-#include "base/disk.h"
 #include "base/file.h"
+#include "base/find.h"
+#include "base/str.h"
 #include "store/places.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include <inttypes.h>
 
-/* Levels of subfolders, which also bound a loop of links. */
-enum { STORE_DEPTH = 12, SNAPSHOT_DEPTH = 3, COMFYUI_DEPTH = 3, FOLDERS_ABOVE = 4 };
+/* Levels of subfolders. */
+enum { STORE_DEPTH = 12, SNAPSHOT_DEPTH = 3, FOLDERS_ABOVE = 4 };
 
 typedef struct walk {
     local_files *files;
     local_place place;
+    store_kind folder_kind;
     const char *key_start; /* a key is this, then the path from `root_bytes` on; NULL for no keys */
     size_t root_bytes;
+    const struct walk *above; /* with `folder`, it shows a loop of links */
+    os_info folder;
+    local_file *pipeline; /* the diffusers folder that this is inside, or NULL */
 } walk;
 
-static void add(const walk *w, const char *path, int64_t bytes)
+/* Adds to the set `seen`. False if it was there. */
+static bool see(local_files *files, const char *text)
 {
-    char key[STORE_PATH_BYTES] = "";
-    if (w->key_start && !places_format(key, "%s%s", w->key_start, path + w->root_bytes))
-        return;
-    const size_t path_bytes = strlen(path) + 1, key_bytes = strlen(key) + 1;
-    local_file *file = malloc(sizeof *file + path_bytes + key_bytes);
-    if (!file) {
-        w->files->out_of_memory = true;
-        return;
+    if (json_object_get(files->seen, text))
+        return false;
+    files->out_of_memory |= json_object_set_new_nocheck(files->seen, text, json_true()) != 0;
+    return true;
+}
+
+static local_file *add(const walk *w, const char *path, const os_info *info, bool is_listed)
+{
+    local_files *files = w->files;
+    local_file *file = mem_arena_alloc(&files->memory, 1, sizeof *file);
+    const char *key =
+        w->key_start ? str_format(&files->memory, "%s%s", w->key_start, path + w->root_bytes) : "";
+    if (!file || !key || (path = str_format(&files->memory, "%s", path)) == NULL) {
+        files->out_of_memory = true;
+        return NULL;
     }
-    *file = (local_file){.place = w->place, .bytes = bytes};
-    memcpy(file->path, path, path_bytes);
-    file->key = memcpy(file->path + path_bytes, key, key_bytes);
-    *(w->files->last ? &w->files->last->next : &w->files->first) = file;
-    w->files->last = file;
+    char identity[48];
+    snprintf(identity, sizeof identity, "#%" PRIx64 " %" PRIx64, info->volume, info->number);
+    *file = (local_file){.path = path,
+                         .key = key,
+                         .place = w->place,
+                         .folder_kind = w->folder_kind,
+                         .bytes = info->kind == OS_FILE ? info->bytes : 0,
+                         .is_listed =
+                             is_listed && !w->pipeline && see(files, identity) && (!*key || see(files, key))};
+    *(files->last ? &files->last->next : &files->first) = file;
+    return files->last = file;
 }
 
 typedef void visitor(const walk *w, const char *path, int depth);
@@ -50,27 +68,68 @@ static void visit_entries(const walk *w, const char *folder, int depth, visitor 
     mem_arena_clear(&memory);
 }
 
+static bool is_sidecar(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && str_is_listed(".png, .jpg, .jpeg, .webp, .json, .info", dot);
+}
+
+static void visit_file(const walk *w, const char *path, const os_info *info)
+{
+    const char *name = file_base_name(path);
+    const bool is_weights = name[find_stem_bytes(name)] || places_ends_with(name, ".fooocus.patch");
+    const bool is_shard = strstr(name, "-of-0") != NULL;
+    const uint64_t stamp = index_stamp(info);
+    if (w->pipeline)
+        w->pipeline->stamp = util_hash(w->pipeline->stamp, &stamp, sizeof stamp);
+    local_file *file = is_weights || w->key_start
+                           ? add(w, path, info, is_weights && (!is_shard || strstr(name, "00001-of-0")))
+                           : NULL;
+    if (file && !is_shard)
+        file->stamp = stamp;
+}
+
+static visitor visit_weights;
+
+static void visit_folder(const walk *w, const char *path, int depth)
+{
+    char marker[STORE_PATH_BYTES];
+    walk inner = *w;
+    inner.above = w;
+    if (!os_look(path, &inner.folder) || inner.folder.kind != OS_FOLDER)
+        return;
+    for (const walk *up = w; up->above; up = up->above)
+        if (up->folder.volume == inner.folder.volume && up->folder.number == inner.folder.number)
+            return;
+    if (!w->pipeline && strlen(path) >= w->root_bytes && places_format(marker, "%s/model_index.json", path) &&
+        file_exists(marker))
+        inner.pipeline = add(w, path, &inner.folder, true);
+    visit_entries(&inner, path, depth, visit_weights);
+}
+
 static void visit_weights(const walk *w, const char *path, int depth)
 {
     os_info info;
+    if (is_sidecar(path)) {
+        see(w->files, path);
+        if (!w->key_start && !w->pipeline)
+            return;
+    }
     if (!os_look(path, &info))
         return;
-    if (info.kind == OS_FOLDER) {
-        if (w->place == LOCAL_HUB_CACHE && depth == SNAPSHOT_DEPTH)
-            add(w, path, 0); /* diffusers keeps each part in a folder */
-        if (depth > 0)
-            visit_entries(w, path, depth - 1, visit_weights);
-    } else if (info.kind == OS_FILE &&
-               (w->key_start || places_ends_with(path, ".safetensors") || places_ends_with(path, ".gguf"))) {
-        add(w, path, info.bytes);
-    }
+    if (info.kind == OS_FILE)
+        visit_file(w, path, &info);
+    if (info.kind == OS_FOLDER && w->place == LOCAL_HUB_CACHE && depth == SNAPSHOT_DEPTH)
+        add(w, path, &info, false); /* diffusers keeps each part in a folder */
+    if (info.kind == OS_FOLDER && depth > 0)
+        visit_folder(w, path, depth - 1);
 }
 
 static void visit_snapshot(const walk *w, const char *path, int depth)
 {
     walk snapshot = *w;
     snapshot.root_bytes = strlen(path);
-    visit_entries(&snapshot, path, depth, visit_weights);
+    visit_folder(&snapshot, path, depth);
 }
 
 /* models--OWNER--REPOSITORY/snapshots/COMMIT/PATH, where refs/main holds the newest commit. */
@@ -85,7 +144,7 @@ static void visit_repository(const walk *w, const char *path, int depth)
     if (!dashes || !places_format(inner, "%s/refs/main", path))
         return;
     places_format(repository, "%.*s/%s", (int)(dashes - owner), owner, dashes + 2);
-    const walk inside = {w->files, w->place, repository, 0};
+    const walk inside = {.files = w->files, .place = w->place, .key_start = repository};
     FILE *ref = os_stream(inner, false);
     if (ref && fscanf(ref, "%40[0123456789abcdef]", commit) == 1 &&
         places_format(inner, "%s/snapshots/%s", path, commit))
@@ -96,30 +155,17 @@ static void visit_repository(const walk *w, const char *path, int depth)
         visit_entries(&inside, inner, depth, visit_snapshot);
 }
 
-/* The subfolders of ComfyUI's folder_paths.py. */
-static void scan_models_folder(const walk *w, const char *folder)
+static void scan_layout(local_files *files, const layout *l, bool is_beside)
 {
-    static const char *const names[] = {"diffusion_models", "unet", "text_encoders", "clip", "vae",
-                                        "checkpoints"};
-    char path[STORE_PATH_BYTES];
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (places_format(path, "%s/%s", folder, names[i]))
-            visit_entries(w, path, COMFYUI_DEPTH, visit_weights);
-}
-
-/* `list` is separated as PATH is. Each item is ComfyUI's own folder, or its models folder. */
-static void scan_comfyui(local_files *files, const char *list)
-{
-    const walk w = {.files = files, .place = LOCAL_COMFYUI};
-    while (list && *list) {
-        char item[STORE_PATH_BYTES], folder[STORE_PATH_BYTES];
-        const size_t bytes = strcspn(list, OS_LIST_SEPARATOR);
-        if (bytes && places_format(item, "%.*s", (int)bytes, list) && places_expand(folder, item)) {
-            scan_models_folder(&w, folder);
-            if (places_format(item, "%s/models", folder))
-                scan_models_folder(&w, item);
-        }
-        list += bytes + (list[bytes] != '\0');
+    files->out_of_memory |= l->out_of_memory;
+    for (const layout_folder *f = l->first; f; f = f->next) {
+        const walk w = {.files = files,
+                        .place = is_beside     ? LOCAL_BESIDE
+                                 : f->is_forge ? LOCAL_FORGE
+                                               : LOCAL_COMFYUI,
+                        .folder_kind = f->kind};
+        if (!is_beside || f->kind <= STORE_VAE)
+            visit_folder(&w, f->path, FIND_MAX_DEPTH);
     }
 }
 
@@ -127,6 +173,7 @@ static void scan_comfyui(local_files *files, const char *list)
 static void scan_beside(local_files *files, const char *file)
 {
     const walk w = {.files = files, .place = LOCAL_BESIDE};
+    layout around = {.memory = &files->memory};
     char here[PATH_MAX] = "", folder[STORE_PATH_BYTES];
     while (*file == '.' && strspn(file + 1, OS_SEPARATORS) > 0)
         file += 1 + strspn(file + 1, OS_SEPARATORS);
@@ -138,70 +185,133 @@ static void scan_beside(local_files *files, const char *file)
         folder[file_base_name(folder) - folder - 1] = '\0';
         if (up == 0)
             visit_entries(&w, folder, 0, visit_weights);
-        scan_models_folder(&w, folder);
+        layout_add_models(&around, folder);
     }
+    scan_layout(files, &around, true);
 }
 
-gesso_status local_scan(const char *beside, const listener *to, local_files *files, gesso_error *err)
+static void start(local_files *files, const listener *to)
 {
-    char folder[STORE_PATH_BYTES];
-    *files = (local_files){.listener = to};
-    if (beside)
-        scan_beside(files, beside);
-    if (places_store(folder, &(gesso_error){0}) == GESSO_OK)
-        visit_entries(&(walk){files, LOCAL_STORE, "", strlen(folder) + 1}, folder, STORE_DEPTH,
-                      visit_weights);
-    if (places_hub_cache(folder))
-        visit_entries(&(walk){.files = files, .place = LOCAL_HUB_CACHE}, folder, SNAPSHOT_DEPTH,
-                      visit_repository);
-    scan_comfyui(files, PLACES_VARIABLE("GESSO_COMFYUI"));
-    scan_comfyui(files,
-                 "~/ComfyUI" OS_LIST_SEPARATOR "~/comfy/ComfyUI" OS_LIST_SEPARATOR "~/Documents/ComfyUI");
+    *files = (local_files){.listener = to, .memory.heap = &files->heap, .seen = json_object()};
+}
+
+static gesso_status finish(local_files *files, gesso_error *err)
+{
     if (!files->out_of_memory)
         return GESSO_OK;
     local_clear(files);
     return err_no_memory(err);
 }
 
+gesso_status local_scan(const char *folder, const char *beside, const listener *to, local_files *files,
+                        gesso_error *err)
+{
+    char path[STORE_PATH_BYTES];
+    if (folder && file_kind_of(folder) != FILE_FOLDER)
+        return err_fail(err, GESSO_IO_ERROR, "the folder of models: '%.1500s' is not a folder", folder);
+    start(files, to);
+    if (beside)
+        scan_beside(files, beside);
+    if (places_store(path, &(gesso_error){0}) == GESSO_OK)
+        visit_folder(
+            &(walk){.files = files, .place = LOCAL_STORE, .key_start = "", .root_bytes = strlen(path) + 1},
+            path, STORE_DEPTH);
+    if (places_hub_cache(path))
+        visit_entries(&(walk){.files = files, .place = LOCAL_HUB_CACHE}, path, SNAPSHOT_DEPTH,
+                      visit_repository);
+    layout programs = {.memory = &files->memory, .listener = to};
+    if (folder && layout_shape_of(folder) == LAYOUT_PLAIN)
+        visit_folder(&(walk){.files = files, .place = LOCAL_GIVEN}, folder, FIND_MAX_DEPTH);
+    else
+        layout_add_programs(&programs, folder);
+    scan_layout(files, &programs, false);
+    files->folders = programs.first;
+    return finish(files, err);
+}
+
+gesso_status local_scan_folder(const char *folder, store_kind kind, const listener *to, local_files *files,
+                               gesso_error *err)
+{
+    start(files, to);
+    if (folder)
+        visit_folder(&(walk){.files = files, .place = LOCAL_GIVEN, .folder_kind = kind}, folder,
+                     FIND_MAX_DEPTH);
+    return finish(files, err);
+}
+
 void local_clear(local_files *files)
 {
-    for (local_file *file = files->first, *next; file; file = next) {
-        next = file->next;
-        free(file);
-    }
+    for (local_file *file = files->first; file; file = file->next)
+        json_decref(file->facts);
+    index_close(&files->index);
+    json_decref(files->seen);
+    json_decref(files->lacks);
+    mem_arena_clear(&files->memory);
     *files = (local_files){0};
 }
 
 const char *local_place_name(local_place place)
 {
-    static const char *const names[] = {"beside the model", "store", "Hugging Face cache", "ComfyUI"};
+    static const char *const names[] = {"beside the model", "store",          "Hugging Face cache",
+                                        "ComfyUI",          "A1111 or Forge", "folder of models"};
     return names[place];
 }
 
-bool local_is(const local_files *files, local_file *file, const catalog_part *part)
+void local_hide_folder(local_files *files, const char *folder)
+{
+    for (local_file *file = files->first; file; file = file->next)
+        file->is_listed &= !file_name_within(folder, file->path);
+}
+
+bool local_has_sidecar(const local_files *files, const local_file *file, const char *ending,
+                       char path[STORE_PATH_BYTES])
+{
+    return places_format(path, "%.*s%s", (int)find_stem_bytes(file->path), file->path, ending) &&
+           json_object_get(files->seen, path);
+}
+
+/* The index keeps no failure, since its cause may pass. */
+const weights *local_read(local_files *files, local_file *file)
 {
     gesso_error err;
-    char tag[CATALOG_TAG_BYTES];
-    if (!file->was_read && weights_read(file->path, &file->weights, &err) != GESSO_OK)
-        tell(files->listener, local_is_named(file, part, tag) ? TELL_WARNING : TELL_DETAIL, "not using %s",
-             err.message);
-    file->was_read = true;
+    if (file->facts)
+        return &file->weights;
+    file->facts = file->stamp ? json_incref(index_get(&files->index, file->path, file->stamp)) : NULL;
+    if (!file->facts) {
+        file->is_damaged = weights_read(file->path, &file->facts, &err) != GESSO_OK;
+        if (file->is_damaged)
+            file->facts = json_pack("{so}", "problem", json_text(err.message));
+        else if (file->stamp)
+            index_put(&files->index, file->path, file->stamp, file->facts);
+    }
+    file->weights = weights_of(file->facts);
     if (!file->bytes)
         file->bytes = file->weights.bytes;
-    return strcmp(file->weights.kinds[part->role], part->kind) == 0;
+    return &file->weights;
+}
+
+bool local_is(local_files *files, local_file *file, const catalog_part *part)
+{
+    char tag[CATALOG_TAG_BYTES];
+    const bool was_read = file->facts != NULL;
+    const weights *w = local_read(files, file);
+    if (!was_read && file->is_damaged)
+        tell(files->listener, local_is_named(file, part, tag) ? TELL_WARNING : TELL_DETAIL, "not using %s",
+             w->problem);
+    return strcmp(w->kinds[part->role], part->kind) == 0;
 }
 
 bool local_is_named(const local_file *file, const catalog_part *part, char tag[CATALOG_TAG_BYTES])
 {
     if (!*file->key)
-        return catalog_matches(part, file->path, tag);
+        return local_may_be_part(file) && catalog_matches(part, file->path, tag);
     if (catalog_publishes(part, file->key, tag))
         return true;
     *tag = '\0';
     return catalog_is_copy(part, file->key, file->bytes);
 }
 
-local_file *local_find(const local_files *files, const catalog_choice *choice, catalog_role role)
+local_file *local_find(local_files *files, const catalog_choice *choice, catalog_role role)
 {
     const catalog_part *part = catalog_part_of(choice->model, role);
     const char *wanted;
@@ -214,7 +324,7 @@ local_file *local_find(const local_files *files, const catalog_choice *choice, c
 }
 
 /* Only a GGUF of the text encoder lacks its vision tower. */
-bool local_needs(const local_files *files, const catalog_choice *choice, catalog_role role)
+bool local_needs(local_files *files, const catalog_choice *choice, catalog_role role)
 {
     if (!catalog_part_of(choice->model, role))
         return false;
@@ -224,7 +334,7 @@ bool local_needs(const local_files *files, const catalog_choice *choice, catalog
     return *choice->tag && !(encoder && encoder->weights.has_vision);
 }
 
-bool local_next_tag(const local_files *files, catalog_choice *choice)
+bool local_next_tag(local_files *files, catalog_choice *choice)
 {
     const catalog_part *part = &choice->model->denoiser;
     char tag[CATALOG_TAG_BYTES], next[CATALOG_TAG_BYTES] = "";

@@ -6,7 +6,7 @@
 #include "base/process.h"
 #include "base/str.h"
 
-#include "store/local.h"
+#include "store/library.h"
 #include "store/places.h"
 
 #include <stdio.h>
@@ -20,6 +20,7 @@ static const char *const option_names[STORE_PARTS] = {"diffusion_model", "text_e
 /* One search for a model's files. */
 typedef struct search {
     const char **slots[STORE_PARTS]; /* in the options */
+    const char *folder;
     store_paths *paths;
     const listener *listener;
     store_download *download;
@@ -47,7 +48,7 @@ gesso_status store_find_lack(const char *name, const listener *to, store_paths *
     search s = {.paths = paths, .listener = to};
     local_files files;
     TRY(catalog_parse(name, &s.lack.choice, err));
-    TRY(local_scan(NULL, to, &files, err));
+    TRY(local_scan(NULL, NULL, to, &files, err));
     for (catalog_role role = 0; role < CATALOG_ROLES; role++)
         if (local_needs(&files, &s.lack.choice, role))
             take(&s, role, local_find(&files, &s.lack.choice, role));
@@ -70,7 +71,7 @@ static gesso_status resolve_name(search *s, gesso_error *err)
     const catalog_choice *choice = &s->lack.choice;
     const store_lack *l = &s->lack;
     const bool has_encoder = *s->slots[CATALOG_ENCODER] != NULL;
-    TRY(local_scan(NULL, s->listener, &files, err));
+    TRY(local_scan(s->folder, NULL, s->listener, &files, err));
     for (catalog_role role = 0; role < CATALOG_ROLES; role++) {
         if (*s->slots[role] || !local_needs(&files, choice, role) || (role == CATALOG_TOWER && has_encoder))
             continue;
@@ -113,8 +114,7 @@ static bool looks_like_vl(const local_file *file)
     return file->weights.has_vision || strstr(name, "vl") || strstr(name, "VL");
 }
 
-static bool fits(const local_files *files, local_file *file, const catalog_part *part,
-                 const weights *denoiser)
+static bool fits(local_files *files, local_file *file, const catalog_part *part, const weights *denoiser)
 {
     if (!local_is(files, file, part))
         return false;
@@ -124,7 +124,7 @@ static bool fits(const local_files *files, local_file *file, const catalog_part 
 
 /* The largest file with one of the part's names, being the least quantised. Failing that, a loose file of the
  * right shapes. */
-static const local_file *find_companion(const local_files *files, const catalog_part *part,
+static const local_file *find_companion(local_files *files, const listener *to, const catalog_part *part,
                                         const weights *denoiser)
 {
     const local_file *best = NULL;
@@ -135,35 +135,31 @@ static const local_file *find_companion(const local_files *files, const catalog_
             best = file;
     const bool wants_vl = strstr(part->title, "-VL-") != NULL;
     for (local_file *file = files->first; file && !best; file = file->next) {
-        if (*file->key || !fits(files, file, part, denoiser) ||
+        if (*file->key || !local_may_be_part(file) || !fits(files, file, part, denoiser) ||
             (part->role == CATALOG_ENCODER && looks_like_vl(file) != wants_vl))
             continue;
-        tell(files->listener, TELL_WARNING,
-             "taking %s for the %s %s by its shapes alone. If it is not, use `%s`.", file->path, part->title,
-             catalog_role_name(part->role), option_names[part->role]);
+        tell(to, TELL_WARNING, "taking %s for the %s %s by its shapes alone. If it is not, use `%s`.",
+             file->path, part->title, catalog_role_name(part->role), option_names[part->role]);
         best = file;
     }
     return best;
 }
 
-static gesso_status resolve_file(search *s, const char *path, gesso_error *err)
+static gesso_status find_companions(search *s, const char *path, const weights *denoiser, gesso_error *err)
 {
-    weights denoiser;
-    if ((*s->slots[CATALOG_ENCODER] && *s->slots[CATALOG_AUTOENCODER]) ||
-        weights_read(path, &denoiser, &(gesso_error){0}) != GESSO_OK)
-        return GESSO_OK; /* the engine says what is wrong with a file */
-    const catalog_choice choice = s->lack.choice = (catalog_choice){.model = model_like(&denoiser)};
+    const catalog_choice choice = s->lack.choice = (catalog_choice){.model = model_like(denoiser)};
     if (!choice.model || !choice.model->encoder)
         return GESSO_OK;
 
     local_files files;
     const store_lack *l = &s->lack;
     bool is_blind = false;
-    TRY(local_scan(path, s->listener, &files, err));
+    TRY(local_scan(s->folder, path, s->listener, &files, err));
     for (catalog_role role = CATALOG_ENCODER; role < CATALOG_ROLES; role++) {
-        if (*s->slots[role] || *denoiser.kinds[role] || !local_needs(&files, &choice, role))
+        if (*s->slots[role] || *denoiser->kinds[role] || !local_needs(&files, &choice, role))
             continue;
-        const local_file *file = find_companion(&files, catalog_part_of(choice.model, role), &denoiser);
+        const local_file *file =
+            find_companion(&files, s->listener, catalog_part_of(choice.model, role), denoiser);
         take(s, role, file);
         is_blind |= role == CATALOG_ENCODER && file && !file->weights.has_vision;
     }
@@ -190,6 +186,74 @@ static gesso_status resolve_file(search *s, const char *path, gesso_error *err)
     return offer(s, refusal, err);
 }
 
+static gesso_status resolve_file(search *s, const char *path, gesso_error *err)
+{
+    json_t *facts;
+    if ((*s->slots[CATALOG_ENCODER] && *s->slots[CATALOG_AUTOENCODER]) ||
+        weights_read(path, &facts, &(gesso_error){0}) != GESSO_OK)
+        return GESSO_OK; /* the engine says what is wrong with a file */
+    const weights denoiser = weights_of(facts);
+    const gesso_status status = find_companions(s, path, &denoiser, err);
+    json_decref(facts);
+    return status;
+}
+
+/* The part that would be looked for to fill a role, or NULL. */
+static const catalog_part *part_named(const weights *denoiser, const char *role_name)
+{
+    const catalog_model *model = model_like(denoiser);
+    for (catalog_role role = CATALOG_ENCODER; model && model->encoder && role < CATALOG_ROLES; role++)
+        if (strcmp(catalog_role_name(role), role_name) == 0)
+            return catalog_part_of(model, role);
+    return NULL;
+}
+
+static json_t *list_lacks(local_files *files, const weights *denoiser, const char *pulled_name)
+{
+    json_t *lacks = json_array();
+    const char *role;
+    for (size_t i = 0; (role = json_string_value(json_array_get(denoiser->needs, i))) != NULL; i++) {
+        const catalog_part *part = part_named(denoiser, role);
+        if (!part)
+            json_push(&lacks, json_pack("{ss sn}", "what", role, "pull"));
+        else if (!find_companion(files, &listener_deaf, part, denoiser))
+            json_push(&lacks, json_pack("{ss++ ss}", "what", part->title, " ", role, "pull",
+                                        pulled_name ? pulled_name : part->key));
+    }
+    return lacks;
+}
+
+/* Models of one family and size lack the same, so each answer is worked out once. */
+const json_t *library_lacks(local_files *files, const local_file *model)
+{
+    const weights *w = &model->weights;
+    const char *pulled_name = model->pulled_as ? model->name : NULL;
+    const char *needs = w->needs ? json_dump_in(&files->memory, w->needs) : "",
+               *key = needs ? str_format(&files->memory, "%s %lld %s %s", w->kinds[CATALOG_DENOISER],
+                                         (long long)w->wanted_width, needs, pulled_name ? pulled_name : "")
+                            : NULL;
+    files->lacks = files->lacks ? files->lacks : json_object();
+    if (key && !json_object_get(files->lacks, key))
+        json_object_set_new(files->lacks, key, list_lacks(files, w, pulled_name));
+    return json_object_get(files->lacks, key);
+}
+
+gesso_status store_resolve_stem(const char *folder, store_kind kind, const char **name, mem_arena *memory,
+                                const listener *to, gesso_error *err)
+{
+    catalog_choice choice = {0};
+    const char *path;
+    if (!*name || file_exists(*name) || strcmp(*name, "demo") == 0)
+        return GESSO_OK;
+    if (kind == STORE_MODEL)
+        (void)catalog_parse(*name, &choice, NULL);
+    if (choice.model)
+        return GESSO_OK;
+    TRY(library_find_path(folder, to, kind, *name, memory, &path, err));
+    *name = path ? path : *name;
+    return GESSO_OK;
+}
+
 /* A key that was pulled stands for its file, unless it is a path itself. */
 static void resolve_key(const char **slot, char *path)
 {
@@ -200,12 +264,13 @@ static void resolve_key(const char **slot, char *path)
         *slot = path;
 }
 
-gesso_status store_resolve(gesso_engine_options *options, mem_arena *memory, const listener *to,
-                           store_download *download, gesso_error *err)
+gesso_status store_resolve(const char *folder, gesso_engine_options *options, mem_arena *memory,
+                           const listener *to, store_download *download, gesso_error *err)
 {
     store_paths *paths = mem_arena_alloc(memory, 1, sizeof *paths);
     search whole = {.slots = {&options->diffusion_model, &options->text_encoder, &options->autoencoder,
                               &options->clip_l, &options->vision_tower},
+                    .folder = folder,
                     .paths = paths,
                     .listener = to,
                     .download = download},
@@ -236,8 +301,9 @@ gesso_status store_resolve(gesso_engine_options *options, mem_arena *memory, con
     catalog_choice *choice = &s->lack.choice;
     gesso_error why;
     if (catalog_parse(model, choice, &why) != GESSO_OK)
-        return err_fail(err, choice->model ? why.status : GESSO_IO_ERROR, "%s%s",
-                        choice->model ? "" : "there is no such file or folder, and ", why.message);
+        return err_fail(err, choice->model ? why.status : GESSO_IO_ERROR, "%s%s%s",
+                        choice->model ? "" : "there is no such file or folder, and ", why.message,
+                        choice->model ? "" : " `gesso list` shows your own models too.");
     if (!options->variant && !options->diffusion_model)
         options->variant = choice->model->variant;
     options->model = NULL;

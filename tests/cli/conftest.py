@@ -44,16 +44,6 @@ def taesd(tmp_path_factory):
 @pytest.fixture
 def comfyui(tmp_path, monkeypatch):
     """An empty models folder of ComfyUI, and no other place in which models could be found."""
-    for name in (
-        "GESSO_HOME",
-        "GESSO_COMFYUI",
-        "XDG_CACHE_HOME",
-        "HUGGINGFACE_HUB_CACHE",
-        "XDG_DATA_HOME",
-        "HF_HOME",
-        "HF_HUB_CACHE",
-    ):
-        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     folder = tmp_path / "home" / "ComfyUI" / "models"
     for name in ("diffusion_models", "text_encoders", "vae"):

@@ -156,7 +156,7 @@ class Server(Client):
                 cwd=self.folder.name,
                 env=inherited | (env or {}),
             )
-        pattern = re.compile(r"listening on: http://127\.0\.0\.1:(\d+)\n")
+        pattern = re.compile(r"listening on: http://127(?:\.0\.0)?\.1:(\d+)\n")
         until(lambda: pattern.search(self.log()) or self.process.poll() is not None)
         assert self.process.poll() is None, self.log()
         super().__init__(int(pattern.search(self.log())[1]))

@@ -88,6 +88,7 @@ def test_every_route_succeeds_as_described(server, schema):
         "/sdcpp/v1/jobs/{id}": {"path_parameters": {"id": job["id"]}},
         "/sdcpp/v1/jobs/{id}/cancel": {"path_parameters": {"id": job["id"]}},
         "/gesso/v1/saved/{id}": {"path_parameters": {"id": job["id"]}},
+        "/gesso/v1/library/preview": {"query": {"list": "loras", "name": "fox"}},
         "/sdcpp/v1/upscale": {"body": {"image": encode(noise(4, 4)), "upscaler": "real-x2"}},
         "/controlnet/detect": {"body": {"controlnet_module": "canny", "controlnet_input_images": PICTURES}},
         "/v1/images/edits": form,
@@ -96,7 +97,8 @@ def test_every_route_succeeds_as_described(server, schema):
     for method, path in OPERATIONS:
         operation = schema[path][method]
         answer = send(operation.Case(**needs.get(path, {"body": cat} if operation.body else {})))
-        assert answer.status_code // 100 == (4 if path.endswith("vid_gen") else 2), answer.text
+        is_refused = path.endswith(("vid_gen", "library/preview", "download"))  # see test_server_library.py
+        assert answer.status_code // 100 == (4 if is_refused else 2), answer.text
 
 
 def test_an_unfinished_job_is_as_described(server, schema):

@@ -337,7 +337,6 @@ def test_bad_command_lines(run, tmp_path):
             (["demo", "--instance", "a/b"], "letters or digits"),
             (["demo", "--api-key", ""], "is empty"),
             (["--models-dir", tmp_path], "holds no model"),
-            ([], "no model is named"),
         ):
             done = run("gesso", "serve", "--listen-port", 0, *flags, status=1)
             assert message in done.stderr and "listening on" not in done.stdout

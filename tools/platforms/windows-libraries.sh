@@ -53,6 +53,14 @@ build_jansson() {
     with_cmake -DJANSSON_BUILD_DOCS=OFF -DJANSSON_EXAMPLES=OFF -DJANSSON_WITHOUT_TESTS=ON
 }
 
+build_libyaml() {
+    $host-gcc $CFLAGS -Iinclude -DYAML_DECLARE_STATIC -DYAML_VERSION_MAJOR=0 -DYAML_VERSION_MINOR=2 \
+        -DYAML_VERSION_PATCH=0 -DYAML_VERSION_STRING='"0.2"' -c src/*.c
+    $host-ar rcs "$prefix/lib/libyaml.a" ./*.o
+    cp include/yaml.h "$prefix/include"
+    describe yaml-0.1 -lyaml -DYAML_DECLARE_STATIC
+}
+
 build_libpng1_6() {
     with_cmake -DPNG_SHARED=OFF -DPNG_TESTS=OFF -DPNG_EXECUTABLES=OFF
     describe libpng "-lpng16 -lz"
@@ -137,7 +145,7 @@ cp -Rp /usr/include/vulkan /usr/include/vk_video "$prefix/include"
 
 apt_start "$prefix/sources/apt" deb-src amd64
 for package in zlib jansson libpng1.6 libjpeg-turbo libwebp pcre2 utf8proc libexif nettle libmicrohttpd cmocka \
-    curl minizip lcms2 wslay; do
+    curl minizip lcms2 libyaml wslay; do
     [ -e "$prefix/licences/$package.txt" ] && continue
     echo "Building $package for Windows"
     work=$prefix/sources/$package

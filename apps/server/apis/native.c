@@ -11,6 +11,7 @@
 
 static gesso_status capabilities(exchange *x, gesso_error *err)
 {
+    shelf_notice(&x->server->shelf);
     const shelf_model *model = user_model(x->user, &x->server->shelf);
     if (exchange_query(x, "model"))
         TRY(shelf_choose(&x->server->shelf, exchange_query(x, "model"), &model, err));

@@ -41,7 +41,8 @@ static gesso_status edits(exchange *x, gesso_error *err)
 
 static gesso_status models(exchange *x, gesso_error *err)
 {
-    const shelf *s = &x->server->shelf;
+    shelf *s = &x->server->shelf;
+    shelf_notice(s);
     json_t *data = json_array();
     for (const shelf_model *m = NULL; (m = shelf_next(s, m)) != NULL;)
         json_array_append_new(

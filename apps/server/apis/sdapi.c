@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "request/dialects/a1111.h"
 #include "request/dialects/listing.h"
+#include "request/folder.h"
 #include "server/http/exchange.h"
 
 #include <stdlib.h>
@@ -141,6 +142,7 @@ static gesso_status reload(exchange *x, gesso_error *err)
 
 static gesso_status list_models(exchange *x, gesso_error *err)
 {
+    shelf_notice(&x->server->shelf);
     return exchange_answer(x, a1111_models(&x->server->shelf), err);
 }
 
@@ -181,7 +183,7 @@ static gesso_status list_latent_upscalers(exchange *x, gesso_error *err)
 /* A server without controls is like A1111 without the extension. */
 static gesso_status check_extension(exchange *x, gesso_error *err)
 {
-    return x->server->shelf.settings->control_folder
+    return folder_is_offered(x->server->shelf.settings, STORE_CONTROL)
                ? GESSO_OK
                : exchange_fail(x, 404, err, "this server was started without --control-net-dir");
 }
@@ -234,7 +236,7 @@ static gesso_status detect(exchange *x, gesso_error *err)
 
 static gesso_status check_detailer(exchange *x, gesso_error *err)
 {
-    return x->server->shelf.settings->detector_folder
+    return folder_is_offered(x->server->shelf.settings, STORE_DETECTOR)
                ? GESSO_OK
                : exchange_fail(x, 404, err, "this server was started without --ad-model-dir");
 }
@@ -258,8 +260,8 @@ static gesso_status show_detailer_version(exchange *x, gesso_error *err)
 static gesso_status list_scripts(exchange *x, gesso_error *err)
 {
     const job_settings *s = x->server->shelf.settings;
-    json_t *names = json_pack("[s*, s*]", s->control_folder ? "controlnet" : NULL,
-                              s->detector_folder ? "adetailer" : NULL);
+    json_t *names = json_pack("[s*, s*]", folder_is_offered(s, STORE_CONTROL) ? "controlnet" : NULL,
+                              folder_is_offered(s, STORE_DETECTOR) ? "adetailer" : NULL);
     return exchange_answer(x, json_pack("{s:O, s:o}", "txt2img", names, "img2img", names), err);
 }
 

@@ -130,7 +130,7 @@ gesso_status desk_open(server *s, account *u, gesso_error *err)
     pthread_mutex_init(&d->files_lock, NULL);
     pthread_mutex_init(&d->status_lock, NULL);
     TRY(choose_folders(d, err));
-    const gesso_engine_options engine = settings_for_engine(&s->shelf.models->settings);
+    const gesso_engine_options engine = settings_for_engine(&s->shelf.first->settings);
     return comfy_folders_open(
         s->options, &d->folders,
         (gesso_comfy_options){

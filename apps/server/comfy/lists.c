@@ -4,6 +4,8 @@
 #include "base/str.h"
 #include "base/system.h"
 #include "server/comfy/desk.h"
+#include "store/places.h"
+#include "store/weights.h"
 
 /* The version of ComfyUI whose protocol this is. Clients turn features on by it. */
 #define PROTOCOL_VERSION "0.30.0"
@@ -38,6 +40,19 @@ static gesso_status send_embeddings(exchange *x, gesso_error *err)
     json_array_foreach(x->json, i, name)
         json_push(&stems, json_stringn(json_string_value(name), find_stem_bytes(json_string_value(name))));
     return desk_answer(x, stems, err);
+}
+
+static gesso_status send_metadata(exchange *x, gesso_error *err)
+{
+    const char *name = exchange_query(x, "filename");
+    char *path = NULL;
+    json_t *metadata = NULL;
+    if (name && places_ends_with(name, ".safetensors") &&
+        gesso_comfy_find_model(x->desk->session, x->operand, name, &path, err) == GESSO_OK && path)
+        metadata = weights_metadata(path);
+    gesso_free(path);
+    return metadata ? desk_answer(x, metadata, err)
+                    : exchange_fail(x, 404, err, "there is no such safetensors file with metadata");
 }
 
 static gesso_status send_kinds(exchange *x, gesso_error *err)
@@ -99,6 +114,7 @@ const route comfy_list_routes[] = {
     {"GET", "/models", send_kinds, 0, NULL},
     {"GET", "/models/*", send_files, 0, NULL},
     {"GET", "/embeddings", send_embeddings, 0, NULL},
+    {"GET", "/view_metadata/*", send_metadata, 0, NULL},
     {"GET", "/experiment/models", send_kinds_to_editor, 0, NULL},
     {"GET", "/experiment/models/*", send_files_to_editor, 0, NULL},
     {"GET", "/internal/files/*", send_files, 0, NULL},

@@ -54,6 +54,7 @@ typedef struct route {
 } route;
 
 /* Each ends with an empty route. */
+extern const route library_routes[]; /* gesso serve's alone */
 extern const route own_routes[], native_routes[], openai_routes[], sdapi_routes[];
 
 /* ComfyUI's, each of which answers under /api too. The last two tables are for a server that has its editor.

@@ -54,6 +54,8 @@ static void search_tables(exchange *x, const char *method, const char *path)
         search_table(x, comfy_editor_routes, method, path);
     for (size_t i = 0; i < COUNT(tables); i++)
         search_table(x, tables[i], method, path);
+    if (x->server->options->command == APP_SERVE)
+        search_table(x, library_routes, method, path);
     for (size_t i = 0; i < COUNT(comfy_tables) && x->server->options->command == APP_SERVE; i++)
         search_table(x, comfy_tables[i], method,
                      util_starts_with(path, "/api/") ? path + strlen("/api") : path);

@@ -29,7 +29,7 @@ gesso_status inversions_list(const model_text *text, inversions *list, gesso_err
 {
     if (!text->inversions)
         return GESSO_OK;
-    if (file_kind_of(text->inversions) != FILE_FOLDER) {
+    if (file_kind_of(text->inversions) != FILE_FOLDER && !find_is_list(text->inversions)) {
         gesso_error note;
         err_set(&note, GESSO_OK, "%s is not a folder, so there are no textual inversions", text->inversions);
         if (!text->is_negative)
@@ -246,7 +246,9 @@ static gesso_status add_called(const encoding *e, const char *words, size_t byte
         return err_fail(err, GESSO_BAD_ARGUMENT, "there is no textual inversion '%.*s'%s%s",
                         (int)MIN(length, 200), name,
                         e->text->inversions ? " in " : ". Name its folder with `inversions`.",
-                        e->text->inversions ? e->text->inversions : "");
+                        !e->text->inversions                ? ""
+                        : find_is_list(e->text->inversions) ? "the folders of embeddings"
+                                                            : e->text->inversions);
     bool suits;
     TRY(path ? add_file(e->m, path, e->weight, e->p, &suits, err)
              : add_vectors(e->m, bundle, e->weight, e->p, &suits, err));

@@ -91,7 +91,7 @@ json_t *a1111_schedulers(void)
 
 gesso_status a1111_loras(const shelf *sh, json_t **result, gesso_error *err)
 {
-    TRY(folder_list_weights(sh->settings->request.lora_folder, result, err));
+    TRY(folder_list(sh->settings, STORE_LORA, result, err));
     json_t *list = *result;
     listing_make_names_unique(list);
     for (size_t i = 0; i < json_array_size(list); i++)

@@ -44,7 +44,7 @@ bool a1111_is_controlnet(const char *script)
 gesso_status a1111_control_models(const shelf *sh, json_t **result, gesso_error *err)
 {
     json_t *files, *names = json_array();
-    const gesso_status status = folder_list_weights(sh->settings->control_folder, &files, err);
+    const gesso_status status = folder_list(sh->settings, STORE_CONTROL, &files, err);
     if (status == GESSO_OK) {
         listing_make_names_unique(files);
         for (size_t i = 0; i < json_array_size(files); i++)
@@ -165,7 +165,7 @@ static gesso_status append_model(client_request *c, const json_t *unit, gesso_er
     if (!name)
         return err_no_memory(err);
     if (*name && file_stays_inside(name))
-        TRY(folder_find(&s->memory, s->control_folder, name, &path, err));
+        TRY(folder_find(s, STORE_CONTROL, &s->memory, name, &path, err));
     if (!path)
         return err_fail(err, GESSO_BAD_ARGUMENT, UNIT "model '%.200s' is not in `control_folder`", name);
     return append(c, "control_net", "model", path, err);

@@ -46,7 +46,7 @@ bool a1111_is_detailer(const char *script)
 gesso_status a1111_detailer_models(const shelf *sh, json_t **result, gesso_error *err)
 {
     json_t *files;
-    TRY(folder_list_weights(sh->settings->detector_folder, &files, err));
+    TRY(folder_list(sh->settings, STORE_DETECTOR, &files, err));
     json_t *names = json_array();
     for (size_t i = 0; i < json_array_size(files); i++)
         json_push(&names, json_text(json_string_at(json_array_get(files, i), "path")));

@@ -26,11 +26,11 @@ static void add_upscaler(json_t *list, const char *name, bool is_file)
 }
 
 /* A folder that cannot be listed does not keep a client from the rest. */
-static json_t *files_of(const shelf *sh, const char *folder)
+static json_t *files_of(const shelf *sh, store_kind kind)
 {
     json_t *files;
     gesso_error err;
-    if (folder_list_weights(folder, &files, &err) == GESSO_OK)
+    if (folder_list(sh->settings, kind, &files, &err) == GESSO_OK)
         return files;
     tell(&sh->settings->listener, TELL_WARNING, "%s", err.message);
     return json_array();
@@ -38,7 +38,7 @@ static json_t *files_of(const shelf *sh, const char *folder)
 
 json_t *listing_upscalers(shelf *sh)
 {
-    json_t *list = json_array(), *files = files_of(sh, sh->settings->upscaler_folder);
+    json_t *list = json_array(), *files = files_of(sh, STORE_UPSCALER);
     add_upscaler(list, "None", false);
     for (int i = 0; gesso_list_name(GESSO_LIST_UPSCALERS, i); i++)
         if (!str_is_listed("None", gesso_list_name(GESSO_LIST_UPSCALERS, i)))
@@ -117,16 +117,18 @@ static double context_width(const shelf_model *m)
 
 gesso_status listing_embeddings(const shelf_model *m, json_t **lists, gesso_error *err)
 {
-    const char *folder = m->settings.engine.inversions;
+    const char *folder = settings_for_engine(&m->settings).inversions;
     json_t *files;
     TRY(folder_list_weights(folder, &files, err));
-    listing_make_names_unique(files);
+    if (folder && !find_is_list(folder)) /* whose paths are whole, and no client's business */
+        listing_make_names_unique(files);
     const double width = json_array_size(files) > 0 ? context_width(m) : 0;
     *lists = json_pack("{s:{}, s:{}}", "loaded", "skipped");
     for (size_t i = 0; i < json_array_size(files); i++) {
         char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", folder, json_string_at(json_array_get(files, i), "path"));
-        json_t *embedding = describe_embedding(path);
+        const char *listed = json_string_at(json_array_get(files, i), "path");
+        snprintf(path, sizeof path, "%s/%s", folder, listed);
+        json_t *embedding = describe_embedding(find_is_list(folder) ? listed : path);
         const bool suits = width > 0 && json_number_at(embedding, "shape") == width;
         json_object_set_new(json_object_get(*lists, suits ? "loaded" : "skipped"),
                             json_string_at(json_array_get(files, i), "name"), embedding);
@@ -225,13 +227,13 @@ json_t *listing_capabilities(shelf *sh, const shelf_model *m, int most_queued)
         json_array_append_new(ids, json_string(each->id));
     const bool has_files =
         json_is_true(json_at(json_array_get(upscalers, json_array_size(upscalers) - 1), "model"));
-    json_t *all = json_pack(
-        "{s:s, s:o, s:o, s:s, s:[s], s:o, s:o, s:o, s:o, s:o, s:b, s:[s, s, s*, s]}", "version",
-        gesso_version(), "model", describe_model(m), "models", ids, "current_mode", "img_gen",
-        "supported_modes", "img_gen", "limits", describe_limits(sh, most_queued), "samplers",
-        listing_names(GESSO_LIST_SAMPLERS), "schedulers", listing_names(GESSO_LIST_SCHEDULERS), "loras",
-        files_of(sh, sh->settings->request.lora_folder), "upscalers", upscalers, "upscale", has_files,
-        "preview_modes", "none", "proj", m->settings.engine.tiny_autoencoder ? "tae" : NULL, "vae");
+    json_t *all =
+        json_pack("{s:s, s:o, s:o, s:s, s:[s], s:o, s:o, s:o, s:o, s:o, s:b, s:[s, s, s*, s]}", "version",
+                  gesso_version(), "model", describe_model(m), "models", ids, "current_mode", "img_gen",
+                  "supported_modes", "img_gen", "limits", describe_limits(sh, most_queued), "samplers",
+                  listing_names(GESSO_LIST_SAMPLERS), "schedulers", listing_names(GESSO_LIST_SCHEDULERS),
+                  "loras", files_of(sh, STORE_LORA), "upscalers", upscalers, "upscale", has_files,
+                  "preview_modes", "none", "proj", m->settings.engine.tiny_autoencoder ? "tae" : NULL, "vae");
     set_mirrored(all, "defaults", listing_settings(sh, m, &m->settings));
     set_mirrored(all, "features", describe_features(m));
     set_mirrored(all, "output_formats", json_pack("[s, s, s]", "png", "jpeg", "webp"));

@@ -78,7 +78,7 @@ static gesso_status find_upscaler(job_settings *s, const json_t *given, const ch
     if (given && !json_is_string(given))
         return err_fail(err, GESSO_BAD_ARGUMENT, "upscaler needs a string");
     json_t *files;
-    TRY(folder_list_weights(s->upscaler_folder, &files, err));
+    TRY(folder_list(s, STORE_UPSCALER, &files, err));
     const char *first = json_string_at(json_array_get(files, 0), "path");
     *name = json_string_length(given) > 0
                 ? json_string_value(given)
@@ -86,7 +86,7 @@ static gesso_status find_upscaler(job_settings *s, const json_t *given, const ch
     json_decref(files);
     s->request.upscale_model = NULL;
     if (*name && file_stays_inside(*name))
-        TRY(folder_find(&s->memory, s->upscaler_folder, *name, &s->request.upscale_model, err));
+        TRY(folder_find(s, STORE_UPSCALER, &s->memory, *name, &s->request.upscale_model, err));
     if (!s->request.upscale_model)
         return err_fail(err, GESSO_BAD_ARGUMENT,
                         "upscaler: '%.200s' is not an ESRGAN model in `upscaler_folder`", *name ? *name : "");
@@ -119,11 +119,13 @@ static json_t *find_loras(client_request *c)
         const char *path = NULL;
         gesso_error err;
         if (file_stays_inside(lora->name) &&
-            folder_find(&s->memory, s->request.lora_folder, lora->name, &path, &err) != GESSO_OK)
+            folder_find(s, STORE_LORA, &s->memory, lora->name, &path, &err) != GESSO_OK)
             client_warn(c, "%s", err.message);
         else if (path)
             json_array_append_new(loras, json_pack("{s:s, s:f, s:o*}", "path",
-                                                   file_name_within(s->request.lora_folder, path),
+                                                   file_name_within(s->request.lora_folder, path)
+                                                       ? file_name_within(s->request.lora_folder, path)
+                                                       : lora->name,
                                                    "multiplier", (double)lora->strength, "encoder_multiplier",
                                                    lora->encoder_strength == lora->strength
                                                        ? NULL
@@ -135,11 +137,12 @@ static json_t *find_loras(client_request *c)
     return loras;
 }
 
-static const shelf_model *find_model(const shelf *sh, job_settings *s)
+static const shelf_model *find_model(shelf *sh, job_settings *s)
 {
     const char *name = *s->recorded.model ? s->recorded.model : s->recorded.diffusion_model;
     const char *id = str_format(&s->memory, "%.*s", (int)find_stem_bytes(name), name);
-    return id ? shelf_find(sh, id) : NULL;
+    const shelf_model *m = id ? shelf_find(sh, id) : NULL;
+    return m && (m->description || shelf_renew(sh, &m, &(gesso_error){0}) == GESSO_OK) ? m : NULL;
 }
 
 /* Some of what a picture needs depends on the model, and shows only in a request. */
@@ -166,6 +169,8 @@ static gesso_status describe_infotext(client_request *c, json_t *infotext, json_
     settings_init(s, s->manners, s->listener);
     s->is_request = true;
     s->request.lora_folder = c->shelf->settings->request.lora_folder;
+    s->uses_library = c->shelf->settings->uses_library;
+    s->models_folder = c->shelf->settings->models_folder;
     s->upscaler_folder = NULL;
     TRY(recipe_read(s, infotext, err));
     s->request.prompt = s->recorded.plain_prompt ? s->recorded.plain_prompt : s->request.prompt;
