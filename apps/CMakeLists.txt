@@ -16,6 +16,7 @@ find_library(WSLAY_LIBRARY wslay REQUIRED) # Debian has neither a static one nor
 
 # The program is a library, so that the tests can link it with a GPU that fails.
 add_library(gesso_program STATIC
+  cli/axes.c cli/grid.c cli/names.c cli/sheet.c
   cli/batch.c cli/convert.c cli/generate.c cli/inputs.c cli/journal.c cli/output.c cli/plan.c cli/preprocess.c cli/preview.c
   cli/session.c cli/show_metadata.c cli/tables.c cli/terminal.c cli/upscale.c cli/verify.c cli/workflow.c
   server/apis/library.c server/apis/native.c server/apis/openai.c server/apis/own.c server/apis/sdapi.c
@@ -25,6 +26,8 @@ add_library(gesso_program STATIC
   server/queue/queue.c server/queue/saved.c server/queue/spool.c server/queue/task.c server/queue/worker.c
   server/serve.c server/users.c)
 target_link_libraries(gesso_program PUBLIC gesso_download gesso_app PkgConfig::microhttpd dep::nettle ${WSLAY_LIBRARY})
+
+gesso_embed(gesso_program sheet_font ${PROJECT_SOURCE_DIR}/assets/font/glyphs.png)
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/server
   server/apis/openapi.json server/page/*.html server/page/*.css server/page/*.js server/page/*.svg)

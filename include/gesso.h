@@ -475,6 +475,11 @@ typedef struct gesso_request {
     float ad_strength;
     int ad_size; /* of the square at which a region is painted; 0 for the job's own size */
     int ad_only; /* not zero: only `init_image` is detailed, and resized only with `mask_resize` */
+
+    /* From 0 to 1: how far the first noise moves from that of `seed` to that of `variation_seed`, as in
+     * A1111. Above 0, a batch and gesso_job_set_seed change `variation_seed`, and `seed` stays. */
+    float variation_strength;
+    uint64_t variation_seed;
 } gesso_request;
 
 typedef enum gesso_defaults {

@@ -49,11 +49,14 @@ def run(bin_dir, tmp_path_factory):
 
     It fails on a sanitizer's report, on death by a signal, and on any other exit status than `status`,
     unless that is None. The output is text, with its carriage returns. Options go to subprocess.run.
+    Unless `seeded` is false, `gesso run` gets a fixed seed in place of its random one.
     """
     default_cwd = tmp_path_factory.mktemp("cwd")
 
-    def run_program(program, *arguments, status=0, cwd=None, timeout=120, **options):
+    def run_program(program, *arguments, status=0, cwd=None, timeout=120, seeded=True, **options):
         command = [str(bin_dir / program), *(a if isinstance(a, bytes) else str(a) for a in arguments)]
+        if seeded and command[1:2] == ["run"] and not {"--from", "--workflow", "--prompts"} & {*command}:
+            command[2:2] = ["--seed", "42"]  # a later one replaces it
         done = subprocess.run(
             command, capture_output=True, cwd=cwd or default_cwd, timeout=timeout, **options
         )

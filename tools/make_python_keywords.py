@@ -1,4 +1,4 @@
-"""Writes python/gesso/_keywords.py, which tells type checkers the keywords of the library's table of options.
+"""Writes python/gesso/_keywords.py, which tells type checkers and help() the library's options.
 The package itself asks the library, so it takes a new option at once.
 
     python tools/make_python_keywords.py [BUILD]
@@ -7,6 +7,7 @@ The package itself asks the library, so it takes a new option at once.
 import ctypes as c
 import json
 import sys
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,17 @@ TYPES = {
     "pictures": "Sequence[Picture | Path]",
 }
 ELSEWHERE = {"model", "prompt", "preview", "from_picture"}  # positional, or with a type of their own
-HEAD = '''"""The keywords, for type checkers. Written by tools/make_python_keywords.py."""
+OWN_HELP = {  # of the keywords that the table lacks, or that mean something else there
+    "seed": "64 bits: 42, or below 0 for a random one",
+    "preview": "none, linear, tiny or full: how on_preview's pictures are made",
+    "loras": "each LoRA's path and its strength, as a mapping or as pairs",
+    "lora_encoder_strengths": "their strengths in the text encoders, if those differ",
+    "defaults": "official or sd_cpp: whose settings stand for those that are absent",
+    "on_progress": "called with a Progress",
+    "on_preview": "called with the picture so far, and the step",
+    "on_warning": "called with a message, in place of warnings.warn",
+}
+HEAD = '''"""The keywords, for type checkers and help(). Written by tools/make_python_keywords.py."""
 
 from collections.abc import Sequence
 from typing import TypedDict
@@ -42,6 +53,14 @@ CLASSES = {
 }
 
 
+def listing(constant: str, helps: dict[str, str]) -> str:
+    lines = (
+        textwrap.fill(f"  {name:<23} {words.replace('`', '')}", 100, subsequent_indent=" " * 26)
+        for name, words in helps.items()
+    )
+    return f'\n{constant} = """\\\n' + "\n".join(lines) + '\n"""\n'
+
+
 def source(options: list[dict[str, Any]]) -> str:
     text = HEAD
     for scope, heading in CLASSES.items():
@@ -54,7 +73,11 @@ def source(options: list[dict[str, Any]]) -> str:
                     one = TYPES["picture" if kind == "pictures" else kind]
                     own = f"{one} | Sequence[{one}]"
                 text += f"    {row['name']}: {own} | None\n"
-    return text + "\n\nclass AllOptions(EngineOptions, Request):\n    pass\n"
+    text += "\n\nclass AllOptions(EngineOptions, Request):\n    pass\n\n"
+    helps = {row["name"]: row["help"] for row in options if row["scope"] != "job" and row["name"] != "model"}
+    text += listing("ENGINE_KEYWORDS", helps)
+    helps = {row["name"]: row["help"] for row in options if row["scope"] == "job"}
+    return text + listing("JOB_KEYWORDS", helps | OWN_HELP)
 
 
 def main() -> None:

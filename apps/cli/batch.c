@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "base/file.h"
+#include "cli/names.h"
 #include "cli/output.h"
 #include "cli/session.h"
 #include "common/log.h"
@@ -118,6 +119,8 @@ static gesso_status read_line(app_options *o, const char *line, gesso_error *err
 {
     if (o->settings.seed_is_random)
         TRY(settings_draw_seed(&o->settings, err));
+    if (o->settings.variation_is_random)
+        TRY(settings_draw_variation(&o->settings, err));
     if (is_json(o->prompts, line)) {
         TRY(read_settings(o, line, err));
     } else {
@@ -228,6 +231,7 @@ static gesso_status run_batch(batch *b, gesso_error *err)
     session *s = &b->session;
     app_options first = *o;
     first.line = 1;
+    TRY(names_check_for_batch(o, err));
     TRY(prompt_file_open("--prompts", o->prompts, &b->file, err));
     if (file_size(o->prompts) >= 0) {
         if (is_binary(o->prompts))

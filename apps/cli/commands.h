@@ -13,6 +13,7 @@ gesso_status command_workflow(const app_options *o, gesso_error *err);
 bool command_is_workflow(const char *picture);
 
 gesso_status command_batch(const app_options *o, gesso_error *err);
+gesso_status command_grid(const app_options *o, gesso_error *err);
 gesso_status command_verify(const app_options *o, gesso_error *err);
 gesso_status command_upscale(const app_options *o, gesso_error *err);
 gesso_status command_preprocess(const app_options *o, gesso_error *err);

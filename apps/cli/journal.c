@@ -110,16 +110,26 @@ static gesso_status digest_job(const prepared_job *job, int index, bool in_forma
         r.width = job->unlimited_width;
         r.height = job->unlimited_height;
     }
-    r.seed = job->settings->seed_is_random ? 0 : r.seed + (uint64_t)index;
-    const gesso_status status = in_format_1 ? metadata_format_1(job->settings, &r, &text, err)
-                                            : metadata_format(job->settings, &r, NULL, &text, err);
+    const job_settings *s = job->unpicked ? job->unpicked : job->settings;
+    if (job->unpicked) { /* the picks follow from the seed */
+        r.prompt = s->request.prompt;
+        r.negative_prompt = s->request.negative_prompt;
+        r.hires_prompt = s->request.hires_prompt;
+        r.hires_negative_prompt = s->request.hires_negative_prompt;
+        r.lora_count = 0;
+    }
+    *request_batch_seed(&r) += (uint64_t)index;
+    r.seed = s->seed_is_random ? 0 : r.seed;
+    r.variation_seed = s->variation_is_random ? 0 : r.variation_seed;
+    const gesso_status status =
+        in_format_1 ? metadata_format_1(s, &r, &text, err) : metadata_format(s, &r, NULL, &text, err);
     if (status == GESSO_OK)
         *digest = add_number(add_text(*digest, text), job->settings->seed_is_random);
     free(text);
     *digest = add_number(*digest, isnan(r.eta) != 0); /* without a report, the sampler's own reads as 0 */
     for (int i = 0; i < r.lora_count; i++)
         *digest = add_file(*digest, r.loras[i].path);
-    for (int i = 0; i < job->tagged.count; i++)
+    for (int i = 0; i < job->tagged.count && !job->unpicked; i++)
         *digest = add_file(*digest, job->tagged.items[i].path);
     if (r.refiner || r.hires_model)
         *digest = add_file(add_file(*digest, r.refiner), r.hires_model);

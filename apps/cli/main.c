@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/process.h"
 #include "base/str.h"
+#include "base/suggest.h"
 #include "cli/commands.h"
 #include "common/log.h"
 #include "common/signals.h"
@@ -26,13 +27,20 @@ static void print_version(bool as_sd_cli)
         printf("gesso %s\n", gesso_version());
 }
 
-static void print_usage(const usage_command *c)
+static void print_usage(const usage_command *c, bool shows_all)
 {
     if (stands_in(c))
         print_version(true);
     printf("Usage: %s%s%s%s [options]\n\n%s.\n%s", stands_in(c) ? "" : "gesso ", c->name,
            *c->operands ? " " : "", c->operands, c->summary, c->notes);
-    options_print_help(stdout, c->id);
+    if (c->examples)
+        printf("\nExamples\n%s", c->examples);
+    if (shows_all || !c->common_flags) {
+        options_print_help(stdout, c->id);
+    } else {
+        printf("\nCommon flags\n");
+        options_print_some(stdout, c->id, c->common_flags);
+    }
 }
 
 static void print_overview(FILE *stream)
@@ -68,6 +76,16 @@ static void configure_log(const app_options *o)
     });
 }
 
+/* A batch keeps the fixed seed, so that it gives the same pictures when it is resumed. */
+static gesso_status draw_seeds(app_options *o, gesso_error *err)
+{
+    job_settings *s = &o->settings;
+    if (o->command != APP_RUN || o->prompts)
+        return GESSO_OK;
+    TRY(settings_draw_variation(s, err));
+    return s->from || SETTINGS_ORIGIN(s, request.seed) ? GESSO_OK : settings_draw_seed(s, err);
+}
+
 /* The commands that read or write pictures and weights. */
 static gesso_status work(app_options *o, int *saved, gesso_error *err)
 {
@@ -80,6 +98,11 @@ static gesso_status work(app_options *o, int *saved, gesso_error *err)
         return command_workflow(o, err);
     }
     TRY(options_refuse_workflow_flags(o, err));
+    TRY(draw_seeds(o, err));
+    if (o->axes.count > 0) {
+        signals_install(&o->settings);
+        return command_grid(o, err);
+    }
     if (o->settings.from)
         TRY(recipe_apply(&o->settings, err));
     if (o->command != APP_VERIFY) /* which has nothing to keep, so a signal ends it at once */
@@ -106,7 +129,7 @@ static gesso_status work(app_options *o, int *saved, gesso_error *err)
 static gesso_status dispatch(const usage_command *c, app_options *o, int *saved, gesso_error *err)
 {
     if (o->help)
-        print_usage(c);
+        print_usage(c, o->help_all);
     else if (o->version)
         print_version(stands_in(c));
     else if (o->list_devices || c->id == APP_DEVICES)
@@ -131,7 +154,7 @@ static int run_command(const usage_command *c, int argc, char **argv)
     if (status == GESSO_OK)
         status = dispatch(c, &o, &saved, &err);
     else if (status == GESSO_BAD_ARGUMENT && stands_in(c))
-        print_usage(c); /* before the message, which it would push off the screen */
+        print_usage(c, true); /* before the message, which it would push off the screen */
 
     /* stable-diffusion.cpp counts a batch that was cut short as a success. */
     const bool partial_success = c == &usage_sd_cli && saved > 0 && saved < o.settings.request.batch_count;
@@ -164,7 +187,10 @@ int main(int argc, char **argv)
     } else if (strcmp(argv[1], "--version") == 0) {
         print_version(false);
     } else {
-        log_line(LOG_ERROR, "unknown command '%s'. See gesso --help.", argv[1]);
+        suggestion near = suggest_for(str_is_listed("generate, txt2img, img2img", argv[1]) ? "run" : argv[1]);
+        for (const usage_command *c = usage_commands; c->name; c++)
+            suggest_name(&near, c->name);
+        log_line(LOG_ERROR, "unknown command '%s'.%s See gesso --help.", argv[1], near.text);
         return 1;
     }
     return 0;

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/str.h"
 #include "base/system.h"
+#include "cli/names.h"
 #include "common/log.h"
 
 #include <errno.h>
@@ -43,13 +44,17 @@ static bool has_counter(const char *pattern)
 }
 
 /* The pattern is never used as a printf format. `part` is a second number, unless it is negative. */
-static void print_name(byte_buffer *out, const char *pattern, long long number, bool in_batch, int part)
+static void print_name(byte_buffer *out, const app_options *o, const char *pattern, long long number,
+                       bool in_batch, int part)
 {
     const char *extension = find_extension(pattern);
     const bool counted = has_counter(pattern);
     for (const char *at = pattern; at < extension;) {
         const size_t bytes = counted ? counter_bytes(at) : 0;
-        if (bytes) {
+        const size_t field_bytes = names_print_field(out, o, at);
+        if (field_bytes) {
+            at += field_bytes;
+        } else if (bytes) {
             buffer_print(out, "%0*lld", (int)strtol(at + 1, NULL, 10), number);
             at += bytes;
         } else {
@@ -67,6 +72,7 @@ static void print_name(byte_buffer *out, const char *pattern, long long number, 
 gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], gesso_error *err)
 {
     const char *pattern = o->output ? o->output : "output.png";
+    const bool is_series = o->settings.request.batch_count > 1 || o->is_of_series;
     const char *last = file_base_name(pattern);
     if (!*last || str_is_listed("., ..", last))
         return shelter_refuse(pattern, "it names a folder. Add a file name.", err);
@@ -74,9 +80,9 @@ gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], g
     byte_buffer out = {.heap = &(mem_heap){0}};
     const long long first = o->first_index > 0 ? o->first_index : 0;
     if (o->line)
-        print_name(&out, pattern, first + o->line, true, o->settings.request.batch_count > 1 ? index : -1);
+        print_name(&out, o, pattern, first + o->line, true, is_series ? index : -1);
     else
-        print_name(&out, pattern, first + index, o->settings.request.batch_count > 1 || index > 0, -1);
+        print_name(&out, o, pattern, first + index, (is_series || index > 0) && !names_have_fields(o), -1);
     const size_t bytes = out.bytes;
     char *text = buffer_take_text(&out);
     gesso_status status = text ? GESSO_OK : err_no_memory(err);
@@ -92,19 +98,21 @@ gesso_status output_name(const app_options *o, int index, char name[PATH_MAX], g
  * place. */
 shelter_policy output_policy(const app_options *o, const char *name)
 {
-    const bool is_plain =
-        o->output && !has_counter(o->output) && o->settings.request.batch_count == 1 && !o->line;
+    const bool is_plain = o->output && !o->output_is_folder && !has_counter(o->output) &&
+                          !names_have_fields(o) && o->settings.request.batch_count == 1 && !o->line &&
+                          !o->is_of_series;
     if (is_plain)
         return inputs_have_picture(o, name) ? SHELTER_MOVE_OLD : SHELTER_NONE;
     return o->command == APP_SD_CLI ? SHELTER_MOVE_OLD : SHELTER_NEW_NAME;
 }
 
-/* Counts on to a free name, where the number is Gesso's to choose. */
+/* Counts on to a free name, where the number is Gesso's to choose. A name of fields alone has none. */
 static gesso_status find_name(const app_options *o, int *index, char name[PATH_MAX], gesso_error *err)
 {
     for (;;) {
         TRY(output_name(o, (*index)++, name, err));
-        if (o->line || output_policy(o, name) != SHELTER_NEW_NAME || !shelter_is_taken(name))
+        if (o->line || (names_have_fields(o) && !has_counter(o->output)) ||
+            output_policy(o, name) != SHELTER_NEW_NAME || !shelter_is_taken(name))
             return GESSO_OK;
     }
 }
@@ -256,6 +264,11 @@ gesso_status output_check(const app_options *o, gesso_error *err)
 
 /* ---- Writing ---- */
 
+bool output_has_extension(const char *name)
+{
+    return *find_extension(name) != '\0';
+}
+
 const char *output_format_of(const char *name)
 {
     const char *extension = find_extension(name);
@@ -286,6 +299,18 @@ gesso_status output_save(const app_options *o, int number, gesso_job *job, const
 {
     TRY(find_name(o, &number, name, err));
     return shelter_save_picture(job, picture, output_policy(o, name), name, err);
+}
+
+gesso_status output_sheet_name(const app_options *o, char name[PATH_MAX], gesso_error *err)
+{
+    char first[PATH_MAX];
+    app_options alone = *o;
+    alone.is_of_series = false;
+    TRY(output_name(&alone, 0, first, err));
+    const char *extension = find_extension(first);
+    if (snprintf(name, PATH_MAX, "%.*s_grid%s", (int)(extension - first), first, extension) >= PATH_MAX)
+        return shelter_refuse(first, strerror(ENAMETOOLONG), err);
+    return output_check_file(o, OUTPUT_PICTURE, SHELTER_NEW_NAME, name, err);
 }
 
 bool output_print_json(FILE *stream, const json_t *value, bool indented)

@@ -36,6 +36,12 @@ gesso_status output_choose_numbers(const app_options *o, int *numbers, gesso_err
 gesso_status output_save(const app_options *o, int number, gesso_job *job, const gesso_picture *picture,
                          char name[PATH_MAX], gesso_error *err);
 
+/* Gives the name of a grid's sheet, from the options of its first cell, and checks it. */
+gesso_status output_sheet_name(const app_options *o, char name[PATH_MAX], gesso_error *err);
+
+/* Whether the name ends as a picture's does. */
+bool output_has_extension(const char *name);
+
 /* As gesso_request has it. */
 const char *output_format_of(const char *name);
 

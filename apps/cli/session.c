@@ -49,8 +49,10 @@ static void on_warning(const char *message, void *user)
 static gesso_status list_picture(session *s, const char *path, gesso_error *err)
 {
     const app_options *o = s->options;
-    json_t *item = json_pack("{s:o, s:o*, s:O}", "path", json_text(path), "line",
-                             o->line ? json_integer(o->line) : NULL, "report", s->d.report);
+    json_t *item = json_pack(
+        "{s:o, s:o*, s:o*, s:O}", "path", json_text(path), "line", o->line ? json_integer(o->line) : NULL,
+        "prompt", s->described->unpicked ? json_text(s->described->settings->request.prompt) : NULL, "report",
+        s->d.report);
     if (!item)
         return err_no_memory(err);
     if (!o->line)
@@ -67,9 +69,9 @@ static gesso_status save_picture(session *s, gesso_job *job, gesso_error *err)
     gesso_picture picture = *gesso_job_picture(job);
     char path[PATH_MAX], *parameters = NULL;
     TRY(output_name(o, s->d.index, path, err));
-    gesso_status status = o->settings.no_metadata
-                              ? GESSO_OK
-                              : metadata_format(&o->settings, &s->d.request, s->d.report, &parameters, err);
+    gesso_status status = o->settings.no_metadata ? GESSO_OK
+                                                  : metadata_format(s->described->settings, &s->d.request,
+                                                                    s->d.report, &parameters, err);
     picture.parameters = parameters;
     output_warn_of_lost_alpha(&picture, path);
     if (status == GESSO_OK)
@@ -79,6 +81,10 @@ static gesso_status save_picture(session *s, gesso_job *job, gesso_error *err)
     SAY(s, saved, &s->d, path, status == GESSO_OK);
     TRY(status);
     s->d.saved++;
+    if (s->described->unpicked)
+        log_line(LOG_INFO, "Prompt: %s", s->described->settings->request.prompt);
+    if (s->on_saved)
+        s->on_saved(s, gesso_job_image(job));
     return o->json && o->command == APP_RUN ? list_picture(s, path, err) : GESSO_OK;
 }
 
@@ -158,10 +164,11 @@ static gesso_status run_job(session *s, gesso_job *job, gesso_error *err)
 }
 
 /* One run makes all the pictures, on all the cards. But a journal may have some already, so there each has a
- * run of its own. They are still runs of one job, which keeps its LoRAs whatever becomes of their files. */
+ * run of its own. They are still runs of one job, which keeps its LoRAs whatever becomes of their files,
+ * unless each has its own prompt. */
 static gesso_status make_pictures(session *s, prepared_job *described, gesso_error *err)
 {
-    const int runs = s->journal ? described->request.batch_count : 1;
+    const int runs = s->journal ? described->request.batch_count : prepared_runs(described);
     gesso_job *job = NULL;
     gesso_status status = GESSO_OK;
     s->d.request.batch_count /= runs;
@@ -169,14 +176,19 @@ static gesso_status make_pictures(session *s, prepared_job *described, gesso_err
         bool done = false;
         s->d.job_start = os_seconds();
         display_turn_to(&s->d, 0);
-        if (s->journal)
+        if (s->d.first_index > 0 && prepared_runs(described) > 1) {
+            gesso_job_destroy(job);
+            job = NULL;
+            status = prepared_pick(described, s->d.index, &s->d.request, err);
+        }
+        if (status == GESSO_OK && s->journal)
             status = journal_look_up(s->journal, s->options, described, s->d.index, &done, err);
         if (status == GESSO_OK && !done && !job)
             status = check_files(s, gesso_job_create(s->engine, &s->d.request, &job, err), err);
         if (s->d.first_index == runs - 1) /* the journal reads them for each look-up */
             prepared_drop_pictures(described);
         if (status == GESSO_OK && !done) {
-            gesso_job_set_seed(job, s->d.request.seed);
+            gesso_job_set_seed(job, *request_batch_seed(&s->d.request));
             status = run_job(s, job, err);
         }
     }
@@ -184,8 +196,11 @@ static gesso_status make_pictures(session *s, prepared_job *described, gesso_err
     return status;
 }
 
-gesso_status session_run(session *s, const app_options *o, prepared_job *job, gesso_error *err)
+gesso_status session_run(session *s, const app_options *given, prepared_job *job, gesso_error *err)
 {
+    app_options named = *given;
+    const app_options *o = &named;
+    named.named = &s->d.request;
     const app_options *usual = s->options;
     gesso_request *r = &s->d.request;
     TRY(prepared_describe(job, s->engine, s->model, err));
@@ -203,6 +218,7 @@ gesso_status session_run(session *s, const app_options *o, prepared_job *job, ge
         TRY(output_choose_numbers(o, s->numbers, err));
 
     s->options = o;
+    s->described = job;
     s->d.settings = &o->settings;
     s->d.run_start = os_seconds();
     s->d.index = s->d.made = 0;

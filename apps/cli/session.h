@@ -15,6 +15,9 @@ typedef struct session {
     gesso_engine *engine;
     json_t *model; /* gesso_engine_describe */
     preview preview;
+    const prepared_job *described;                                 /* the present job */
+    void (*on_saved)(struct session *s, const gesso_image *image); /* or NULL */
+    void *user;
     journal *journal;  /* set by a batch, which can resume */
     json_t *result;    /* what --json prints */
     int *numbers;      /* in the names of the present job's pictures */

@@ -8,7 +8,7 @@
 
 void display_turn_to(display *d, int picture)
 {
-    d->request.seed += (uint64_t)(d->first_index + picture - d->index);
+    *request_batch_seed(&d->request) += (uint64_t)(d->first_index + picture - d->index);
     d->index = d->first_index + picture;
 }
 

@@ -78,8 +78,11 @@ static void made(const display *d)
 
 static void saved(const display *d, const char *path, bool success)
 {
+    char variation[48] = "";
+    if (d->request.variation_strength > 0)
+        snprintf(variation, sizeof variation, ", variation seed %" PRIu64, d->request.variation_seed);
     if (success)
-        log_line(LOG_INFO, "Saved %s (seed %" PRIu64 ", %.1f s)", path, d->request.seed,
+        log_line(LOG_INFO, "Saved %s (seed %" PRIu64 "%s, %.1f s)", path, d->request.seed, variation,
                  os_seconds() - d->job_start);
 }
 

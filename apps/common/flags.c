@@ -19,6 +19,8 @@ enum {
 static const option task_flags[] = {
     {NULL, "--prompts", OPTION_PATH, TO(prompts),
      "a job for each line, of text or JSON; run it again to resume", .tasks = APP_RUN},
+    {NULL, "--grid", OPTION_TEXTS, TO(axes),
+     "compare values on one sheet, as cfg-scale=3,5,7; repeat it for rows", .tasks = APP_RUN},
     {NULL, "--workflow", OPTION_PATH, TO(workflow), "a ComfyUI workflow: its JSON, or a picture that it made",
      .tasks = WORKFLOW_RUNNERS},
     {NULL, "--set", OPTION_TEXTS, TO(changes),
@@ -86,8 +88,12 @@ static const option server_flags[] = {
 
 static const option output_flags[] = {
     {NULL, "-o, --output", OPTION_PATH, TO(output),
-     ".png, .jpg or .webp; %d or %03d counts on (output.png, then output_1.png...)",
-     .tasks = FILE_MAKERS | APP_UPSCALE | APP_PREPROCESS},
+     ".png, .jpg or .webp; %d or %03d counts on (output.png, then output_1.png...)", .tasks = APP_SD_CLI},
+    {NULL, "-o, --output", OPTION_PATH, TO(output),
+     "a .png, .jpg or .webp file, or a folder/; it may have {seed}, {prompt} or %03d",
+     .tasks = GESSO_MAKERS | APP_PREPROCESS},
+    {NULL, "-o, --output", OPTION_PATH, TO(output),
+     "a .png, .jpg or .webp file, or a folder/; {name} is the input's", .tasks = APP_UPSCALE},
     {NULL, "-o, --output", OPTION_PATH, TO(output), "the GGUF file to write (output.gguf)",
      .tasks = APP_CONVERT},
     {NULL, "--output-begin-idx", OPTION_INT, TO(first_index), "the first picture's number (0)",
@@ -105,6 +111,7 @@ static const option output_flags[] = {
     {NULL, "--color", OPTION_SWITCH, TO(color), .help = "colour the log"},
     {NULL, "--version", OPTION_SWITCH, TO(version), .help = "print the version and exit"},
     {NULL, "-h, --help", OPTION_SWITCH, TO(help), "print this help and exit", .tasks = EVERY_COMMAND},
+    {NULL, "--help-all", OPTION_SWITCH, TO(help_all), "print every flag and exit", .tasks = APP_RUN},
 };
 
 static const option_group server_group = OPTION_GROUP("Server", OPTIONS_OF_RUN, server_flags);
@@ -141,7 +148,7 @@ bool flag_suits_workflows(const option_group *group, const option *f)
 {
     return group == &option_groups[GROUP_DEVICES] || group == &option_groups[GROUP_FOLDERS] ||
            group->role == OPTIONS_INERT ||
-           (flags_are_own(group) ? !str_is_listed("--prompts, --report, --preview-path", f->flags)
+           (flags_are_own(group) ? !str_is_listed("--prompts, --grid, --report, --preview-path", f->flags)
                                  : str_is_listed("--from, --embd-dir", f->flags));
 }
 

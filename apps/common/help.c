@@ -55,10 +55,10 @@ static int print_names(FILE *stream, const option *f)
     return column + fprintf(stream, "%s", flag_placeholder(f));
 }
 
-static void print_flag(FILE *stream, const option *f)
+static void print_flag(FILE *stream, const option *f, bool with_choices)
 {
     char buffer[OPTION_CHOICES_BYTES], help[FLAG_HELP_BYTES];
-    const char *choices = option_choices(f, buffer);
+    const char *choices = with_choices ? option_choices(f, buffer) : NULL;
     int column = print_names(stream, f);
     if (f->help || choices) {
         if (column >= HELP_COLUMN - 1 && !choices)
@@ -74,6 +74,16 @@ static void print_flag(FILE *stream, const option *f)
     fputc('\n', stream);
 }
 
+/* Their lists of names are left to the whole help. */
+void options_print_some(FILE *stream, app_command command, const char *flags)
+{
+    for (char name[STR_ITEM_BYTES]; str_next_item(&flags, name);)
+        for (const option_group *const *group = flag_groups; *group; group++)
+            FOR_OPTIONS_IN(*group, f)
+                if (flag_is_listed(*group, f, command) && str_is_listed(f->flags, name))
+                    print_flag(stream, f, false);
+}
+
 void options_print_help(FILE *stream, app_command command)
 {
     for (const option_group *const *group = flag_groups; *group; group++) {
@@ -84,7 +94,7 @@ void options_print_help(FILE *stream, app_command command)
             if (!titled)
                 fprintf(stream, "\n%s\n", (*group)->title);
             titled = true;
-            print_flag(stream, f);
+            print_flag(stream, f, true);
         }
     }
 }

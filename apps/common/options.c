@@ -1,6 +1,7 @@
 #include "common/options.h"
 
-#include "base/str.h"
+#include "base/file.h"
+#include "base/suggest.h"
 #include "common/flags.h"
 #include "common/log.h"
 #include "request/dialects/peer.h"
@@ -10,12 +11,36 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* What other programs call a flag, which no spelling would lead to. */
+static void suggest_other_word(suggestion *near)
+{
+    static const char *const rows[][2] = {
+        {"--sampling-method", "--sampler, --sampler-name"},
+        {"--cfg-scale", "--cfg, --guidance-scale"},
+        {"--steps", "--num-inference-steps"},
+        {"--init-img", "--init-image, --input"},
+        {"--strength", "--denoise, --denoising-strength"},
+        {"--batch-count", "--batch-size, --num-images, --n-iter"},
+        {"--backend", "--device, --gpu"},
+        {"--model", "--checkpoint, --ckpt"},
+        {"--variation-seed", "--subseed"},
+        {"--variation-strength", "--subseed-strength"},
+        {"<lora:NAME:1> in the prompt", "--lora"},
+    };
+    for (size_t i = 0; i < COUNT(rows); i++)
+        if (str_is_listed(rows[i][1], near->word))
+            snprintf(near->text, sizeof near->text, " Did you mean %s?", rows[i][0]);
+}
+
 static gesso_status find_flag(const char *name, app_command command, const option_group **found,
                               option_use *u, gesso_error *err)
 {
     bool known = false;
+    suggestion near = suggest_for(name);
     for (const option_group *const *group = flag_groups; *group; group++)
         FOR_OPTIONS_IN(*group, f) {
+            if (*name == '-' && !strchr(name, '=') && flag_is_listed(*group, f, command))
+                suggest_among(&near, f->flags);
             if (!f->flags || !str_is_listed(f->flags, name))
                 continue;
             known = true;
@@ -29,7 +54,8 @@ static gesso_status find_flag(const char *name, app_command command, const optio
     const char *advice = *name != '-'        ? "Put quotes around a value that has spaces."
                          : strchr(name, '=') ? "Put a space between a flag and its value."
                                              : "See --help.";
-    return err_fail(err, GESSO_BAD_ARGUMENT, "unknown argument: %s. %s", name, advice);
+    suggest_other_word(&near);
+    return err_fail(err, GESSO_BAD_ARGUMENT, "unknown argument: %s.%s %s", name, near.text, advice);
 }
 
 /* `next` is the argument after the flag, or NULL. */
@@ -38,18 +64,30 @@ static bool takes_value(const option *f, const char *next)
     return f->kind == OPTION_ON_OFF ? next && str_is_listed("on, off", next) : f->kind != OPTION_SWITCH;
 }
 
+gesso_status options_find_key(const app_options *o, const char *key, char flag[STR_ITEM_BYTES],
+                              const option_group **group, option_use *use, gesso_error *err)
+{
+    const option *named = option_named(key);
+    snprintf(flag, STR_ITEM_BYTES, named ? "`%s`" : "--%s", key + strspn(key, "-"));
+    for (char *c = flag; !named && (c = strchr(c, '_')) != NULL;)
+        *c = '-';
+    option_respell(flag, STR_ITEM_BYTES, DIALECT_FLAGS, NULL);
+    if ((!named || named->flags) && find_flag(flag, o->command, group, use, err) == GESSO_OK)
+        return GESSO_OK;
+    suggestion near = suggest_for(key);
+    FOR_EACH_OPTION(row)
+        if (row->flags)
+            suggest_among(&near, row->name);
+    return err_fail(err, GESSO_BAD_ARGUMENT, "there is no such setting%s%s", *near.text ? "." : "",
+                    near.text);
+}
+
 gesso_status options_set_from_line(app_options *o, const char *key, const json_t *value, gesso_error *err)
 {
     char flag[STR_ITEM_BYTES];
-    const option *named = option_named(key);
-    snprintf(flag, sizeof flag, named ? "`%s`" : "--%s", key + strspn(key, "-"));
-    for (char *c = flag; !named && (c = strchr(c, '_')) != NULL;)
-        *c = '-';
-    option_respell(flag, sizeof flag, DIALECT_FLAGS, NULL);
     const option_group *group;
     option_use u;
-    if ((named && !named->flags) || find_flag(flag, o->command, &group, &u, err) != GESSO_OK)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "there is no such setting");
+    TRY(options_find_key(o, key, flag, &group, &u, err));
     if (group->role != OPTIONS_OF_JOB)
         return err_fail(err, GESSO_BAD_ARGUMENT, "one job cannot set it. Give %s on the command line.", flag);
     u.origin = ORIGIN_LINE;
@@ -67,9 +105,10 @@ static gesso_status refuse_lacking(const option_use *noted, gesso_error *err)
     return GESSO_OK;
 }
 
-static gesso_status take_operand(app_options *o, const char *argument, gesso_error *err)
+static gesso_status take_operand(app_options *o, char *argument, gesso_error *err)
 {
-    if (o->settings.engine.model)
+    o->operands[o->operand_count++] = argument;
+    if (o->settings.engine.model && o->command != APP_UPSCALE)
         return err_fail(err, GESSO_BAD_ARGUMENT,
                         "unexpected argument '%s' after '%s'. Put quotes around a value that has spaces.",
                         argument, o->settings.engine.model);
@@ -122,6 +161,11 @@ static gesso_status check_generation(app_options *o, gesso_error *err)
         return options_use_workflow(o, o->workflow, err);
     }
     TRY(peer_check_model_arguments(&o->settings, err));
+    if (o->axes.count > 0) /* which may name the model and the prompt */
+        return require(
+            !o->prompts && !o->report && o->settings.request.batch_count == 1,
+            "--grid does not go with --prompts, --report or -b. For several seeds, add --grid seed=1-4.",
+            err);
     if (!names_model(o) && o->command != APP_SERVE && !(o->command == APP_SD_SERVER && o->models_folder))
         return err_fail(err, GESSO_BAD_ARGUMENT,
                         "no model is named. Use %s, or --diffusion-model, --llm and --vae.",
@@ -182,6 +226,18 @@ static const char *folder_for(const app_options *o, const char *folder, bool is_
     return is_given && *folder ? folder : o->command & APP_SERVERS ? NULL : ".";
 }
 
+/* -o may be a folder: one that exists, or any name that ends in a slash. */
+static gesso_status name_within_folder(app_options *o, gesso_error *err)
+{
+    if (!o->output || o->command & (APP_STAND_INS | APP_CONVERT) ||
+        (*file_base_name(o->output) && file_kind_of(o->output) != FILE_FOLDER))
+        return GESSO_OK;
+    o->output_is_folder = true;
+    o->output =
+        file_inside(&o->settings.memory, o->output, o->command == APP_UPSCALE ? "{name}.png" : "output.png");
+    return o->output ? GESSO_OK : err_no_memory(err);
+}
+
 gesso_status options_parse(app_options *o, app_command command, int argc, char **argv, gesso_error *err)
 {
     *o = (app_options){.command = command,
@@ -193,6 +249,9 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
                        .repeats = 3};
     job_settings *s = &o->settings;
     settings_init(s, command & APP_STAND_INS ? &manners_of_peer : &manners_of_gesso, log_listener);
+    o->operands = mem_arena_alloc(&s->memory, (size_t)argc + 1, sizeof *o->operands);
+    if (!o->operands)
+        return err_no_memory(err);
     option_use lacking[PEER_MOST_LACKING] = {0};
     const bool has_operand = (command & (APP_STAND_INS | APP_DEVICES | APP_LIST)) == 0;
     for (int i = 0; i < argc; i++) {
@@ -214,6 +273,7 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
             lacking[u.row - group->options] = u;
         o->log_level = o->verbose ? "verbose" : o->log_level; /* the later of the two counts */
         o->verbose = false;
+        o->help |= o->help_all;
         if (o->help || o->version || o->list_devices)
             return GESSO_OK;
     }
@@ -222,5 +282,6 @@ gesso_status options_parse(app_options *o, app_command command, int argc, char *
     s->upscaler_folder = folder_for(o, s->upscaler_folder, SETTINGS_ORIGIN(s, upscaler_folder));
     choose_library(o);
     TRY(check_mode(o, err));
+    TRY(name_within_folder(o, err));
     return settings_choose_devices(s, err);
 }

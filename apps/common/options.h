@@ -3,6 +3,7 @@
 #define GESSO_APPS_OPTIONS_H
 
 #include "base/json.h"
+#include "base/str.h"
 #include "request/settings.h"
 
 #include <stdio.h>
@@ -31,13 +32,20 @@ typedef struct app_options {
     app_command command;
     job_settings settings; /* the library's options. Its `model` is another command's operand too */
 
-    int help, version, list_devices, check, json, color, verbose;
+    int help, help_all, version, list_devices, check, json, color, verbose;
     const char *log_level, *mode;
 
     const char *prompts;
     int line; /* of `prompts`, from 1, for the job that it describes */
     const char *output, *report, *preview_path;
+    bool output_is_folder; /* as it was given; `output` is then the usual name within it */
     int first_index, repeats;
+
+    settings_list axes; /* of a grid */
+    char **operands;    /* of gesso upscale */
+    int operand_count;
+    bool is_of_series; /* a cell of a grid, or one of many pictures to upscale, whose name is numbered */
+    const gesso_request *named; /* that of the picture which is being named, once it is known */
 
     const char *workflow;
     settings_list changes; /* to its inputs */
@@ -68,7 +76,12 @@ gesso_status options_refuse_workflow_flags(const app_options *o, gesso_error *er
 /* Sets an option of a single job from a line of a batch, by its flag or its name. */
 gesso_status options_set_from_line(app_options *o, const char *key, const json_t *value, gesso_error *err);
 
-/* Lists the flags that `command` takes. */
+/* Finds the row for such a key, and gives its flag in `flag`, which the use's label points to. */
+gesso_status options_find_key(const app_options *o, const char *key, char flag[STR_ITEM_BYTES],
+                              const option_group **group, option_use *use, gesso_error *err);
+
+/* Lists the flags that `command` takes: all, or those of a list written "--a, --b". */
 void options_print_help(FILE *stream, app_command command);
+void options_print_some(FILE *stream, app_command command, const char *flags);
 
 #endif

@@ -8,6 +8,10 @@ typedef struct usage_command {
     app_command id;
     const char *name, *operands, *summary;
     const char *notes; /* whole lines, for its own help */
+
+    /* If it has these, --help shows only them, and --help-all the rest. */
+    const char *examples;     /* whole lines */
+    const char *common_flags; /* "--a, --b" */
 } usage_command;
 
 /* Those of gesso, ended by one that has no name. */

@@ -6,6 +6,7 @@ engine = gesso.Engine("demo")
 engine.generate("a red triangle on a white background").save("triangle.png")
 """
 
+from ._comfy import run_comfy_workflow
 from ._errors import (
     BadArgument,
     BadFile,
@@ -71,6 +72,7 @@ __all__ = [
     "options",
     "read_settings",
     "repeat",
+    "run_comfy_workflow",
     "save",
     "verify",
     "version",

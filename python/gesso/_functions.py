@@ -78,7 +78,7 @@ def read_settings(picture: Image.Image | Path) -> dict[str, Any]:
     """The options that a picture of Gesso, stable-diffusion.cpp, A1111 or Forge records."""
     found = json_of(Settings({"from_picture": picture}, JOB), library().gesso_settings_describe)
     found.pop("from_picture", None)
-    return found | ({"seed": int(found["seed"])} if "seed" in found else {})
+    return found | {name: int(found[name]) for name in ("seed", "variation_seed") if name in found}
 
 
 def repeat(

@@ -20,6 +20,10 @@ class Bytes(c.c_void_p):
     """A `const void *`."""
 
 
+class Opaque(c.c_void_p):
+    """A pointer to a struct or a function whose type the package does not need."""
+
+
 class gesso_error(c.Structure):
     _fields_ = fields((c.c_int, "status"), (c.c_char * 2044, "message"))
 
@@ -44,6 +48,7 @@ OnResult = c.CFUNCTYPE(c.c_int, c.c_void_p, c.c_int, c.c_void_p, c.c_void_p)
 OnProgress = c.CFUNCTYPE(None, c.POINTER(gesso_progress), c.c_void_p)
 OnPreview = c.CFUNCTYPE(None, Image, c.c_int, c.c_void_p)
 OnWarning = c.CFUNCTYPE(None, c.c_char_p, c.c_void_p)
+OnFile = c.CFUNCTYPE(c.c_int, c.c_char_p, c.c_char_p, c.c_int, c.c_void_p, c.c_size_t, c.c_void_p, c.c_void_p)
 OnBytes = c.CFUNCTYPE(c.c_int, c.c_int64, c.c_int64, c.c_void_p)
 
 
@@ -72,6 +77,29 @@ class gesso_job_options(c.Structure):
         (OnPreview, "on_preview"),
         (OnWarning, "on_warning"),
         (OnResult, "on_result"),
+        (c.c_void_p, "user"),
+    )
+
+
+class gesso_comfy_options(c.Structure):
+    _fields_ = fields(
+        (c.c_size_t, "size"),
+        (Opaque, "engine"),
+        (c.c_char_p, "models_folder input_folder output_folder temp_folder"),
+        (Opaque, "get_picture put_picture"),
+        (c.c_void_p, "user"),
+    )
+
+
+class gesso_comfy_job_options(c.Structure):
+    _fields_ = fields(
+        (c.c_size_t, "size"),
+        (c.c_char_p, "extra_pnginfo output_folder"),
+        (c.c_int, "preview"),
+        (Opaque, "on_cached on_executing on_step on_preview on_executed"),
+        (OnProgress, "on_progress"),
+        (OnWarning, "on_warning"),
+        (OnFile, "on_file"),
         (c.c_void_p, "user"),
     )
 
@@ -157,6 +185,15 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the parameters
     "gesso_node_kinds": (c.c_int, P, P),
     "gesso_job_plan": (c.c_int, P, P, P, P),
     "gesso_job_result": (c.c_int, P, gesso_value, P, P),
+    "gesso_comfy_open": (c.c_int, P, P, P),
+    "gesso_comfy_close": (None, P),
+    "gesso_comfy_convert": (c.c_int, P, P, c.c_size_t, P, c.c_uint64, P, P, P),
+    "gesso_comfy_read": (c.c_int, P, P, c.c_size_t, P, P, P, P),
+    "gesso_comfy_graph_destroy": (None, P),
+    "gesso_comfy_plan": (c.c_int, P, P, P, P, P),
+    "gesso_comfy_job_destroy": (None, P),
+    "gesso_comfy_job_plan": (P, P),
+    "gesso_comfy_run": (c.c_int, P, P),
 }
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes as c
 import functools
+import inspect
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -15,7 +16,7 @@ from PIL import Image
 from . import _native as native
 from ._calls import Handle, Turns
 from ._errors import BY_STATUS, BadArgument, Cancelled, checked, checked_json
-from ._keywords import DeviceOptions, EngineOptions, Request
+from ._keywords import ENGINE_KEYWORDS, JOB_KEYWORDS, DeviceOptions, EngineOptions, Request
 from ._native import library
 from ._options import Path, Picture, Progress
 from ._settings import DEVICES, ENGINE, JOB, Settings, warn
@@ -25,7 +26,18 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 
+T = TypeVar("T")
 CANCELLED = next(status for status, kind in BY_STATUS.items() if kind is Cancelled)
+
+
+def documenting(keywords: str) -> Callable[[T], T]:
+    """Adds a list of keywords to a docstring, for help()."""
+
+    def add(function: T) -> T:
+        function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\nKeywords\n{keywords}"
+        return function
+
+    return add
 
 
 class Closable:
@@ -55,6 +67,7 @@ class Closable:
             return checked_json(function, self._handle.live())
 
 
+@documenting(ENGINE_KEYWORDS)
 class Engine(Closable):
     """A model on its devices. It keeps weights from job to job. Threads may share it, and then take turns.
 
@@ -85,18 +98,32 @@ class Engine(Closable):
         return self._json(library().gesso_engine_describe)
 
     def job(self, prompt: str | None = None, **request: Unpack[Request]) -> Job:
-        """Checks the request and plans its memory. A job that cannot fit is refused here."""
+        """Checks the request and plans its memory. A job that cannot fit is refused here. The keywords are
+        those of `generate`."""
         return Job(self, prompt, **request)
 
+    @documenting(JOB_KEYWORDS)
     def generate(self, prompt: str | None = None, **request: Unpack[Request]) -> Image.Image:
         """Makes a picture. Settings default to those of the model's makers."""
         with Job(self, prompt, **request) as job:
             return job.run()
 
     def generate_batch(self, prompt: str | None = None, **request: Unpack[Request]) -> list[Image.Image]:
-        """Makes `batch_count` pictures: side by side, if the engine has several cards."""
+        """Makes `batch_count` pictures: side by side, if the engine has several cards. The keywords are
+        those of `generate`."""
+        picks = request.get("dynamic_prompts")
+        picks = bool(request.get("wildcard_folder")) if picks is None else picks
+        if not picks or request.get("variation_strength") or (request.get("batch_count") or 1) <= 1:
+            with Job(self, prompt, **request) as job:
+                return job.run_batch()
+        count = request.get("batch_count") or 1  # each picture has its own prompt
+        request["batch_count"] = 1
         with Job(self, prompt, **request) as job:
-            return job.run_batch()
+            pictures, seed = [job.run()], int(job.report()["seed"])
+        for index in range(1, count):
+            request["seed"] = (seed + index) % 2**64
+            pictures.append(self.generate(prompt, **request))
+        return pictures
 
 
 def relays(turns: Turns, values: dict[str, Any]) -> dict[str, Any]:

@@ -44,3 +44,31 @@ class OwnKeywords(TypedDict, total=False):
     on_progress: Callable[[Progress], object] | None
     on_preview: Callable[[Image.Image, int], object] | None  # the picture so far, and the step
     on_warning: Callable[[str], object] | None  # in place of warnings.warn
+
+
+# What diffusers' keywords are called here.
+IN_DIFFUSERS = {
+    "num_inference_steps": "steps",
+    "guidance_scale": "cfg_scale, or guidance for FLUX.1 dev and Kontext",
+    "true_cfg_scale": "cfg_scale",
+    "image": "init_image, references for a model that edits, or control_image",
+    "mask_image": "mask",
+    "padding_mask_crop": "only_masked and mask_padding",
+    "generator": "seed, which is a number; rng='cpu' gives the noise of torch's generator for the CPU",
+    "num_images_per_prompt": "batch_count, with generate_batch",
+    "controlnet": "control_net",
+    "controlnet_conditioning_scale": "control_strength",
+    "control_guidance_start": "control_start",
+    "control_guidance_end": "control_end",
+    "denoising_end": "refiner and refiner_switch",
+    "timesteps": "sigmas",
+    "callback_on_step_end": "on_progress or on_preview",
+    "cross_attention_kwargs": "loras, which maps each file to its strength",
+    "joint_attention_kwargs": "loras, which maps each file to its strength",
+    "output_type": "Job.run_array for an array",
+    "torch_dtype": "weight_type, such as 'bf16'",
+    "device_map": "device",
+    "vae": "autoencoder",
+    "unet": "diffusion_model",
+    "transformer": "diffusion_model",
+}

@@ -1,6 +1,7 @@
 """Keywords into the library's settings. Which keywords there are, and of what kind, the library says."""
 
 import ctypes as c
+import difflib
 import functools
 import math
 import numbers
@@ -18,6 +19,7 @@ from PIL import Image
 from . import _native as native
 from ._errors import BadArgument, GessoWarning, checked, checked_json
 from ._native import library
+from ._options import IN_DIFFUSERS, OwnKeywords
 from ._values import blaming, choice, in_srgb, picture_in, text, turned_like, with_rgb_profile
 
 PREVIEWS = {"none": "none", "linear": "proj", "tiny": "tae", "full": "vae"}
@@ -27,6 +29,18 @@ DEVICES, ENGINE, JOB = {"devices"}, {"devices", "model"}, {"job"}  # the table's
 @functools.cache
 def table() -> dict[str, dict[str, Any]]:
     return {row["name"]: row for row in checked_json(library().gesso_options)["options"]}
+
+
+def advice(name: str, scopes: Collection[str]) -> str:
+    """What to write in place of an unknown keyword, as more sentences; or nothing."""
+    if name in IN_DIFFUSERS:
+        return f", which is diffusers' name. Use {IN_DIFFUSERS[name]}."
+    if name in table():
+        return f". It belongs to {'a job' if table()[name]['scope'] in JOB else 'the Engine'}."
+    known = [own for own, row in table().items() if row["scope"] in scopes]
+    known += OwnKeywords.__annotations__ if "job" in scopes else []
+    near = difflib.get_close_matches(name, known, 1, 0.75) or [own for own in known if own.startswith(name)]
+    return f". Did you mean {near[0]!r}?" if near else ""
 
 
 def warn(message: str) -> None:
@@ -87,7 +101,7 @@ class Settings:
         own = {"defaults", "loras", "lora_encoder_strengths"} if "job" in scopes else set()
         for name in values.keys() - own:
             if name not in table() or table()[name]["scope"] not in scopes and name != "from_picture":
-                raise TypeError(f"unknown keyword {name!r}")
+                raise TypeError(f"unknown keyword {name!r}{advice(name, scopes)}")
         given = {name: value for name, value in values.items() if value is not None}
         in_the_tables_terms(given)
         self._add_loras(given.pop("loras", ()), given.pop("lora_encoder_strengths", None))

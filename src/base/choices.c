@@ -1,7 +1,7 @@
 #include "base/choices.h"
 
 /* SplitMix64. */
-static uint64_t draw(uint64_t *seed)
+uint64_t choices_draw(uint64_t *seed)
 {
     uint64_t z = *seed += 0x9E3779B97F4A7C15U;
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9U;
@@ -35,7 +35,7 @@ static gesso_status pick(byte_buffer *out, const char *at, const char *end, int 
         const char *chosen = at + 1;
         uint64_t count = 0;
         do { /* the nth part takes the place of the earlier ones with a chance of 1 in n */
-            chosen = draw(seed) % ++count == 0 ? at + 1 : chosen;
+            chosen = choices_draw(seed) % ++count == 0 ? at + 1 : chosen;
             at = end_of_part(at + 1, end);
         } while (at < end && *at == '|');
         TRY(pick(out, chosen, end_of_part(chosen, end), depth + 1, seed, err));

@@ -175,7 +175,7 @@ gesso_status passes_choose(composer *c, gesso_error *err)
 
 /* ---- Adding ---- */
 
-enum { MOST_ARGUMENTS = 40 + MODEL_MAX_REFERENCES + MODEL_MAX_CONTROLS };
+enum { MOST_ARGUMENTS = 42 + MODEL_MAX_REFERENCES + MODEL_MAX_CONTROLS };
 
 /* Adds a node of either sampling kind, with `own` beside the arguments that both take. */
 static gesso_value add_sampler(composer *c, const char *kind, const pass *p, const gesso_argument *own)
@@ -223,6 +223,8 @@ static gesso_value add_pass(composer *c, const pass *p, gesso_value latent, floa
         c, "sample", p,
         GESSO_ARGUMENTS({"latent", .value = latent}, {"mask", .value = mask.value},
                         {"differential", .number = r->differential != 0}, {"seed", .seed = r->seed},
+                        {"variation_seed", .seed = r->variation_strength > 0 ? r->variation_seed : 0},
+                        {"variation_strength", .number = r->variation_strength},
                         {"steps", .number = p->steps}, {"all_steps", .number = is_second},
                         {"sampler", .text = p->sampler}, {"scheduler", .text = p->scheduler},
                         {"sigmas", .numbers = sigmas.items, .count = sigmas.count},

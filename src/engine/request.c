@@ -49,6 +49,7 @@ static gesso_status check_init(composer *c, gesso_error *err)
 {
     const gesso_request *r = &c->request;
     TRY(check_range("the strength", r->strength, 0, 1, err));
+    TRY(check_range("the variation's strength", r->variation_strength, 0, 1, err));
     TRY(check_range("the mask's blur", r->mask_blur, 0, MAX_MASK_BLUR, err));
     TRY(check_range("the mask's padding", r->mask_padding, 0, MAX_MASK_PADDING, err));
     if (r->init_image)

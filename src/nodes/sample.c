@@ -8,6 +8,8 @@ typedef sampling state;
 static const node_parameter parameters[] = {
     SAMPLING_PARAMETERS,
     {PARAMETER(seed, SEED)},
+    {PARAMETER(variation_seed, SEED)},
+    {PARAMETER(variation_strength, REAL), .least = 0, .most = 1},
     {PARAMETER(steps, WHOLE), .least = 1, .most = NODE_MAX_STEPS},
     {PARAMETER(sampler, TEXT)},
     {PARAMETER(scheduler, TEXT)},
@@ -49,6 +51,8 @@ static gesso_status choose_methods(state *s, gesso_error *err)
                           .sampler_rng = s->sampler_rng,
                           .eta = s->eta,
                           .seed = s->seed,
+                          .variation_seed = s->variation_seed,
+                          .variation_strength = s->variation_strength,
                           .start = s->latent,
                           .mask = s->mask,
                           .is_differential = s->mask && s->differential};

@@ -55,6 +55,15 @@ static gesso_status take_arguments(prepared_job *job, int index, const char **ar
                                                                        : GESSO_OK;
 }
 
+void detailers_take_prompts(prepared_job *job)
+{
+    const settings_detailers *lists = &job->settings->detailer;
+    for (int i = 0; i < lists->files.count; i++) {
+        job->detailers[i].prompt = text_at(&lists->prompts, i);
+        job->detailers[i].negative_prompt = text_at(&lists->negative_prompts, i);
+    }
+}
+
 gesso_status detailers_load(prepared_job *job, gesso_error *err)
 {
     const settings_detailers *lists = &job->settings->detailer;
@@ -65,10 +74,9 @@ gesso_status detailers_load(prepared_job *job, gesso_error *err)
             err, GESSO_BAD_ARGUMENT,
             "`ad_prompt`, `ad_negative_prompt` and `extra_ad_args` are each given at most once for "
             "each `ad_model`");
+    detailers_take_prompts(job);
     for (int i = 0; i < count; i++) {
         gesso_detailer *added = &job->detailers[i];
-        *added = (gesso_detailer){.prompt = text_at(&lists->prompts, i),
-                                  .negative_prompt = text_at(&lists->negative_prompts, i)};
         TRY(find_detector(job, lists->files.items[i], &added->detector, err));
         TRY(take_arguments(job, i, &added->args, err));
     }

@@ -11,6 +11,7 @@ const manners manners_of_gesso = {
     .size = SIZE_IN_SHAPE,
     .finds_models = true,
     .warns_of_idle = true,
+    .picks_in_prompts = true,
     .most_steps = 1000,
     .most_pictures = 64,
 };

@@ -14,13 +14,14 @@ typedef enum manners_size {
 
 typedef struct manners {
     manners_size size;
-    bool finds_models;   /* by name, and a lone denoiser's other parts */
-    bool confines_tags;  /* the user's own cannot lead out of the folder of LoRAs either */
-    bool warns_of_idle;  /* options that change nothing. Front ends send every flag with every job */
-    bool passes_over;    /* a bad tag, an unknown sampler or too many steps draws a warning, not an error */
-    bool resizes_masked; /* a masked picture gets the size that is asked for */
-    bool peer_defaults;  /* stable-diffusion.cpp's, in jobs and in /sdapi */
-    bool peer_wording;   /* metadata, the log and answers read as stable-diffusion.cpp's */
+    bool finds_models;     /* by name, and a lone denoiser's other parts */
+    bool confines_tags;    /* the user's own cannot lead out of the folder of LoRAs either */
+    bool warns_of_idle;    /* options that change nothing. Front ends send every flag with every job */
+    bool picks_in_prompts; /* {a|b} is a choice without being asked for */
+    bool passes_over;      /* a bad tag, an unknown sampler or too many steps draws a warning, not an error */
+    bool resizes_masked;   /* a masked picture gets the size that is asked for */
+    bool peer_defaults;    /* stable-diffusion.cpp's, in jobs and in /sdapi */
+    bool peer_wording;     /* metadata, the log and answers read as stable-diffusion.cpp's */
     int most_steps, most_pictures; /* in a client's request */
 } manners;
 

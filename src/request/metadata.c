@@ -270,6 +270,9 @@ static void print_settings(byte_buffer *out, const job_settings *s, const gesso_
 {
     buffer_print(out, "Steps: %d, CFG scale: %f, Guidance: %f, Eta: %f, Seed: %" PRIu64 ", Size: %dx%d, ",
                  steps_of(r), r->cfg_scale, r->guidance, eta_of(r, report), r->seed, r->width, r->height);
+    if (r->variation_strength > 0)
+        buffer_print(out, "Variation seed: %" PRIu64 ", Variation seed strength: %.9g, ", r->variation_seed,
+                     option_decimal(r->variation_strength));
     print_name(out, "Model", json_at(root, "models.model"));
     print_member(out, "RNG", root, "rng");
     print_member(out, "Sampler RNG", root, "sampler_rng");

@@ -39,16 +39,20 @@ const char *option_choices(const option *row, char buffer[OPTION_CHOICES_BYTES])
 
 /* ---- As JSON ---- */
 
-/* The shortest decimal that gives this float, so that 0.7 is not shown as 0.699999988; null for NaN. */
-static json_t *real_of(float value)
+double option_decimal(float value)
 {
     char text[32];
     for (int digits = 6; isfinite(value); digits++) {
         snprintf(text, sizeof text, "%.*g", digits, value);
         if (strtof(text, NULL) == value)
-            return json_real(strtod(text, NULL));
+            return strtod(text, NULL);
     }
-    return json_null();
+    return value;
+}
+
+static json_t *real_of(float value)
+{
+    return isfinite(value) ? json_real(option_decimal(value)) : json_null();
 }
 
 static json_t *list_of(const option *row, const void *field)

@@ -168,6 +168,9 @@ static inline bool option_repeats(const option *row)
 enum { OPTION_CHOICES_BYTES = 512 };
 const char *option_choices(const option *row, char buffer[OPTION_CHOICES_BYTES]);
 
+/* The shortest decimal that gives this float, so that 0.7 is not shown as 0.699999988. */
+double option_decimal(float value);
+
 /* The value in an option's field. NULL text and NaN are JSON's null. */
 json_t *option_json(const option *row, const void *field);
 

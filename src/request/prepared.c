@@ -248,6 +248,19 @@ static gesso_status take_tags(prepared_job *job, bool has_comments, gesso_error 
     return list_tag_files(job, err);
 }
 
+/* Replaces the job's settings by a copy in which each prompt is as picture `index` has it. */
+static gesso_status pick_prompts(prepared_job *job, int index, gesso_error *err)
+{
+    job_settings *picked =
+        job->unpicked ? (job_settings *)job->settings : mem_arena_alloc(&job->memory, 1, sizeof *picked);
+    if (!picked)
+        return err_no_memory(err);
+    job->unpicked = job->unpicked ? job->unpicked : job->settings;
+    settings_derive(picked, job->unpicked);
+    job->settings = picked;
+    return wildcards_pick(&job->wildcards, &job->memory, picked, picked->request.seed + (uint64_t)index, err);
+}
+
 static gesso_status find_model(prepared_job *job, const char *name, const char **path, gesso_error *err)
 {
     const job_settings *s = job->settings;
@@ -267,6 +280,10 @@ gesso_status prepared_load(prepared_job *job, gesso_error *err)
     TRY(check_combination(s, err));
     TRY(check_recorded_texts(s, err));
     TRY(join_cache_options(job, err));
+    job->given_loras = job->loras;
+    if (wildcards_are_used(s))
+        TRY(pick_prompts(job, 0, err));
+    s = job->settings;
     job->tags_wait = tags_follow_a_hash(s->request.prompt) || tags_follow_a_hash(s->request.hires_prompt);
     if (!job->tags_wait)
         TRY(take_tags(job, false, err));
@@ -291,7 +308,7 @@ void prepared_clear(prepared_job *job)
 
 /* ---- The request ---- */
 
-static void set_files(gesso_request *r, const prepared_job *job)
+static void set_prompt(gesso_request *r, const prepared_job *job)
 {
     r->prompt = job->prompt;
     r->loras = job->loras.count > 0 ? job->loras.items : NULL;
@@ -301,6 +318,11 @@ static void set_files(gesso_request *r, const prepared_job *job)
                      : job->keeps_tags && job->settings->request.lora_folder
                          ? job->settings->request.lora_folder
                          : "";
+}
+
+static void set_files(gesso_request *r, const prepared_job *job)
+{
+    set_prompt(r, job);
     r->hires_model = job->hires_model;
     r->refiner = job->refiner;
     r->init_image = job->init_image ? &job->init_image->image : NULL;
@@ -428,6 +450,32 @@ static void apply_recorded_shift(const job_settings *s, gesso_request *r, const 
              s->recorded.shift);
 }
 
+int prepared_runs(const prepared_job *job)
+{
+    const gesso_request *r = &job->settings->request;
+    return job->unpicked && r->variation_strength == 0 ? r->batch_count : 1; /* variations share their seed */
+}
+
+gesso_status prepared_pick(prepared_job *job, int index, gesso_request *r, gesso_error *err)
+{
+    TRY(pick_prompts(job, index, err));
+    const job_settings *s = job->settings;
+    job->loras = job->given_loras;
+    job->tagged.count = 0;
+    TRY(take_tags(job, job->has_comments, err));
+    set_prompt(r, job);
+    FOR_EACH_OPTION(row) {
+        const char *text = row->kind == OPTION_PROMPT ? *(const char *const *)settings_field(s, row) : NULL;
+        const char **field = (const char **)settings_field_in(s, r, row);
+        if (text && field != &r->prompt && settings_give_effect(s, row))
+            *field = text;
+    }
+    for (int i = 0; i < job->region_count; i++)
+        job->regions[i].prompt = s->region_prompts.items[i];
+    detailers_take_prompts(job);
+    return GESSO_OK;
+}
+
 gesso_status prepared_describe(prepared_job *job, const gesso_engine *engine, const json_t *description,
                                gesso_error *err)
 {
@@ -440,10 +488,10 @@ gesso_status prepared_describe(prepared_job *job, const gesso_engine *engine, co
         gesso_request_defaults(engine, GESSO_DEFAULTS_SD_CPP, r);
     const char *usual_upscaler = r->hires_upscaler;
     settings_overlay(s, engine, r);
-    const bool has_comments = !described_is_flow(description) && r->prompt_weights &&
-                              !(r->sample_args && strstr(r->sample_args, "a1111_syntax=0"));
+    job->has_comments = !described_is_flow(description) && r->prompt_weights &&
+                        !(r->sample_args && strstr(r->sample_args, "a1111_syntax=0"));
     if (job->tags_wait)
-        TRY(take_tags(job, has_comments, err));
+        TRY(take_tags(job, job->has_comments, err));
     set_files(r, job);
     const bool paints_anew =
         s->outpaint || (r->mask && json_is_true(json_at(description, "is_for_inpainting")));
@@ -455,5 +503,9 @@ gesso_status prepared_describe(prepared_job *job, const gesso_engine *engine, co
     detailers_describe(job);
     apply_recorded_shift(s, r, description);
     warn_of_what_the_model_ignores(s, r, description);
+    const int runs = prepared_runs(job);
+    for (int i = runs - 1; runs > 1 && i >= 0;
+         i--) /* so that a missing file is found before any picture is made */
+        TRY(prepared_pick(job, i, r, err));
     return s->recorded.is_format_1 ? migrate_request(s, description, r, &job->memory, err) : GESSO_OK;
 }

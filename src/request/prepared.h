@@ -4,13 +4,19 @@
 
 #include "base/memory.h"
 #include "request/tags.h"
+#include "request/wildcards.h"
 
 enum { PREPARED_LEFT, PREPARED_RIGHT, PREPARED_TOP, PREPARED_BOTTOM, PREPARED_SIDES };
 
 /* It points into itself and into its settings, so it is not copied. */
 typedef struct prepared_job {
-    const job_settings *settings;
+    const job_settings *settings; /* if its prompts have choices, a copy with those that were picked */
     gesso_request request;
+
+    const job_settings *unpicked; /* NULL unless its prompts have choices */
+    wildcards wildcards;
+    tags_loras given_loras; /* those that no tag names */
+    bool has_comments;
 
     const char *prompt, *hires_upscaler, *hires_model, *refiner, *cache_args, *reference_args, *clip_vision,
         *depth_model;
@@ -60,6 +66,14 @@ gesso_status prepared_load(prepared_job *job, gesso_error *err);
 gesso_status prepared_describe(prepared_job *job, const gesso_engine *engine, const json_t *description,
                                gesso_error *err);
 
+/* A library's job has one prompt. So a batch whose prompts have choices takes a job for each picture, and
+ * this gives their number; otherwise 1. */
+int prepared_runs(const prepared_job *job);
+
+/* Gives the settings of such a described job the prompts of picture `index`. `r`, which is its request or a
+ * copy, gets them too, with their LoRAs. */
+gesso_status prepared_pick(prepared_job *job, int index, gesso_request *r, gesso_error *err);
+
 /* Whether the request has a mask, or makes one to outpaint. */
 static inline bool prepared_inpaints(const gesso_request *r)
 {
@@ -79,6 +93,7 @@ bool steering_read_box(const char *text, gesso_region *region);
 /* ---- detailers.c: parts of prepared_load and prepared_describe ---- */
 
 gesso_status detailers_load(prepared_job *job, gesso_error *err);
+void detailers_take_prompts(prepared_job *job);
 bool detailers_have_tags(const job_settings *s);
 void detailers_describe(prepared_job *job);
 

@@ -2,6 +2,7 @@
 #include "gesso_settings.h"
 
 #include "base/str.h"
+#include "base/suggest.h"
 #include "base/system.h"
 #include "request/infotext.h"
 #include "request/metadata.h"
@@ -131,8 +132,12 @@ static gesso_status find_option(const gesso_settings *s, const char *name, const
                                 gesso_error *err)
 {
     *row = name ? option_named(name) : NULL;
-    if (!*row)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "there is no option '%.100s'", name ? name : "");
+    if (!*row) {
+        suggestion near = suggest_for(name ? name : "");
+        FOR_EACH_OPTION(known)
+            suggest_among(&near, known->name);
+        return err_fail(err, GESSO_BAD_ARGUMENT, "there is no option '%.100s'.%s", near.word, near.text);
+    }
     if (settings_field(&s->given, *row) == &s->given.from && s->has_read_picture)
         return err_fail(err, GESSO_BAD_ARGUMENT,
                         "these settings have read a picture already. Create new ones.");
@@ -323,7 +328,14 @@ static gesso_status load_job(gesso_settings *s, gesso_error *err)
     job->loras = s->loras;
     job->init_image = s->init_image;
     job->mask = s->mask;
-    return prepared_load(job, err);
+    gesso_status status;
+    IN_C_LOCALE(status = prepared_load(job, err));
+    if (status == GESSO_OK && prepared_runs(job) > 1)
+        return err_fail(
+            err, GESSO_BAD_ARGUMENT,
+            "a job has one prompt, and `dynamic_prompts` would give each picture of this batch its own. "
+            "Make a job for each `seed`.");
+    return status;
 }
 
 gesso_status gesso_settings_request(gesso_settings *settings, const gesso_engine *engine,
@@ -363,9 +375,9 @@ gesso_status gesso_settings_parameters(const gesso_settings *settings, const ges
         return GESSO_OK;
     TRY(gesso_job_report(job, &text, err));
     TRY(json_take(text, &report, err));
-    r.seed += (uint64_t)index;
+    *request_batch_seed(&r) += (uint64_t)index;
     gesso_status status;
-    IN_C_LOCALE(status = metadata_format(&settings->given, &r, report, parameters, err));
+    IN_C_LOCALE(status = metadata_format(settings->job.settings, &r, report, parameters, err));
     json_decref(report);
     return status;
 }

@@ -355,7 +355,7 @@ static void warn_of_the_rest(recipe *r)
     const job_settings *s = r->settings;
     static const char notes[] =
         "Model hash, VAE hash, Lora hashes, TI hashes, Hashes, Civitai resources, Civitai metadata, "
-        "Created Date, User, TI";
+        "Created Date, User, TI, Template, Negative Template";
     char names[1024] = "";
     size_t used = 0;
     take_if(r, "Emphasis", "Original");

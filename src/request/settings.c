@@ -1,6 +1,7 @@
 #include "request/settings.h"
 
 #include "base/str.h"
+#include "base/suggest.h"
 #include "base/system.h"
 #include "request/prompt_file.h"
 
@@ -35,7 +36,8 @@ static void reset(job_settings *s, const option *row)
 {
     memset((char *)s + row->field, 0, bytes_of(row));
     s->origins[row->field] = ORIGIN_NONE;
-    s->seed_is_random &= row->kind != OPTION_SEED;
+    s->seed_is_random &= settings_field(s, row) != &s->request.seed;
+    s->variation_is_random &= settings_field(s, row) != &s->request.variation_seed;
     if (row->usual)
         (void)settings_store(s, s, &(option_use){row, row->name, row->usual, ORIGIN_NONE}, NULL);
 }
@@ -48,6 +50,7 @@ void settings_init(job_settings *s, const manners *m, listener to)
         reset(s, row);
     s->sd_cpp_defaults = m->peer_defaults;
     s->uses_library = m->finds_models;
+    s->dynamic_prompts = m->picks_in_prompts;
 }
 
 void settings_derive(job_settings *s, const job_settings *parent)
@@ -63,12 +66,24 @@ void settings_clear(job_settings *s)
 
 /* ---- Setting ---- */
 
-gesso_status settings_draw_seed(job_settings *s, gesso_error *err)
+static gesso_status draw(uint64_t *seed, gesso_error *err)
 {
     uint32_t drawn;
     if (!os_random(&drawn, sizeof drawn))
         return err_fail(err, GESSO_IO_ERROR, "cannot draw a random seed: %s", strerror(errno));
-    s->request.seed = drawn >> 1;
+    *seed = drawn >> 1;
+    return GESSO_OK;
+}
+
+gesso_status settings_draw_variation(job_settings *s, gesso_error *err)
+{
+    s->variation_is_random |= !SETTINGS_ORIGIN(s, request.variation_seed);
+    return s->variation_is_random ? draw(&s->request.variation_seed, err) : GESSO_OK;
+}
+
+gesso_status settings_draw_seed(job_settings *s, gesso_error *err)
+{
+    TRY(draw(&s->request.seed, err));
     s->seed_is_random = true;
     SETTINGS_ORIGIN(s, request.seed) = (unsigned char)MAX(SETTINGS_ORIGIN(s, request.seed), ORIGIN_USER);
     return GESSO_OK;
@@ -94,7 +109,10 @@ static gesso_status check_word(const option_use *u, const char *word, gesso_erro
     const char *choices = option_choices(u->row, buffer);
     if (settings_is_sampling(u->row) ? settings_know_sampling(u->row, word) : str_is_listed(choices, word))
         return GESSO_OK;
-    return err_fail(err, GESSO_BAD_ARGUMENT, "%s: '%.200s' is not one of [%s]", u->label, word, choices);
+    suggestion near = suggest_for(word);
+    suggest_among(&near, choices);
+    return err_fail(err, GESSO_BAD_ARGUMENT, "%s: '%.200s' is not one of [%s]%s%s", u->label, word, choices,
+                    *near.text ? "." : "", near.text);
 }
 
 static gesso_status check_modes(const option_use *u, gesso_error *err)
@@ -182,9 +200,11 @@ static gesso_status store(job_settings *s, void *field, bool extends, const opti
     case OPTION_INT:
     case OPTION_BYTES:
     case OPTION_FLOAT: return store_number(u, field, err);
-    case OPTION_SEED:
-        TRY(parse_seed(u->label, u->value, field, &s->seed_is_random, err));
-        return s->seed_is_random ? settings_draw_seed(s, err) : GESSO_OK;
+    case OPTION_SEED: {
+        bool *is_random = field == &s->request.seed ? &s->seed_is_random : &s->variation_is_random;
+        TRY(parse_seed(u->label, u->value, field, is_random, err));
+        return *is_random ? draw(field, err) : GESSO_OK;
+    }
     case OPTION_SIGMAS:
         return parse_reals(&s->memory, u->label, u->value, field, (int *)((const float **)field + 1), err);
     case OPTION_PROMPT_FILE:
@@ -362,6 +382,7 @@ void settings_overlay(const job_settings *s, const gesso_engine *engine, gesso_r
     r->scheduler = scheduler            ? scheduler
                    : s->sd_cpp_defaults ? sd_cpp_scheduler(r->sampler, usual.scheduler)
                                         : usual.scheduler;
+    r->variation_seed = s->request.variation_seed; /* which may have been drawn, and not set */
     r->cache_mode = is_on(s, option_named("cache_mode")) ? r->cache_mode : NULL;
     r->seamless_x |= s->circular;
     r->seamless_y |= s->circular;

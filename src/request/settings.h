@@ -72,8 +72,8 @@ typedef struct job_settings {
     settings_controls control, ip_adapter;
     settings_detailers detailer;
     const char *detector_folder;
-    const char *outpaint, *control_folder;
-    int canny;
+    const char *outpaint, *control_folder, *wildcard_folder;
+    int canny, dynamic_prompts;
     const char *cache_mask, *cache_policy, *upscaler_folder, *preview;
     int circular, keep_reference_size, hires, sd_cpp_defaults, no_metadata;
 
@@ -83,7 +83,7 @@ typedef struct job_settings {
     const char *models_folder;      /* searched in place of the usual programs' folders; or NULL */
     const char *library_embeddings; /* stands for `inversions` if that is unset; or NULL */
 
-    bool seed_is_random;
+    bool seed_is_random, variation_is_random;
     bool is_request;        /* of a client, for which the user's options are defaults */
     const char *model_name; /* `model` as it was given, if its files were then looked up */
     const char *prompt_path, *negative_prompt_path; /* if those were read from files */
@@ -138,6 +138,9 @@ void settings_settle(job_settings *s);
 /* Draws 31 bits, which survive any front end's number type. */
 gesso_status settings_draw_seed(job_settings *s, gesso_error *err);
 
+/* Likewise for `variation_seed`, unless a number has been given. */
+gesso_status settings_draw_variation(job_settings *s, gesso_error *err);
+
 /* ---- Reading ---- */
 
 /* The option's field: in the settings, or in a request that was made from them. */
@@ -160,6 +163,12 @@ gesso_colours settings_colours(const job_settings *s, gesso_colours usual);
 /* Lays the settings over a request that holds defaults. Files, and the size that a picture gives, are left to
  * prepared.h. */
 void settings_overlay(const job_settings *s, const gesso_engine *engine, gesso_request *r);
+
+/* The seed that a batch counts up: that of the variation, if there is one. */
+static inline uint64_t *request_batch_seed(gesso_request *r)
+{
+    return r->variation_strength > 0 ? &r->variation_seed : &r->seed;
+}
 
 /* A number, or from 2^63 on a string. */
 json_t *settings_seed_json(uint64_t seed);

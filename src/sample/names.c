@@ -1,5 +1,7 @@
 #include "sample/names.h"
 
+#include "base/suggest.h"
+
 #include <stdio.h>
 
 gesso_status smp_find_name(const char *kind, const char *(*list)(int), const char *name, int *index,
@@ -14,7 +16,9 @@ gesso_status smp_find_name(const char *kind, const char *(*list)(int), const cha
 gesso_status smp_refuse_name(const char *kind, const char *(*list)(int), const char *name, gesso_error *err)
 {
     char accepted[512] = "";
+    suggestion near = suggest_for(name ? name : "");
     for (int i = 0; list(i); i++) {
+        suggest_name(&near, list(i));
         size_t used = strlen(accepted);
         snprintf(accepted + used, sizeof accepted - used, "%s%s", i ? ", " : "", list(i));
     }
@@ -22,6 +26,6 @@ gesso_status smp_refuse_name(const char *kind, const char *(*list)(int), const c
     int shown = name ? (int)MIN(strlen(name), 80) : 0;
     while (shown > 0 && ((unsigned char)name[shown] & 0xC0) == 0x80)
         shown--;
-    return err_fail(err, GESSO_BAD_ARGUMENT, "unknown %s '%.*s'. Use one of: %s.", kind, shown,
-                    name ? name : "", accepted);
+    return err_fail(err, GESSO_BAD_ARGUMENT, "unknown %s '%.*s'. Use one of: %s.%s", kind, shown,
+                    name ? name : "", accepted, near.text);
 }

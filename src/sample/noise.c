@@ -231,3 +231,29 @@ void noise_draw(noise_source *source, float *values, int64_t count)
         break;
     }
 }
+
+/* ---- Variations ---- */
+
+static void vary_column(float *values, const float *other, int64_t end, int stride, double strength)
+{
+    double product = 0, own_square = 0, other_square = 0;
+    for (int64_t i = 0; i < end; i += stride) {
+        product += (double)values[i] * other[i];
+        own_square += (double)values[i] * values[i];
+        other_square += (double)other[i] * other[i];
+    }
+    const double angle = acos(product / sqrt(own_square * other_square));
+    const bool is_arc = sin(angle) > 1e-3; /* false for NaN too: parallel vectors are mixed along a line */
+    const double own_weight = is_arc ? sin((1 - strength) * angle) / sin(angle) : 1 - strength;
+    const double other_weight = is_arc ? sin(strength * angle) / sin(angle) : strength;
+    for (int64_t i = 0; i < end; i += stride)
+        values[i] = (float)(own_weight * values[i] + other_weight * other[i]);
+}
+
+void noise_vary(float *values, const float *other, int64_t count, int height, int width, float strength)
+{
+    const int64_t area = (int64_t)height * width;
+    for (int64_t channel = 0; channel < count; channel += area)
+        for (int x = 0; x < width; x++)
+            vary_column(values + channel + x, other + channel + x, area, width, strength);
+}

@@ -27,4 +27,8 @@ void noise_draw(noise_source *source, float *values, int64_t count);
 /* Draw number `draw` of the cuda generator, without the ones before it. */
 void noise_philox(uint64_t seed, uint32_t draw, float *values, int64_t count);
 
+/* Moves `values` towards `other` by A1111's slerp, which takes each column of each channel as a vector. Both
+ * are [count / (height * width), height, width]. */
+void noise_vary(float *values, const float *other, int64_t count, int height, int width, float strength);
+
 #endif

@@ -67,6 +67,10 @@ typedef struct smp_options {
     const char *rng, *sampler_rng; /* the second may be NULL */
     const smp_tuning *tuning;      /* or NULL */
     bool diffusion;
+
+    /* Above 0, the first noise is mixed with another seed's. The latent's shape is then needed. */
+    float variation_strength;
+    int height, width; /* of one channel */
 } smp_options;
 
 /* The caller drives a sampler. Only smp_create allocates.
@@ -118,6 +122,7 @@ void smp_start_at(smp *s, const float *latent);
 
 /* For the runs that start from here on. */
 void smp_set_seed(smp *s, uint64_t seed);
+void smp_set_variation_seed(smp *s, uint64_t seed);
 
 /* Before smp_advance, with the same velocities: the image that they point to. */
 void smp_estimate(const smp *s, const float *conditional, const float *unconditional, float *estimate);

@@ -21,15 +21,17 @@ struct smp {
     int64_t count;
     float cfg_scale, eta;
     bool diffusion;
-    uint64_t seed;
+    uint64_t seed, variation_seed;
+    float variation_strength;
+    int height, width;
     noise_kind first_kind, later_kind;
 
     int evaluations;
     solver_move *moves;
     float *sigmas; /* of the moves */
 
-    float *latent; /* owns the other buffers */
-    float *noise, *path_buffers;
+    float *latent;                /* owns the other buffers */
+    float *noise, *path_buffers;  /* the first holds a variation's noise too, at the start */
     float *past[SOLVER_MAX_PAST]; /* the latest first */
     int past_count, buffer_count;
 
@@ -83,6 +85,9 @@ static gesso_status take_options(smp *s, const smp_options *options, gesso_error
     s->eta = isnan(options->eta) ? s->method->default_eta : fminf(options->eta, s->method->max_eta);
     s->diffusion = options->diffusion;
     s->seed = options->seed;
+    s->variation_strength = options->variation_strength;
+    s->height = options->height;
+    s->width = options->width;
     s->first_kind = (noise_kind)first;
     s->later_kind = (noise_kind)later;
     return GESSO_OK;
@@ -110,6 +115,7 @@ static gesso_status plan(smp *s, mem_heap *heap, const smp_options *options, ges
     }
 
     bool has_path = noisy && s->method->brownian && tuning->brownian;
+    noisy |= s->variation_strength > 0;
     s->buffer_count = 1 + s->past_count + noisy + (has_path ? BROWNIAN_BUFFERS : 0);
     s->latent = mem_alloc(heap, (size_t)s->count, (size_t)s->buffer_count * sizeof(float));
     if (!s->latent)
@@ -223,6 +229,11 @@ void smp_set_seed(smp *s, uint64_t seed)
     s->seed = seed;
 }
 
+void smp_set_variation_seed(smp *s, uint64_t seed)
+{
+    s->variation_seed = seed;
+}
+
 static void restart(smp *s, const float *image, const float *mask)
 {
     s->image = image;
@@ -244,6 +255,12 @@ void smp_start_from(smp *s, const float *image, const float *mask)
 {
     restart(s, image, mask);
     noise_draw(&s->source, s->latent, s->count);
+    if (s->variation_strength > 0) {
+        noise_source other;
+        noise_seed(&other, s->first_kind, s->variation_seed);
+        noise_draw(&other, s->noise, s->count);
+        noise_vary(s->latent, s->noise, s->count, s->height, s->width, s->variation_strength);
+    }
     float sigma = s->sigmas[0], signal = s->diffusion ? 1 : 1 - sigma;
     for (int64_t i = 0; i < s->count; i++)
         s->latent[i] = sigma * s->latent[i] + (image ? signal * image[i] : 0);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/str.h"
+#include "base/suggest.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -323,9 +324,12 @@ gesso_status catalog_parse(const char *text, catalog_choice *choice, gesso_error
             choice->model = &models[i];
         used += snprintf(names + used, CATALOG_NAME_BYTES, "%s%s", i ? ", " : "", models[i].name);
     }
-    if (!choice->model)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "no model is named '%.200s'. The names are %s.", text,
-                        names);
+    if (!choice->model) {
+        suggestion near = suggest_for(text);
+        suggest_among(&near, names);
+        return err_fail(err, GESSO_BAD_ARGUMENT, "no model is named '%.200s'.%s The names are %s.", text,
+                        near.text, names);
+    }
     const char *tag = text + bytes + 1;
     if (text[bytes] && !take_tag(tag, strlen(tag), choice->tag))
         return err_fail(err, GESSO_BAD_ARGUMENT,

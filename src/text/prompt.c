@@ -143,9 +143,10 @@ static gesso_status refuse_choice(parser *p, const char *at, gesso_error *err)
     if (c == '}' && p->brace_depth == p->json_depth)
         p->json_depth = 0;
     if (c == '}' && p->brace_depth > 0 && p->brace_depth-- == p->bar_depth)
-        return err_fail(err, GESSO_UNSUPPORTED,
-                        "{one|other} is ComfyUI's random choice, which Gesso does not make. Write the one "
-                        "that you want, or \\{ and \\} for braces that are part of the text.");
+        return err_fail(
+            err, GESSO_UNSUPPORTED,
+            "{one|other} is ComfyUI's random choice, which needs `dynamic_prompts`. Or write the one "
+            "that you want, or \\{ and \\} for braces that are part of the text.");
     return GESSO_OK;
 }
 

@@ -62,6 +62,8 @@ class Cli:
     def argv(self, *flags, **choices):
         """For subprocess."""
         program, *rest = self.arguments(*flags, **choices)
+        if rest[0] == "run" and not {"--from", "--prompts"} & {*rest}:
+            rest[1:1] = ["--seed", 42]  # as the fixture `run` does
         return [self.bin_dir / program, *map(str, rest)]
 
     def __call__(self, *flags, program="sd-cli", family="anima", **options):

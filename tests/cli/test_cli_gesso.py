@@ -15,7 +15,7 @@ def test_help(run):
     assert run("gesso", status=1).stderr == overview
     for command in ("run", "upscale", "plan", "bench", "convert", "pull", "list", "devices", "inspect"):
         assert f"  {command} " in overview
-        text = run("gesso", command, "--help").stdout
+        text = run("gesso", command, "--help-all" if command == "run" else "--help").stdout
         assert ("--json" in text) == (command not in ("upscale", "convert", "pull"))
         assert ("--repeats" in text) == (command == "bench")
 

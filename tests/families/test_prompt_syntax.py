@@ -65,8 +65,13 @@ def test_like_prompts_joined_by_and_add_their_guidance(paint):
     [
         ("sd1", "a:2000 AND b", (), "a weight around AND must be from -1000 to 1000"),
         ("sd1", " AND ".join("abcdefghijklmnopq"), (), "AND joins more than 16 prompts"),
-        ("sd1", "a {red|blue} fox", (), "{one|other} is ComfyUI's random choice"),
-        ("anima", "a fox", ("-n", "{red|blue}"), "{one|other} is ComfyUI's random choice"),
+        ("sd1", "a {red|blue} fox", ("--no-dynamic-prompts",), "{one|other} is ComfyUI's random choice"),
+        (
+            "anima",
+            "a fox",
+            ("-n", "{red|blue}", "--no-dynamic-prompts"),
+            "{one|other} is ComfyUI's random choice",
+        ),
         ("anima", "a fox, embedding:inkwash", (), "embedding:NAME calls a textual inversion"),
     ],
 )
@@ -75,7 +80,7 @@ def test_what_needs_more_is_refused_by_name(paint, family, prompt, flags, words)
 
 
 def test_without_a1111s_syntax_those_forms_are_text(paint):
-    peer = paint("sd1", "[dog|cat] AND (fox: 2) {red|blue}", *WITHOUT_A1111)
+    peer = paint("sd1", "[dog|cat] AND (fox: 2) {red|blue}", *WITHOUT_A1111, "--no-dynamic-prompts")
     assert np.array_equal(peer, paint("sd1", r"(dog|cat:0.909090909) and (fox: 2:1.1) \{red|blue\}"))
 
 

@@ -334,3 +334,12 @@ def test_missing_and_huge_files(path):
         file.write(JPEG)
         file.truncate(2 << 30)
     assert "1024 MiB" in refusal(UNSUPPORTED, "load", path)
+
+
+def test_each_level_of_16_bits_is_rounded_to_the_nearest_of_8(run, tmp_path):
+    levels = np.arange(1 << 16, dtype=np.uint16).reshape(256, 256)
+    (tmp_path / "wide.png").write_bytes(png(levels, 0))
+    Image.new("L", (256, 256)).save(tmp_path / "keep.png")
+    flags = ("-i", "wide.png", "--mask", "keep.png", "-W", 16, "-H", 16, "--steps", 1, "--backend", "cpu")
+    run("gesso", "run", "demo", "-p", "a", *flags, cwd=tmp_path)
+    assert np.array_equal(np.asarray(Image.open(tmp_path / "output.png"))[..., 0], np.rint(levels / 257))

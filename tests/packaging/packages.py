@@ -68,7 +68,7 @@ def prefix(request):
 
 def test_the_programs_paint(prefix, tmp_path):
     assert libraries_of(prefix / "bin/gesso")["libgesso.so.0"] == prefix / "lib/libgesso.so.0"
-    output(prefix / "bin/gesso", "run", "demo", "-p", PROMPT, cwd=tmp_path)
+    output(prefix / "bin/gesso", "run", "demo", "-s", "42", "-p", PROMPT, cwd=tmp_path)
     assert_triangle(tmp_path / "output.png")
     for name in ("sd-cli", "sd-server"):
         assert f"Usage: {name}" in output(prefix / "bin" / name, "--help")
@@ -111,7 +111,19 @@ def test_the_archive_paints_in_a_root_that_has_only_the_c_library(archive, tmp_p
     shutil.copytree(archive, tmp_path / "opt")
     # With no /proc, the loader knows the program's folder only if it is given the path.
     output(
-        *AS_ROOT, "chroot", tmp_path, loader, "/opt/bin/gesso", "run", "demo", "-p", PROMPT, "-o", "/a.png"
+        *AS_ROOT,
+        "chroot",
+        tmp_path,
+        loader,
+        "/opt/bin/gesso",
+        "run",
+        "demo",
+        "-s",
+        "42",
+        "-p",
+        PROMPT,
+        "-o",
+        "/a.png",
     )
     assert_triangle(tmp_path / "a.png")
 
@@ -144,7 +156,7 @@ def test_pip_installs_from_a_git_url(tmp_path):
     (example, *_) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     output(python, "-c", example, cwd=tmp_path)
     assert_triangle(tmp_path / "triangle.png")
-    output(tmp_path / "venv/bin/gesso", "run", "demo", "-p", PROMPT, cwd=tmp_path)
+    output(tmp_path / "venv/bin/gesso", "run", "demo", "-s", "42", "-p", PROMPT, cwd=tmp_path)
     assert_triangle(tmp_path / "output.png")
 
     (tmp_path / "typed.py").write_text(example + 'engine.generate("a", steps="four")\n')

@@ -39,7 +39,9 @@ def flags_in(text: str) -> set[str]:
 
 def listed_flags(run, *command: str) -> set[str]:
     """The long flags that --help lists as working."""
-    working = run(*command, "--help").stdout.split("\nNot supported")[0]
+    working = run(*command, "--help-all" if command[-1] == "run" else "--help").stdout.split(
+        "\nNot supported"
+    )[0]
     return {flag for names in re.findall(r"^  ((?:-[\w-]+,? ?)+)", working, re.M) for flag in flags_in(names)}
 
 

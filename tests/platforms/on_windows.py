@@ -24,7 +24,7 @@ from platform_support import DEMO, ODD_CASES, ROOT, assert_is_case, assert_is_de
 from server_support import PATIENCE, Server, decode, until
 
 BUILD = ROOT / "build" / "windows"
-SMALL = ["run", "demo", "--backend", "cpu", "--steps", 1, "-W", 32, "-H", 32]
+SMALL = ["run", "demo", "-s", 42, "--backend", "cpu", "--steps", 1, "-W", 32, "-H", 32]
 ENDLESS = [*SMALL, "-p", "a", "--steps", 10000, "--scheduler", "sgm_uniform"]
 WINDOWS_OWN = {"advapi32", "bcrypt", "crypt32", "kernel32", "msvcrt", "shell32", "user32", "ws2_32"}
 
@@ -245,7 +245,7 @@ def test_the_server_answers(home: Path, gesso: Callable, native_demo: Path, tmp_
         assert [lora["name"] for lora in server.get("/sdapi/v1/loras", key).json] == ["三毛"]
         assert b"<title>" in server.get("/").body
 
-        answer = server.post("/sdapi/v1/txt2img", {"prompt": DEMO[3], "seed": 42}, key)
+        answer = server.post("/sdapi/v1/txt2img", {"prompt": DEMO[DEMO.index("-p") + 1], "seed": 42}, key)
         (tmp_path / "served.png").write_bytes(base64.b64decode(answer.json["images"][0]))
         assert_is_demo(tmp_path / "served.png", native_demo)
 
@@ -327,5 +327,5 @@ def test_a_denoisers_companions_are_found_beside_it(
         (models / folder).mkdir(parents=True)
         os.link(tiny_models / "anima" / f"{part}.safetensors", models / folder / f"{part}.safetensors")
     denoiser = windows(models / "diffusion_models/dit.safetensors")
-    gesso("run", denoiser, *CASES["anima-odd"].flags, "--precision", "f32", "--backend", "cpu")
+    gesso("run", denoiser, "-s", 42, *CASES["anima-odd"].flags, "--precision", "f32", "--backend", "cpu")
     assert_is_case(tmp_path / "output.png", "anima-odd")

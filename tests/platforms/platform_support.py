@@ -11,7 +11,18 @@ from shape_classifier import classify
 
 ROOT = Path(__file__).resolve().parents[2]
 
-DEMO = ["run", "demo", "-p", "a red triangle on a white background", "--precision", "f32", "--backend", "cpu"]
+DEMO = [
+    "run",
+    "demo",
+    "-s",
+    42,
+    "-p",
+    "a red triangle on a white background",
+    "--precision",
+    "f32",
+    "--backend",
+    "cpu",
+]
 SKETCH = [*DEMO, "--steps", 1]  # for qemu, which takes a hundred times as long as the processor
 ODD_CASES = ["klein-emoji", "anima-odd", "krea2-odd"]
 

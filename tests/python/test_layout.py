@@ -34,6 +34,8 @@ def spelled(kind: typing.Any) -> str:
     names = {None: "void", c.c_int: "int", c.c_int64: "int64_t", c.c_float: "float", c.c_void_p: "void *"}
     names |= {c.c_char_p: "const char *", _native.Bytes: "const void *"}
     names |= {_native.OnResult: "gesso_status (*)(gesso_job *, int, void *, gesso_error *)"}
+    on_file = "const char *, const char *, int, const void *, size_t, void *, gesso_error *"
+    names |= {_native.OnFile: f"gesso_status (*)({on_file})"}
     if kind in names:
         return names[kind]
     if issubclass(kind, c.Structure):
@@ -58,18 +60,17 @@ def test_a_struct_has_the_same_members_types_and_places(name):
     conditions = [f"sizeof({name}) == {c.sizeof(struct)}"]
     for field, kind in struct._fields_:
         conditions.append(f"offsetof({name}, {field}) == {getattr(struct, field).offset}")
-        conditions.append(f"_Generic((({name} *)0)->{field}, {c_type(kind)}, default: 0)")
+        if kind is not _native.Opaque:
+            conditions.append(f"_Generic((({name} *)0)->{field}, {c_type(kind)}, default: 0)")
     compiles(conditions)
 
 
 def test_functions_have_the_same_parameters():
     def kind_of(declaration: str) -> type | None:
         words = declaration.split()
-        return (
-            c.c_void_p
-            if "*" in declaration
-            else {"void": None, "float": c.c_float, "gesso_value": _native.gesso_value}.get(words[0], c.c_int)
-        )
+        kinds = {"void": None, "float": c.c_float, "gesso_value": _native.gesso_value}
+        kinds |= {"size_t": c.c_size_t, "uint64_t": c.c_uint64}
+        return c.c_void_p if "*" in declaration else kinds.get(words[0], c.c_int)
 
     for name, (result, *parameters) in _native.FUNCTIONS.items():
         declared_result, declared = re.search(rf"^([\w *]+)\b{name}\((.*?)\);", HEADER, re.M | re.S).groups()

@@ -64,9 +64,9 @@ def test_the_settings_of_another_programs_picture():
     picture = Image.new("RGB", (8, 8))
     picture.info["parameters"] = (
         "a fox\nNegative prompt: blur\nSteps: 12, Sampler: DPM++ 2M, Schedule type: Karras, CFG scale: 5.5, "
-        "Seed: 18446744073709551615, Size: 640x384, Variation seed: 3"
+        "Seed: 18446744073709551615, Size: 640x384, Seed resize from: 3x3"
     )
-    with pytest.warns(gesso.GessoWarning, match="not applied: Variation seed"):
+    with pytest.warns(gesso.GessoWarning, match="not applied: Seed resize from"):
         found = gesso.read_settings(picture)
     expected = {
         "prompt": "a fox",

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from comfy_support import entry_of, graph, node, picture_of, queue
+from gesso import Error, run_comfy_workflow
 from PIL import Image
 
 
@@ -66,3 +67,11 @@ def test_a_flag_that_would_do_nothing_is_refused(gesso, flags):
 
 def test_set_needs_a_workflow(run):
     assert "need a --workflow" in run("gesso", "run", "demo", "-p", "a", "--set", "3.seed=1", status=1).stderr
+
+
+def test_python_gives_the_same_picture(gesso, built, comfyui, tmp_path):
+    gesso("run", graph(1), "--set", "6.seed=2", "-o", "a.png")
+    (picture,) = run_comfy_workflow(tmp_path / "graph.json", comfyui, {"6.seed": 2})
+    assert picture.tobytes() == pixels(tmp_path / "a.png") and "prompt" in picture.info
+    with pytest.raises(Error, match="gone.safetensors"):
+        run_comfy_workflow(tmp_path / "a.png", comfyui / "models", {"1.unet_name": "gone.safetensors"})

@@ -149,7 +149,6 @@ def test_sdxl_keeps_its_layer_when_no_layer_is_to_be_skipped(serve, models):
 
 REFUSED = [
     ({}, {"styles": ["ink"]}),
-    ({}, {"subseed_strength": 0.2}),
     ({"seed_resize_from_h": 32}, {"seed_resize_from_w": 32}),
     ({}, {"restore_faces": True}),
     ({}, {"s_churn": 1}),

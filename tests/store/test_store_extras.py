@@ -116,6 +116,6 @@ def test_fill_by_name_has_its_makers_guidance(user, hub, draw, tmp_path):
 
 
 def test_each_extra_is_for_a_flag_that_exists(user):
-    flags = user("run", "--help").stdout.split()
+    flags = user("run", "--help-all").stdout.split()
     for extra in listed(user).values():
         assert {extra["flag"], extra["flag"] + ","} & set(flags), extra

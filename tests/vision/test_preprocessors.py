@@ -1,5 +1,7 @@
 """gesso preprocess, and the same preprocessors before a control."""
 
+import json
+
 import numpy as np
 import pictures
 import pytest
@@ -99,3 +101,24 @@ def test_a_tensor_that_does_not_fit_is_named(preprocess, tmp_path, name):
 @pytest.mark.parametrize(("file", "title"), [("depth.pth", "Depth Anything V2"), ("boxes.pt", "YOLOv8")])
 def test_inspect_knows_them(run, files, file, title):
     assert title in run("gesso", "inspect", files / file).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "found"),
+    [
+        ("depth_anything_vits14.pth", None, "version 1"),
+        ("depth_anything_v2_metric_hypersim_vits.pth", None, "a metric model"),
+        ("model.pth", {"backbone_config": {"out_indices": [9, 10, 11, 12]}}, "version 1"),
+        ("model.pth", {"depth_estimation_type": "metric"}, "a metric model"),
+        ("metric.pth", {"backbone_config": {"out_indices": [3, 6, 9, 12]}}, None),
+    ],
+)
+def test_other_versions_of_depth_anything_are_refused(preprocess, files, tmp_path, name, config, found):
+    (tmp_path / name).write_bytes((files / "depth.pth").read_bytes())
+    if config:
+        (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "depth_anything"}))
+    flags = ("--preprocessor", "depth", "--depth-model", tmp_path / name)
+    if found:
+        assert found in preprocess((42, 42), *flags, status=1)
+    else:
+        assert_depth(preprocess((42, 42), *flags), (42, 42))

@@ -26,6 +26,7 @@ gesso_status native_read_job(exchange *x, gesso_error *err)
     const gesso_status status = peer_read_request(x->client, err);
     t->count = t->client.settings.request.batch_count;
     t->seed = t->client.job.request.seed;
+    t->seed_step = t->client.job.request.variation_strength == 0;
     return status;
 }
 
@@ -76,12 +77,13 @@ static json_t *describe_images(const task *t)
 {
     json_t *images = json_array();
     for (int i = 0; i < t->made; i++)
-        if (json_array_append_new(images,
-                                  json_pack("{s:i, s:o, s:o*}", "index", t->images[i].index, "b64_json",
-                                            task_image_json(), "seed",
-                                            t->kind == TASK_GENERATE
-                                                ? settings_seed_json(t->seed + (uint64_t)t->images[i].index)
-                                                : NULL)) != 0) {
+        if (json_array_append_new(
+                images,
+                json_pack("{s:i, s:o, s:o*}", "index", t->images[i].index, "b64_json", task_image_json(),
+                          "seed",
+                          t->kind == TASK_GENERATE
+                              ? settings_seed_json(t->seed + t->seed_step * (uint64_t)t->images[i].index)
+                              : NULL)) != 0) {
             json_decref(images);
             return NULL;
         }

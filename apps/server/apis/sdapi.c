@@ -60,7 +60,7 @@ static gesso_status generate(exchange *x, bool is_img2img, gesso_error *err)
     x->code = 200; /* after /interrupt too */
     json_t *images = json_array(), *seeds = json_array(), *texts = json_array();
     for (const task_image *image = t->images; image < t->images + t->made; image++) {
-        json_array_append_new(seeds, settings_seed_json(t->seed + (uint64_t)image->index));
+        json_array_append_new(seeds, settings_seed_json(t->seed + t->seed_step * (uint64_t)image->index));
         json_array_append_new(texts, json_text(image->parameters));
     }
     for (int i = 0; i < t->made && !json_is_false(json_at(x->json, "send_images")); i++)

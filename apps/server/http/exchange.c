@@ -204,6 +204,7 @@ gesso_status exchange_submit(exchange *x, gesso_error *err)
     const bool needs_plan = t->kind == TASK_GENERATE || t->kind == TASK_PLAN;
     t->count = t->client.settings.request.batch_count;
     t->seed = t->client.job.request.seed;
+    t->seed_step = t->client.job.request.variation_strength == 0;
     queue_answer answer = queue_add(&s->queue, t, needs_plan);
     if (t->kind == TASK_PLAN && answer != QUEUE_TAKEN) {
         t->client.job.request.on_warning = task_on_warning;

@@ -67,7 +67,7 @@ typedef struct task {
     /* The request, which its connection fills. */
     client_request client;
     int count;
-    uint64_t seed;
+    uint64_t seed, seed_step; /* picture i has seed + i * seed_step: variations share theirs */
     int64_t pixels;           /* of its pictures */
     long long held_bytes;     /* what those take */
     bool is_polled;           /* nobody waits for it, and it is found by its id */

@@ -185,8 +185,8 @@ static gesso_status on_result(gesso_job *job, int picture, void *user, gesso_err
         t->stage_seconds[stage] += json_number_at(w->d.report, key);
     }
     display_turn_to(&w->d, picture);
-    TRY(metadata_format(&t->client.settings, &w->d.request, w->d.report, &text, err));
-    return task_add_image(t, picture, job, gesso_job_picture(job), text, err);
+    TRY(metadata_format(t->client.job.settings, &w->d.request, w->d.report, &text, err));
+    return task_add_image(t, w->d.index, job, gesso_job_picture(job), text, err);
 }
 
 /* ---- Tasks ---- */
@@ -235,6 +235,25 @@ static gesso_status run_job(worker *w, gesso_job *job, gesso_error *err)
     return run_watched(w, job, err);
 }
 
+/* All of a batch, or one picture if each has its own prompt. */
+static gesso_status create_and_run(worker *w, bool is_last, gesso_error *err)
+{
+    gesso_job *job;
+    w->is_own_fault = false;
+    display_turn_to(&w->d, 0);
+    if (w->d.index > 0)
+        TRY(prepared_pick(&w->task->client.job, w->d.index, &w->d.request, err));
+    gesso_status status = gesso_job_create(w->open[0].engine, &w->d.request, &job, err);
+    if (is_last)
+        task_drop_pictures(w->task);
+    if (status == GESSO_OK)
+        status = run_job(w, job, err);
+    gesso_job_destroy(job);
+    free(w->preview_pixels);
+    w->preview_pixels = NULL;
+    return status;
+}
+
 static gesso_status generate(worker *w, gesso_error *err)
 {
     task *t = w->task;
@@ -248,15 +267,12 @@ static gesso_status generate(worker *w, gesso_error *err)
     w->d.request.on_warning = on_warning;
     w->d.request.on_result = on_result;
     w->d.request.user = w;
-    gesso_job *job;
-    gesso_status status = gesso_job_create(w->open[0].engine, &w->d.request, &job, err);
-    task_drop_pictures(t);
-    if (status == GESSO_OK)
-        status = run_job(w, job, err);
-    gesso_job_destroy(job);
+    const int runs = t->kind == TASK_PLAN ? 1 : prepared_runs(&t->client.job);
+    gesso_status status = GESSO_OK;
+    w->d.request.batch_count /= runs;
+    for (; w->d.first_index < runs && status == GESSO_OK; w->d.first_index++)
+        status = create_and_run(w, w->d.first_index == runs - 1, err);
     json_decref(w->d.report);
-    free(w->preview_pixels);
-    w->preview_pixels = NULL;
     TRY(status);
     if (t->kind == TASK_GENERATE && server_has_peer_wording(w->server))
         log_line(LOG_INFO, "generate_image completed in %.2fs", os_seconds() - w->d.run_start);

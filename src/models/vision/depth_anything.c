@@ -1,9 +1,12 @@
 /* Depth Anything V2 (Yang et al., 2024, arXiv:2406.09414): DINOv2 under the head of DPT (Ranftl et al.,
  * 2021). The names are the makers'. Where they and transformers resize differently, this follows
  * transformers. */
+#include "base/file.h"
+#include "base/json.h"
 #include "models/vision/vision.h"
 #include "sample/enlarge.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -11,6 +14,7 @@
 #define PLACES "pretrained.pos_embed"
 
 enum { HEAD_DIM = 64, TAPS = 4, LAYERS_OF_LARGE = 24, MOST_PATCH = 32, MOST_GRID = 64, MOST_SIDES_RATIO = 4 };
+enum { MOST_CONFIG_BYTES = 1 << 20 };
 
 static const float EPS = 1e-6F;
 
@@ -54,6 +58,55 @@ static bool has_backbone(const source *src)
 
 const network depth_network = {
     "Depth Anything V2", {"depth_head.projects.0.weight"}, in_transformers, has_backbone};
+
+/* Version 1 taps the last four layers. */
+static const char *other_version_in_config(const json_t *config)
+{
+    const json_t *taps = json_at(config, "backbone_config.out_indices");
+    const double first = json_number_value(json_array_get(taps, 0)),
+                 last = json_number_value(json_array_get(taps, TAPS - 1));
+    if (strcmp(json_string_at(config, "depth_estimation_type"), "metric") == 0)
+        return "a metric model";
+    return first > 1 && last - first == TAPS - 1 ? "version 1" : NULL;
+}
+
+/* `name` is in lower case, with hyphens for underscores. */
+static const char *other_version_in_name(const char *name)
+{
+    static const char *const of_version_1[] = {"depth-anything-vit", "depth-anything-small",
+                                               "depth-anything-base", "depth-anything-large"};
+    for (size_t i = 0; i < COUNT(of_version_1); i++)
+        if (strstr(name, of_version_1[i]))
+            return "version 1";
+    return strstr(name, "-metric") || util_starts_with(name, "metric") ? "a metric model" : NULL;
+}
+
+gesso_status depth_check_version(mem_heap *heap, const char *path, gesso_error *err)
+{
+    mem_arena memory = {.heap = heap};
+    char name[256], *text;
+    size_t bytes;
+    const char *config_path = file_kind_of(path) == FILE_FOLDER ? file_inside(&memory, path, "config.json")
+                                                                : file_beside(&memory, path, "config.json");
+    const gesso_status status =
+        config_path ? file_read_whole(&memory, config_path, MOST_CONFIG_BYTES, &text, &bytes, NULL)
+                    : GESSO_NO_MEMORY;
+    json_t *config = status == GESSO_OK ? json_loadb(text, bytes, 0, NULL) : NULL;
+    snprintf(name, sizeof name, "%s", file_base_name(path));
+    for (char *c = name; *c; c++)
+        *c = (char)(*c == '_' ? '-' : tolower((unsigned char)*c));
+    const bool has_config = strcmp(json_string_at(config, "model_type"), "depth_anything") == 0;
+    const char *other = has_config ? other_version_in_config(config) : other_version_in_name(name);
+    json_decref(config);
+    mem_arena_clear(&memory);
+    if (status == GESSO_NO_MEMORY)
+        return err_no_memory(err);
+    return !other ? GESSO_OK
+                  : err_fail(err, GESSO_UNSUPPORTED,
+                             "%s: by its %s this is %s of Depth Anything, which would give a wrong map. Use "
+                             "a plain V2 model.",
+                             path, has_config ? "config.json" : "name", other);
+}
 
 void depth_measure(g_scope s, vision *v)
 {

@@ -6,6 +6,7 @@ gesso_status vision_open(mem_heap *heap, const ckpt *file, vision *v, gesso_erro
     graph trial = {.heap = heap};
     const g_scope s = {&trial, &v->src, ""};
     if (source_detect(file, &depth_network, &v->src)) {
+        TRY(depth_check_version(heap, ckpt_path(file), err));
         depth_measure(s, v);
         depth_graph(v, &trial, (model_size){v->patch, v->patch});
     } else if (source_detect(file, &yolo_network, &v->src)) {

@@ -25,6 +25,9 @@ gesso_status vision_open(mem_heap *heap, const ckpt *file, vision *v, gesso_erro
 
 extern const network depth_network;
 
+/* Refuses version 1 and the metric models, whose tensors are the same, by their config.json or their name. */
+gesso_status depth_check_version(mem_heap *heap, const char *path, gesso_error *err);
+
 void depth_measure(g_scope s, vision *v);
 
 /* The size at which the network sees a picture. */

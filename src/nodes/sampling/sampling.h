@@ -19,8 +19,8 @@ typedef struct schedule {
     smp_tuning tuning;
     const char *sampler, *scheduler; /* the second is NULL if sigmas were given */
     const char *rng, *sampler_rng;
-    float eta;
-    uint64_t seed;
+    float eta, variation_strength;
+    uint64_t seed, variation_seed; /* a batch counts up the second if it has a strength, and else the first */
     float *sigmas;
     int steps, steps_to_run;   /* the last of the schedule's steps run */
     const value *start, *mask; /* the latent under the noise, which may be empty; the second may be NULL */
@@ -58,7 +58,8 @@ typedef struct sampling {
     bool all_steps, differential;
     const char *sampler, *scheduler, *rng, *sampler_rng, *sample_args;
     number_list sigmas;
-    uint64_t seed;
+    uint64_t seed, variation_seed;
+    float variation_strength;
 
     /* ---- The kind's `infer` sets these two before sampling_infer ---- */
     schedule schedule;

@@ -30,7 +30,10 @@ static gesso_status create_solver(task *t, sampling *s, gesso_error *err)
                                  .rng = settled->rng,
                                  .sampler_rng = settled->sampler_rng,
                                  .tuning = &settled->tuning,
-                                 .diffusion = value_networks(s->model)->is_diffusion};
+                                 .diffusion = value_networks(s->model)->is_diffusion,
+                                 .variation_strength = settled->variation_strength,
+                                 .height = s->size.height / value_networks(s->model)->cell,
+                                 .width = s->size.width / value_networks(s->model)->cell};
     TRY(smp_create(task_memory(t)->heap, &options, &s->solver, err));
     task_hold(t, smp_bytes(s->solver));
     s->answers = MAX(s->guide.branches, smp_is_guided(s->solver) ? 2 : 1);
@@ -84,7 +87,8 @@ gesso_status sampling_infer(task *t, sampling *s, gesso_error *err)
     TRY(denoiser_infer(t, s, err));
     TRY(preview_infer(t, s, err));
     TRY(take_memory(t, s, err));
-    task_will_sample(t, s->end_step - s->first_step, s->size, s->schedule.seed);
+    task_will_sample(t, s->end_step - s->first_step, s->size,
+                     s->schedule.variation_strength > 0 ? s->schedule.variation_seed : s->schedule.seed);
     return GESSO_OK;
 }
 
@@ -134,13 +138,19 @@ static void release_cells(const sampling *s, int evaluation)
         s->mask_cells[i] = s->grey_cells[i] > 0 && s->grey_cells[i] * first >= now ? 1.0F : 0.0F;
 }
 
+static uint64_t present_seed(const task *t, const schedule *settled)
+{
+    return settled->seed + (settled->variation_strength > 0 ? 0 : task_seed_offset(t));
+}
+
 static void start_solver(task *t, sampling *s)
 {
     if (s->schedule.mask)
         mask_cells(s);
     if (s->grey_cells)
         memcpy(s->grey_cells, s->mask_cells, (size_t)s->count * sizeof *s->grey_cells);
-    smp_set_seed(s->solver, s->schedule.seed + task_seed_offset(t));
+    smp_set_seed(s->solver, present_seed(t, &s->schedule));
+    smp_set_variation_seed(s->solver, s->schedule.variation_seed + task_seed_offset(t));
     smp_start_from(s->solver, s->schedule.start->data, s->mask_cells);
     if (s->latent->paused)
         smp_resume(s->solver, s->first_step, s->latent->data);
@@ -226,16 +236,15 @@ json_t *sampling_describe(const task *t, const void *state)
     for (size_t i = 0; i < s->references.count; i++)
         json_push(&references, json_pack("{si si}", "width", s->reference_sizes[i].width, "height",
                                          s->reference_sizes[i].height));
-    return json_pack("{ss ss? ss? ss ss sf so ss ss? sf sI so si si si si si si sb so}", "family",
-                     opened->networks.name, "variant", variant_of(s), "prediction", opened->prediction,
-                     "backend", opened_model_device(opened, MODEL_DENOISER, task_card(t))->run.be->info.name,
-                     "compute_type",
-                     dt_name(opened_model_graph_options(opened, MODEL_DENOISER, task_card(t)).compute),
-                     "cfg_scale", (double)s->cfg_scale, "seed",
-                     json_sprintf("%llu", (unsigned long long)settled->seed + task_seed_offset(t)), "sampler",
-                     settled->sampler, "scheduler", settled->scheduler, "eta", (double)smp_eta(s->solver),
-                     "prompt_tokens", (json_int_t)s->positive->terms[0].text->prompt->real_tokens,
-                     "references", references, "width", s->size.width, "height", s->size.height, "steps",
-                     settled->steps, "steps_run", settled->steps_to_run, "first_step", s->first_step,
-                     "end_step", s->end_step, "resumes", s->latent->paused != NULL, "sigmas", sigmas);
+    return json_pack(
+        "{ss ss? ss? ss ss sf so ss ss? sf sI so si si si si si si sb so}", "family", opened->networks.name,
+        "variant", variant_of(s), "prediction", opened->prediction, "backend",
+        opened_model_device(opened, MODEL_DENOISER, task_card(t))->run.be->info.name, "compute_type",
+        dt_name(opened_model_graph_options(opened, MODEL_DENOISER, task_card(t)).compute), "cfg_scale",
+        (double)s->cfg_scale, "seed", json_sprintf("%llu", (unsigned long long)present_seed(t, settled)),
+        "sampler", settled->sampler, "scheduler", settled->scheduler, "eta", (double)smp_eta(s->solver),
+        "prompt_tokens", (json_int_t)s->positive->terms[0].text->prompt->real_tokens, "references",
+        references, "width", s->size.width, "height", s->size.height, "steps", settled->steps, "steps_run",
+        settled->steps_to_run, "first_step", s->first_step, "end_step", s->end_step, "resumes",
+        s->latent->paused != NULL, "sigmas", sigmas);
 }

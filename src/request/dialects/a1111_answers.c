@@ -3,18 +3,27 @@
 #include "request/dialects/a1111.h"
 #include "request/dialects/listing.h"
 #include "request/folder.h"
+#include "request/infotext.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 json_t *a1111_info(const client_request *c, json_t *seeds, json_t *texts)
 {
     const job_settings *s = &c->settings;
     const gesso_request *r = &c->job.request;
-    json_t *prompts = json_array(), *negatives = json_array();
+    json_t *prompts = json_array(), *negatives = json_array(), *subseeds = json_array();
     for (size_t i = 0; i < json_array_size(texts); i++) {
-
-        json_array_append_new(prompts, json_string(s->request.prompt));
-        json_array_append_new(negatives, json_string(r->negative_prompt));
+        const char *given = json_string_value(json_array_get(texts, i));
+        char *parameters = c->job.unpicked && given ? strdup(given) : NULL;
+        json_t *picked = parameters ? infotext_parse(parameters) : NULL;
+        free(parameters);
+        json_array_append_new(prompts,
+                              json_string(picked ? json_string_at(picked, "prompt") : s->request.prompt));
+        json_array_append_new(
+            negatives, json_string(picked ? json_string_at(picked, "negative_prompt") : r->negative_prompt));
+        json_array_append_new(subseeds, settings_seed_json(r->variation_seed + i));
+        json_decref(picked);
     }
     json_t *info = json_pack(
         "{s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:i, s:i, s:i, s:f, s:s, s:s, s:o, s:s+, s:{s:s}, s:o*, s:o*}",
@@ -27,6 +36,9 @@ json_t *a1111_info(const client_request *c, json_t *seeds, json_t *texts)
         s->request.clip_skip > 0 ? json_integer(s->request.clip_skip) : NULL, "denoising_strength",
         r->init_image || settings_have_hires(s) ? json_real(r->init_image ? r->strength : r->hires_strength)
                                                 : NULL);
+    json_object_update_new(info, json_pack("{s:o, s:o, s:f}", "subseed",
+                                           settings_seed_json(r->variation_seed), "all_subseeds", subseeds,
+                                           "subseed_strength", (double)r->variation_strength));
     char *text = json_dumps(info, JSON_REAL_PRECISION(7));
     json_t *result = json_string(text);
     json_decref(info);

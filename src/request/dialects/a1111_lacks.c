@@ -127,7 +127,6 @@ static const lack shared_lacks[] = {
 
 static const lack field_lacks[] = {
     {"styles", "None", NULL, "saved styles. Put their words in the prompt."},
-    {"subseed_strength", "0", NULL, "variation seeds"},
     {"restore_faces", "0", NULL, "restoring faces"},
     {"script_name", "None", NULL, "scripts"},
     {"infotext", "", NULL, "settings as text. POST /gesso/v1/settings reads those of a picture."},

@@ -18,6 +18,7 @@ gesso_status client_start(client_request *c, shelf *sh, listener to, gesso_error
     prepared_init(&c->job, s);
     if (!c->field_names)
         return err_no_memory(err);
+    TRY(settings_draw_variation(s, err));
     const bool is_random =
         s->seed_is_random || (!s->manners->peer_defaults && !SETTINGS_ORIGIN(s, request.seed));
     return is_random ? settings_draw_seed(s, err) : GESSO_OK;

@@ -176,6 +176,8 @@ json_t *listing_settings(shelf *sh, const shelf_model *m, const job_settings *s)
             json_set_at(all, row->peer, describe_option(s, &own, row));
     if (s->seed_is_random || (!s->manners->peer_defaults && !SETTINGS_ORIGIN(s, request.seed)))
         json_object_set_new(all, "seed", json_integer(-1));
+    if (s->variation_is_random || !SETTINGS_ORIGIN(s, request.variation_seed))
+        json_object_set_new(all, "variation_seed", json_integer(-1));
     json_object_update_new(all, json_pack("{s:b, s:b, s:b, s:b}", "circular_x", own.seamless_x, "circular_y",
                                           own.seamless_y, "auto_resize_ref_image", !s->keep_reference_size,
                                           "scm_policy_dynamic",

@@ -181,6 +181,8 @@ static gesso_status describe_infotext(client_request *c, json_t *infotext, json_
     const bool has_seed = SETTINGS_ORIGIN(s, request.seed) && !s->seed_is_random;
     json_object_set_new(request, "seed",
                         has_seed ? json_sprintf("%" PRIu64, s->request.seed) : json_string("-1"));
+    if (s->request.variation_strength > 0)
+        json_object_set_new(request, "variation_seed", json_sprintf("%" PRIu64, s->request.variation_seed));
     json_object_set_new(request, "lora", find_loras(c));
     if (model)
         json_object_set_new(request, "model", json_string(model->id));
