@@ -68,7 +68,7 @@ static gesso_status serve(server *s, mem_arena *memory, gesso_error *err)
     if (status == GESSO_OK)
         status = spool_restore(s, err);
     if (status == GESSO_OK) {
-        queue_set_loaded(&s->queue, engine ? s->shelf.first : NULL);
+        queue_set_loaded(&s->queue, s->shelf.first);
         status = http_start(s, err);
     }
     if (status != GESSO_OK) {

@@ -55,7 +55,7 @@ void http_stop(server *s);
 /* ---- worker.c ---- */
 
 /* Takes tasks until a signal comes or the device is lost. It closes `engine`, which is that of the shelf's
- * `first`, or NULL. */
+ * `first`. */
 gesso_status worker_run(server *s, gesso_engine *engine, gesso_error *err);
 
 #endif

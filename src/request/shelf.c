@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/find.h"
 #include "base/str.h"
+#include "gesso_workflow.h"
 #include "request/folder.h"
 #include "request/settings.h"
 #include "store/library.h"
@@ -375,10 +376,10 @@ static gesso_status follow_library(shelf *sh, const local_files *files, const js
 }
 
 /* Needs the lock. */
-static gesso_status review_library(shelf *sh, gesso_error *err)
+static gesso_status review_library(shelf *sh, const listener *to, gesso_error *err)
 {
     local_files files;
-    TRY(local_scan(sh->settings->models_folder, NULL, &listener_deaf, &files, err));
+    TRY(local_scan(sh->settings->models_folder, NULL, to, &files, err));
     gesso_status status = library_name_files(&files, STORE_MODEL, err);
     json_t *usable = list_usable(&files);
     if (status == GESSO_OK)
@@ -394,7 +395,7 @@ void shelf_notice(shelf *sh)
     if (!sh->settings->uses_library)
         return;
     pthread_mutex_lock(&sh->lock);
-    if (review_library(sh, &err) != GESSO_OK)
+    if (review_library(sh, &listener_deaf, &err) != GESSO_OK)
         tell(&sh->settings->listener, TELL_WARNING, "%s", err.message);
     pthread_mutex_unlock(&sh->lock);
 }
@@ -404,15 +405,19 @@ static gesso_status open_library(shelf *sh, gesso_engine **engine, gesso_error *
 {
     if (!sh->models)
         TRY(add_stand_in(sh, engine, err));
-    TRY(review_library(sh, err));
+    TRY(review_library(sh, &sh->settings->listener, err));
     if (sh->stand_in)
         tell(&sh->settings->listener, TELL_NEWS,
              "offering 'demo', as `gesso list` shows no model that is ready");
-    if (sh->first->is_withdrawn) {
-        gesso_engine_close(*engine);
-        *engine = NULL;
-    }
-    return GESSO_OK;
+    if (!sh->first->is_withdrawn)
+        return GESSO_OK;
+    gesso_engine *demo = *engine;
+    sh->first = sh->usual;
+    gesso_engine_options options = settings_for_engine(&sh->first->settings);
+    options.runtime = gesso_engine_runtime(demo);
+    const gesso_status status = gesso_engine_open(&options, engine, err);
+    gesso_engine_close(demo);
+    return status;
 }
 
 /* ---- The whole shelf ---- */
@@ -463,7 +468,7 @@ static void review_all(shelf *sh, const listener *to, bool only_those_gone)
 gesso_status shelf_refresh(shelf *sh, const listener *to, gesso_error *err)
 {
     pthread_mutex_lock(&sh->lock);
-    gesso_status status = sh->settings->uses_library ? review_library(sh, err) : GESSO_OK;
+    gesso_status status = sh->settings->uses_library ? review_library(sh, &listener_deaf, err) : GESSO_OK;
     review_all(sh, to, false);
     status = status == GESSO_OK ? add_folder(sh, to, NULL, err) : status;
     review_all(sh, to, true);

@@ -34,7 +34,7 @@ typedef struct shelf {
     const char *folder;        /* of more models, or NULL */
     int (*count_losses)(void); /* of mapped files. An engine that was opened before the last may hold zeros */
     json_t *devices;           /* the description of the first real engine */
-    const shelf_model *first;  /* whose engine that was */
+    const shelf_model *first;  /* the usual model as the shelf was opened */
     const shelf_model *stand_in;        /* the demo, while the library has no model; or NULL */
     shelf_model *models;                /* the withdrawn ones too */
     _Atomic(const shelf_model *) usual; /* for requests that name none; always opened */
@@ -42,7 +42,7 @@ typedef struct shelf {
     pthread_mutex_t closing;            /* held to close a planner, and to look at one without that lock */
 } shelf;
 
-/* Gives the engine of `first` too, or NULL if that is no longer offered. The caller closes both, after a
+/* Gives the engine of `first` too. The caller closes both, after a
  * failure too. */
 gesso_status shelf_open(shelf *sh, gesso_engine **engine, gesso_error *err);
 void shelf_close(shelf *sh);

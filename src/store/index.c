@@ -54,18 +54,21 @@ void index_put(file_index *x, const char *path, uint64_t stamp, json_t *facts)
         json_object_set_new(entries_of(x), path, json_pack("[IO]", (json_int_t)stamp, facts)) == 0;
 }
 
-static void save(json_t *entries)
+void index_save(file_index *x)
 {
+    if (!x->has_changed)
+        return;
+    x->has_changed = false;
     char path[STORE_PATH_BYTES], folder[FILE_MAX_PATH_BYTES];
     const char *key;
     json_t *entry;
     void *next;
-    json_object_foreach_safe(entries, next, key, entry)
+    json_object_foreach_safe(x->entries, next, key, entry)
     {
         if (!file_exists(key))
-            json_object_del(entries, key);
+            json_object_del(x->entries, key);
     }
-    char *text = json_dumps(entries, JSON_COMPACT);
+    char *text = json_dumps(x->entries, JSON_COMPACT);
     if (text && find_path(path) && file_make_parents(path, folder))
         (void)file_replace(path, text, (int64_t)strlen(text), &(gesso_error){0});
     free(text);
@@ -73,8 +76,7 @@ static void save(json_t *entries)
 
 void index_close(file_index *x)
 {
-    if (x->has_changed)
-        save(x->entries);
+    index_save(x);
     json_decref(x->entries);
     *x = (file_index){0};
 }

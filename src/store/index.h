@@ -20,7 +20,8 @@ uint64_t index_stamp(const os_info *info);
 json_t *index_get(file_index *x, const char *path, uint64_t stamp);
 void index_put(file_index *x, const char *path, uint64_t stamp, json_t *facts);
 
-/* Writes it if it has changed, without the files that have gone. */
+/* Each writes it if it has changed, without the files that have gone. */
+void index_save(file_index *x);
 void index_close(file_index *x);
 
 #endif

@@ -114,6 +114,7 @@ gesso_status library_name_files(local_files *files, store_kind kind, gesso_error
     const char *start;
     size_t bytes;
     catalog_choice choice = {0};
+    local_read_ahead(files, kind == STORE_MODEL);
     for (size_t i = 0; kind <= STORE_MODEL && (choice.model = catalog_at(i)) != NULL; i++) {
         do
             name_as_pulled(files, &choice);
@@ -164,7 +165,7 @@ gesso_status library_find_path(const char *folder, const listener *to, store_kin
     *path = NULL;
     if (!*name || !file_stays_inside(name))
         return GESSO_OK;
-    TRY(local_scan(folder, NULL, to, &files, err));
+    TRY(local_scan(folder, NULL, &listener_deaf, &files, err)); /* `to` may be a client, who gets warnings */
     gesso_status status = library_find(&files, kind, name, &file, err);
     if (file && (*path = str_format(memory, "%s", file->path)) == NULL)
         status = err_no_memory(err);

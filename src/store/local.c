@@ -270,26 +270,6 @@ bool local_has_sidecar(const local_files *files, const local_file *file, const c
            json_object_get(files->seen, path);
 }
 
-/* The index keeps no failure, since its cause may pass. */
-const weights *local_read(local_files *files, local_file *file)
-{
-    gesso_error err;
-    if (file->facts)
-        return &file->weights;
-    file->facts = file->stamp ? json_incref(index_get(&files->index, file->path, file->stamp)) : NULL;
-    if (!file->facts) {
-        file->is_damaged = weights_read(file->path, &file->facts, &err) != GESSO_OK;
-        if (file->is_damaged)
-            file->facts = json_pack("{so}", "problem", json_text(err.message));
-        else if (file->stamp)
-            index_put(&files->index, file->path, file->stamp, file->facts);
-    }
-    file->weights = weights_of(file->facts);
-    if (!file->bytes)
-        file->bytes = file->weights.bytes;
-    return &file->weights;
-}
-
 bool local_is(local_files *files, local_file *file, const catalog_part *part)
 {
     char tag[CATALOG_TAG_BYTES];

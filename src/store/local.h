@@ -63,9 +63,6 @@ void local_clear(local_files *files);
 /* Stops listing the files inside a folder that is listed apart. `folder` may be NULL. */
 void local_hide_folder(local_files *files, const char *folder);
 
-/* From the index, or else from its header. A file that cannot be read has only a `problem`. */
-const weights *local_read(local_files *files, local_file *file);
-
 /* Whether a picture or JSON file has the file's stem and this ending. Writes its path. */
 bool local_has_sidecar(const local_files *files, const local_file *file, const char *ending,
                        char path[STORE_PATH_BYTES]);
@@ -93,5 +90,13 @@ bool local_needs(local_files *files, const catalog_choice *choice, catalog_role 
 /* The next quantisation of `choice->model` whose denoiser is here, in the order of the alphabet. Start from
  * the tag "". */
 bool local_next_tag(local_files *files, catalog_choice *choice);
+
+/* ---- reading.c ---- */
+
+/* From the index, or else from its header. A file that cannot be read has only a `problem`. */
+const weights *local_read(local_files *files, local_file *file);
+
+/* Where many listed files are unread, it reads them on several threads. */
+void local_read_ahead(local_files *files, bool only_parts);
 
 #endif

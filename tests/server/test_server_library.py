@@ -100,6 +100,17 @@ def test_files_come_and_go(start, library, models, tmp_path, tiny_models, model_
     put(TESTS / "upscale/data/real-x2.pth", models / "upscale_models/2x.pth")
     assert picture(server, "a cat <lora:ink:1>", model="second") == expected
     assert server.post("/sdcpp/v1/upscale", {"image": encode(noise(4, 4)), "upscaler": "2x"}).status == 200
+    native = {"prompt": "a cat", "lora": [{"path": "ink"}]}
+    made = server.generate(native)["result"]["images"][0]["b64_json"]
+    assert (
+        decode(made).tobytes() == decode(plain.generate(native)["result"]["images"][0]["b64_json"]).tobytes()
+    )
+    assert (
+        server.post("/gesso/v1/settings", {"image": made})
+        .json["request"]["lora"][0]["path"]
+        .startswith("ink")
+    )
+    assert picture(server, enable_hr=True, hr_upscaler="2x", hr_second_pass_steps=1)
     assert [entry["name"] for entry in server.get("/sdapi/v1/loras").json] == ["ink"]
 
     put(tiny_models / "klein/dit.safetensors", models / "unet/lone.safetensors")

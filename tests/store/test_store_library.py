@@ -213,6 +213,14 @@ def test_the_index_is_used_follows_changes_and_can_be_lost(user, models):
     assert library(user, env={"XDG_CACHE_HOME": os.devnull}) == expected
 
 
+def test_many_new_files_are_read_together(user, models):
+    for i in range(20):
+        write_lora(models / f"loras/{i}.safetensors", metadata={"trigger_words": f"word {i}"})
+    first = library(user)
+    assert [first[str(i)]["triggers"] for i in range(20)] == [[f"word {i}"] for i in range(20)]
+    assert "Reading the headers" not in user("list").stdout and library(user) == first
+
+
 def test_trigger_words(user, models):
     counts = {"10_fox": {"outdoors": 3, "zfox": 12, "tail": 11}}
     cases = {

@@ -406,8 +406,7 @@ static gesso_status run_task(worker *w, gesso_error *err)
 
 gesso_status worker_run(server *s, gesso_engine *engine, gesso_error *err)
 {
-    worker w = {
-        .server = s, .queue = &s->queue, .open = {{s->shelf.first, engine}}, .open_count = engine != NULL};
+    worker w = {.server = s, .queue = &s->queue, .open = {{s->shelf.first, engine}}, .open_count = 1};
     for (size_t i = 0; i < s->users.count; i++) /* so that graphs can be rehearsed for these devices */
         if (s->users.users[i].desk)
             gesso_comfy_use_runtime(s->users.users[i].desk->session, runtime_of(&w));

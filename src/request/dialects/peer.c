@@ -137,12 +137,22 @@ static json_t *find_loras(client_request *c)
     return loras;
 }
 
+/* A picture records the name of its model's file, which may be offered under a longer one, or the catalog's.
+ */
 static const shelf_model *find_model(shelf *sh, job_settings *s)
 {
     const char *name = *s->recorded.model ? s->recorded.model : s->recorded.diffusion_model;
     const char *id = str_format(&s->memory, "%.*s", (int)find_stem_bytes(name), name);
-    const shelf_model *m = id ? shelf_find(sh, id) : NULL;
-    return m && (m->description || shelf_renew(sh, &m, &(gesso_error){0}) == GESSO_OK) ? m : NULL;
+    const shelf_model *found = id ? shelf_find(sh, id) : NULL;
+    for (const shelf_model *m = NULL, *by_id = found; !by_id && (m = shelf_next(sh, m)) != NULL;) {
+        if (strcmp(file_base_name(m->path), name) != 0)
+            continue;
+        if (found)
+            return NULL;
+        found = m;
+    }
+    return found && (found->description || shelf_renew(sh, &found, &(gesso_error){0}) == GESSO_OK) ? found
+                                                                                                   : NULL;
 }
 
 /* Some of what a picture needs depends on the model, and shows only in a request. */
