@@ -226,13 +226,21 @@ static gesso_status save_sheet(grid *g, gesso_error *err)
     return shown;
 }
 
-/* What the first cell draws a warning for, the others would repeat. */
+static bool is_first_of_its_engine(const grid *g, int index)
+{
+    for (const axis *a = g->axes; a < g->axes + g->axis_count; a++)
+        if (!a->is_of_engine && value_index(g, index, a) > 0)
+            return false;
+    return true;
+}
+
+/* Only a model's first cell says where its files were found, as the others would repeat it. */
 static gesso_status describe_cells(grid *g, gesso_error *err)
 {
     gesso_status status = GESSO_OK;
     for (int i = 0; i < g->count && status == GESSO_OK; i++) {
         const char *label = g->cells[i].label = label_of(g, i, 0, g->axis_count, ", ");
-        log_set_muted(i > 0 && g->engine_count == 1);
+        log_set_muted(!is_first_of_its_engine(g, i));
         status = !label                                 ? err_no_memory(err)
                  : describe_cell(g, i, err) == GESSO_OK ? GESSO_OK
                                                         : err_blame(err, "%.300s", label);

@@ -187,10 +187,11 @@ int main(int argc, char **argv)
     } else if (strcmp(argv[1], "--version") == 0) {
         print_version(false);
     } else {
-        suggestion near = suggest_for(str_is_listed("generate, txt2img, img2img", argv[1]) ? "run" : argv[1]);
+        suggestion nearest =
+            suggest_for(str_is_listed("generate, txt2img, img2img", argv[1]) ? "run" : argv[1]);
         for (const usage_command *c = usage_commands; c->name; c++)
-            suggest_name(&near, c->name);
-        log_line(LOG_ERROR, "unknown command '%s'.%s See gesso --help.", argv[1], near.text);
+            suggest_name(&nearest, c->name);
+        log_line(LOG_ERROR, "unknown command '%s'.%s See gesso --help.", argv[1], nearest.text);
         return 1;
     }
     return 0;

@@ -12,7 +12,7 @@
 #include <string.h>
 
 /* What other programs call a flag, which no spelling would lead to. */
-static void suggest_other_word(suggestion *near)
+static void suggest_other_word(suggestion *nearest)
 {
     static const char *const rows[][2] = {
         {"--sampling-method", "--sampler, --sampler-name"},
@@ -28,19 +28,19 @@ static void suggest_other_word(suggestion *near)
         {"<lora:NAME:1> in the prompt", "--lora"},
     };
     for (size_t i = 0; i < COUNT(rows); i++)
-        if (str_is_listed(rows[i][1], near->word))
-            snprintf(near->text, sizeof near->text, " Did you mean %s?", rows[i][0]);
+        if (str_is_listed(rows[i][1], nearest->word))
+            snprintf(nearest->text, sizeof nearest->text, " Did you mean %s?", rows[i][0]);
 }
 
 static gesso_status find_flag(const char *name, app_command command, const option_group **found,
                               option_use *u, gesso_error *err)
 {
     bool known = false;
-    suggestion near = suggest_for(name);
+    suggestion nearest = suggest_for(name);
     for (const option_group *const *group = flag_groups; *group; group++)
         FOR_OPTIONS_IN(*group, f) {
             if (*name == '-' && !strchr(name, '=') && flag_is_listed(*group, f, command))
-                suggest_among(&near, f->flags);
+                suggest_among(&nearest, f->flags);
             if (!f->flags || !str_is_listed(f->flags, name))
                 continue;
             known = true;
@@ -54,8 +54,8 @@ static gesso_status find_flag(const char *name, app_command command, const optio
     const char *advice = *name != '-'        ? "Put quotes around a value that has spaces."
                          : strchr(name, '=') ? "Put a space between a flag and its value."
                                              : "See --help.";
-    suggest_other_word(&near);
-    return err_fail(err, GESSO_BAD_ARGUMENT, "unknown argument: %s.%s %s", name, near.text, advice);
+    suggest_other_word(&nearest);
+    return err_fail(err, GESSO_BAD_ARGUMENT, "unknown argument: %s.%s %s", name, nearest.text, advice);
 }
 
 /* `next` is the argument after the flag, or NULL. */
@@ -74,12 +74,12 @@ gesso_status options_find_key(const app_options *o, const char *key, char flag[S
     option_respell(flag, STR_ITEM_BYTES, DIALECT_FLAGS, NULL);
     if ((!named || named->flags) && find_flag(flag, o->command, group, use, err) == GESSO_OK)
         return GESSO_OK;
-    suggestion near = suggest_for(key);
+    suggestion nearest = suggest_for(key);
     FOR_EACH_OPTION(row)
         if (row->flags)
-            suggest_among(&near, row->name);
-    return err_fail(err, GESSO_BAD_ARGUMENT, "there is no such setting%s%s", *near.text ? "." : "",
-                    near.text);
+            suggest_among(&nearest, row->name);
+    return err_fail(err, GESSO_BAD_ARGUMENT, "there is no such setting%s%s", *nearest.text ? "." : "",
+                    nearest.text);
 }
 
 gesso_status options_set_from_line(app_options *o, const char *key, const json_t *value, gesso_error *err)

@@ -215,7 +215,7 @@ static gesso_status list_tag_files(prepared_job *job, gesso_error *err)
     for (int i = 0; list && i < job->tagged.count; i++) {
         const char *path = job->tagged.items[i].path;
         is_needed |= !file_name_within(job->settings->request.lora_folder, path);
-        list = str_format(&job->memory, "%s%s\n", list, path);
+        list = str_format(&job->prompt_memory, "%s%s\n", list, path);
     }
     job->tag_files = is_needed && job->settings->uses_library ? list : NULL;
     return list ? GESSO_OK : err_no_memory(err);
@@ -230,21 +230,21 @@ static gesso_status take_tags(prepared_job *job, bool has_comments, gesso_error 
     const char *second = s->request.hires_prompt, *plain;
     job->prompt = is_recorded ? s->recorded.plain_prompt : s->request.prompt ? s->request.prompt : "";
     for (int i = 0; is_recorded && i < s->recorded.lora_count; i++)
-        TRY(tags_add_lora(s, ORIGIN_PICTURE, &job->memory, &job->loras, s->recorded.loras[i], err));
+        TRY(tags_add_lora(s, ORIGIN_PICTURE, &job->prompt_memory, &job->loras, s->recorded.loras[i], err));
     const bool has_second = settings_have_hires(s) && second && *second;
     job->keeps_tags = has_second || detailers_have_tags(s);
     if (!job->keeps_tags)
         return is_recorded ? GESSO_OK
-                           : tags_take_all(s, origin, job->prompt, has_comments, &job->memory, &job->prompt,
-                                           &job->loras, err);
-    TRY(tags_take_all(s, is_recorded ? ORIGIN_PICTURE : origin, job->prompt, has_comments, &job->memory,
-                      &plain, &job->tagged, err));
+                           : tags_take_all(s, origin, job->prompt, has_comments, &job->prompt_memory,
+                                           &job->prompt, &job->loras, err);
+    TRY(tags_take_all(s, is_recorded ? ORIGIN_PICTURE : origin, job->prompt, has_comments,
+                      &job->prompt_memory, &plain, &job->tagged, err));
     for (int i = 0; i < s->detailer.prompts.count && s->detailer.files.count > 0; i++)
         TRY(tags_take_all(s, SETTINGS_ORIGIN(s, detailer.prompts), s->detailer.prompts.items[i], has_comments,
-                          &job->memory, &plain, &job->tagged, err));
+                          &job->prompt_memory, &plain, &job->tagged, err));
     if (has_second)
-        TRY(tags_take_all(s, SETTINGS_ORIGIN(s, request.hires_prompt), second, has_comments, &job->memory,
-                          &plain, &job->tagged, err));
+        TRY(tags_take_all(s, SETTINGS_ORIGIN(s, request.hires_prompt), second, has_comments,
+                          &job->prompt_memory, &plain, &job->tagged, err));
     return list_tag_files(job, err);
 }
 
@@ -258,7 +258,8 @@ static gesso_status pick_prompts(prepared_job *job, int index, gesso_error *err)
     job->unpicked = job->unpicked ? job->unpicked : job->settings;
     settings_derive(picked, job->unpicked);
     job->settings = picked;
-    return wildcards_pick(&job->wildcards, &job->memory, picked, picked->request.seed + (uint64_t)index, err);
+    return wildcards_pick(&job->wildcards, &job->prompt_memory, picked,
+                          picked->request.seed + (uint64_t)index, err);
 }
 
 static gesso_status find_model(prepared_job *job, const char *name, const char **path, gesso_error *err)
@@ -271,7 +272,10 @@ static gesso_status find_model(prepared_job *job, const char *name, const char *
 
 void prepared_init(prepared_job *job, const job_settings *s)
 {
-    *job = (prepared_job){.settings = s, .memory.heap = &job->heap};
+    *job = (prepared_job){.settings = s,
+                          .memory.heap = &job->heap,
+                          .prompt_memory.heap = &job->heap,
+                          .wildcards.memory = &job->memory};
 }
 
 gesso_status prepared_load(prepared_job *job, gesso_error *err)
@@ -302,6 +306,7 @@ gesso_status prepared_load(prepared_job *job, gesso_error *err)
 void prepared_clear(prepared_job *job)
 {
     prepared_drop_pictures(job);
+    mem_arena_clear(&job->prompt_memory);
     mem_arena_clear(&job->memory);
     *job = (prepared_job){0};
 }
@@ -462,6 +467,7 @@ gesso_status prepared_pick(prepared_job *job, int index, gesso_request *r, gesso
     const job_settings *s = job->settings;
     job->loras = job->given_loras;
     job->tagged.count = 0;
+    job->tag_files = NULL;
     TRY(take_tags(job, job->has_comments, err));
     set_prompt(r, job);
     FOR_EACH_OPTION(row) {
@@ -473,6 +479,16 @@ gesso_status prepared_pick(prepared_job *job, int index, gesso_request *r, gesso
     for (int i = 0; i < job->region_count; i++)
         job->regions[i].prompt = s->region_prompts.items[i];
     detailers_take_prompts(job);
+    return GESSO_OK;
+}
+
+/* So that a missing file is found before any picture is made. It ends with the first picture's. */
+static gesso_status try_every_pick(prepared_job *job, gesso_error *err)
+{
+    for (int i = prepared_runs(job) - 1; i >= 0; i--) {
+        mem_arena_clear(&job->prompt_memory);
+        TRY(prepared_pick(job, i, &job->request, err));
+    }
     return GESSO_OK;
 }
 
@@ -503,9 +519,7 @@ gesso_status prepared_describe(prepared_job *job, const gesso_engine *engine, co
     detailers_describe(job);
     apply_recorded_shift(s, r, description);
     warn_of_what_the_model_ignores(s, r, description);
-    const int runs = prepared_runs(job);
-    for (int i = runs - 1; runs > 1 && i >= 0;
-         i--) /* so that a missing file is found before any picture is made */
-        TRY(prepared_pick(job, i, r, err));
+    if (prepared_runs(job) > 1)
+        TRY(try_every_pick(job, err));
     return s->recorded.is_format_1 ? migrate_request(s, description, r, &job->memory, err) : GESSO_OK;
 }

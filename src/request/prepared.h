@@ -38,6 +38,7 @@ typedef struct prepared_job {
     int outpaint[PREPARED_SIDES];
     mem_heap heap;
     mem_arena memory;
+    mem_arena prompt_memory; /* of the prompts as they were picked, and of their LoRAs' paths */
 } prepared_job;
 
 /* After this, LoRAs and pictures may be put in from elsewhere than files. The settings still give a name for

@@ -133,10 +133,11 @@ static gesso_status find_option(const gesso_settings *s, const char *name, const
 {
     *row = name ? option_named(name) : NULL;
     if (!*row) {
-        suggestion near = suggest_for(name ? name : "");
+        suggestion nearest = suggest_for(name ? name : "");
         FOR_EACH_OPTION(known)
-            suggest_among(&near, known->name);
-        return err_fail(err, GESSO_BAD_ARGUMENT, "there is no option '%.100s'.%s", near.word, near.text);
+            suggest_among(&nearest, known->name);
+        return err_fail(err, GESSO_BAD_ARGUMENT, "there is no option '%.100s'.%s", nearest.word,
+                        nearest.text);
     }
     if (settings_field(&s->given, *row) == &s->given.from && s->has_read_picture)
         return err_fail(err, GESSO_BAD_ARGUMENT,

@@ -109,10 +109,10 @@ static gesso_status check_word(const option_use *u, const char *word, gesso_erro
     const char *choices = option_choices(u->row, buffer);
     if (settings_is_sampling(u->row) ? settings_know_sampling(u->row, word) : str_is_listed(choices, word))
         return GESSO_OK;
-    suggestion near = suggest_for(word);
-    suggest_among(&near, choices);
+    suggestion nearest = suggest_for(word);
+    suggest_among(&nearest, choices);
     return err_fail(err, GESSO_BAD_ARGUMENT, "%s: '%.200s' is not one of [%s]%s%s", u->label, word, choices,
-                    *near.text ? "." : "", near.text);
+                    *nearest.text ? "." : "", nearest.text);
 }
 
 static gesso_status check_modes(const option_use *u, gesso_error *err)

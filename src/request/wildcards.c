@@ -15,6 +15,7 @@
 enum {
     MOST_PROMPT_BYTES = 1 << 20,
     MOST_WORK = 1 << 25, /* bytes and choices looked at for one prompt, as files can multiply each other */
+    MOST_FILE_BYTES = 1 << 25,
     MOST_NAME_BYTES = 255,
     MOST_COMMENT_BYTES = 255,
 };
@@ -238,7 +239,11 @@ static gesso_status add_lines(picker *p, prompt_file *file, choice_list *lines, 
         const size_t bytes = comment ? (size_t)(comment - line) : strlen(line);
         if (bytes == 0)
             continue;
-        const char *kept = mem_arena_strndup(p->memory, line, bytes);
+        p->known->bytes += bytes + sizeof(choice);
+        if (p->known->bytes > MOST_FILE_BYTES)
+            return err_fail(err, GESSO_BAD_ARGUMENT, "one job's wildcards may hold %d MiB",
+                            MOST_FILE_BYTES >> 20);
+        const char *kept = mem_arena_strndup(p->known->memory, line, bytes);
         TRY(kept ? add_choice(p, lines, (span){kept, kept + bytes}, err) : err_no_memory(err));
     }
 }
@@ -247,7 +252,7 @@ static gesso_status add_lines(picker *p, prompt_file *file, choice_list *lines, 
 static gesso_status read_files(picker *p, const char *name, choice_list *lines, gesso_error *err)
 {
     const find_list *files = &p->known->files;
-    suggestion near = suggest_for(name);
+    suggestion nearest = suggest_for(name);
     bool is_found = false;
     p->work += (int64_t)(files->count * strlen(name));
     for (size_t i = 0; i < files->count; i++) {
@@ -257,22 +262,20 @@ static gesso_status read_files(picker *p, const char *name, choice_list *lines, 
         if (!matches((span){name, name + strlen(name)}, (span){own, dot})) {
             char stem[MOST_NAME_BYTES + 1];
             snprintf(stem, sizeof stem, "%.*s", (int)(dot - own), own);
-            suggest_name(&near, stem);
+            suggest_name(&nearest, stem);
             continue;
         }
         prompt_file *file;
         is_found = true;
         TRY(prompt_file_open("`wildcard_folder`", files->paths[i], &file, err));
-        const size_t before = lines->count;
         const gesso_status status = add_lines(p, file, lines, err);
         prompt_file_close(file);
         if (status != GESSO_OK)
             return err_blame(err, "the wildcard file '%s'", own);
-        p->work += (int64_t)((lines->count - before) * sizeof(choice));
     }
     if (!is_found)
         return err_fail(err, GESSO_BAD_ARGUMENT, "__%s__: there is no %s%s in `wildcard_folder`.%s", name,
-                        name, extension, near.text);
+                        name, extension, nearest.text);
     return lines->count > 0 ? GESSO_OK
                             : err_fail(err, GESSO_BAD_FILE, "__%s__: its file has no choices", name);
 }
@@ -283,15 +286,15 @@ static gesso_status find_wildcard(picker *p, span name, const struct wildcard **
         if (strlen((*found)->name) == bytes_in(name) && starts_with(name, (*found)->name))
             return GESSO_OK;
     if (!p->known->is_listed)
-        TRY(find_every_file(p->memory, p->folder, &p->known->files, err));
+        TRY(find_every_file(p->known->memory, p->folder, &p->known->files, err));
     p->known->is_listed = true;
-    struct wildcard *added = mem_arena_alloc(p->memory, 1, sizeof *added);
-    const char *text = mem_arena_strndup(p->memory, name.at, bytes_in(name));
+    struct wildcard *added = mem_arena_alloc(p->known->memory, 1, sizeof *added);
+    const char *text = mem_arena_strndup(p->known->memory, name.at, bytes_in(name));
     if (!added || !text)
         return err_no_memory(err);
     choice_list lines = {0};
     const gesso_status status = read_files(p, text, &lines, err);
-    choice *kept = status == GESSO_OK ? mem_arena_alloc(p->memory, lines.count, sizeof *kept) : NULL;
+    choice *kept = status == GESSO_OK ? mem_arena_alloc(p->known->memory, lines.count, sizeof *kept) : NULL;
     if (kept) {
         memcpy(kept, lines.items, lines.count * sizeof *kept);
         *added = (struct wildcard){text, {kept, lines.count, 0}, p->known->read};

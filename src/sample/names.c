@@ -16,9 +16,9 @@ gesso_status smp_find_name(const char *kind, const char *(*list)(int), const cha
 gesso_status smp_refuse_name(const char *kind, const char *(*list)(int), const char *name, gesso_error *err)
 {
     char accepted[512] = "";
-    suggestion near = suggest_for(name ? name : "");
+    suggestion nearest = suggest_for(name ? name : "");
     for (int i = 0; list(i); i++) {
-        suggest_name(&near, list(i));
+        suggest_name(&nearest, list(i));
         size_t used = strlen(accepted);
         snprintf(accepted + used, sizeof accepted - used, "%s%s", i ? ", " : "", list(i));
     }
@@ -27,5 +27,5 @@ gesso_status smp_refuse_name(const char *kind, const char *(*list)(int), const c
     while (shown > 0 && ((unsigned char)name[shown] & 0xC0) == 0x80)
         shown--;
     return err_fail(err, GESSO_BAD_ARGUMENT, "unknown %s '%.*s'. Use one of: %s.%s", kind, shown,
-                    name ? name : "", accepted, near.text);
+                    name ? name : "", accepted, nearest.text);
 }

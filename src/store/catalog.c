@@ -325,10 +325,10 @@ gesso_status catalog_parse(const char *text, catalog_choice *choice, gesso_error
         used += snprintf(names + used, CATALOG_NAME_BYTES, "%s%s", i ? ", " : "", models[i].name);
     }
     if (!choice->model) {
-        suggestion near = suggest_for(text);
-        suggest_among(&near, names);
+        suggestion nearest = suggest_for(text);
+        suggest_among(&nearest, names);
         return err_fail(err, GESSO_BAD_ARGUMENT, "no model is named '%.200s'.%s The names are %s.", text,
-                        near.text, names);
+                        nearest.text, names);
     }
     const char *tag = text + bytes + 1;
     if (text[bytes] && !take_tag(tag, strlen(tag), choice->tag))

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/process.h"
 #include "base/str.h"
+#include "base/suggest.h"
 
 #include "store/library.h"
 #include "store/places.h"
@@ -264,6 +265,27 @@ static void resolve_key(const char **slot, char *path)
         *slot = path;
 }
 
+/* `catalog_message` has the names that can be pulled. */
+static gesso_status refuse_name(const char *folder, const char *name, const char *catalog_message,
+                                gesso_error *err)
+{
+    local_files files;
+    suggestion nearest = suggest_for(name);
+    TRY(local_scan(folder, NULL, &listener_deaf, &files, err));
+    const gesso_status status = library_name_files(&files, STORE_MODEL, err);
+    for (const local_file *file = files.first; file; file = file->next)
+        if (file->name && !file->pulled_as)
+            suggest_name(&nearest, file->name);
+    local_clear(&files);
+    TRY(status);
+    if (*nearest.text)
+        return err_fail(err, GESSO_IO_ERROR, "there is no file, folder or model named '%.200s'.%s", name,
+                        nearest.text);
+    return err_fail(err, GESSO_IO_ERROR,
+                    "there is no such file or folder, and %s `gesso list` shows your own models too.",
+                    catalog_message);
+}
+
 gesso_status store_resolve(const char *folder, gesso_engine_options *options, mem_arena *memory,
                            const listener *to, store_download *download, gesso_error *err)
 {
@@ -301,9 +323,8 @@ gesso_status store_resolve(const char *folder, gesso_engine_options *options, me
     catalog_choice *choice = &s->lack.choice;
     gesso_error why;
     if (catalog_parse(model, choice, &why) != GESSO_OK)
-        return err_fail(err, choice->model ? why.status : GESSO_IO_ERROR, "%s%s%s",
-                        choice->model ? "" : "there is no such file or folder, and ", why.message,
-                        choice->model ? "" : " `gesso list` shows your own models too.");
+        return choice->model ? err_fail(err, why.status, "%s", why.message)
+                             : refuse_name(folder, model, why.message, err);
     if (!options->variant && !options->diffusion_model)
         options->variant = choice->model->variant;
     options->model = NULL;

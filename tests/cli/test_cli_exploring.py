@@ -186,6 +186,11 @@ def test_a_slip_gets_a_suggestion(run, comfyui, arguments, meant):
     assert (found and found[1]) == meant
 
 
+def test_a_slip_in_the_name_of_ones_own_model_gets_a_suggestion(run, comfyui, tiny_models):
+    (comfyui / "diffusion_models/myPainter_v2.safetensors").symlink_to(tiny_models / "anima/dit.safetensors")
+    assert "Did you mean myPainter_v2?" in run("gesso", "run", "mypainter", "-p", "a", status=1).stderr
+
+
 def test_the_help_is_short_and_its_flags_exist(run):
     short, whole = (run("gesso", "run", flag).stdout for flag in ("--help", "--help-all"))
     assert short.count("\n") < 50 and "--hires-scale" in whole
