@@ -12,6 +12,8 @@ target_link_libraries(gesso_app PUBLIC gesso_request gesso_store gesso gesso_pro
 # libmicrohttpd is always a shared library: Debian's static one needs all of GnuTLS.
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET GLOBAL libmicrohttpd>=0.9.71)
 gesso_dependency(nettle nettle)
+gesso_dependency(minizip minizip)
+gesso_dependency(sqlite sqlite3)
 find_library(WSLAY_LIBRARY wslay REQUIRED) # Debian has neither a static one nor a file for pkg-config
 
 # The program is a library, so that the tests can link it with a GPU that fails.
@@ -19,13 +21,15 @@ add_library(gesso_program STATIC
   cli/axes.c cli/grid.c cli/names.c cli/sheet.c
   cli/batch.c cli/convert.c cli/generate.c cli/inputs.c cli/journal.c cli/output.c cli/plan.c cli/preprocess.c cli/preview.c
   cli/session.c cli/show_metadata.c cli/tables.c cli/terminal.c cli/upscale.c cli/verify.c cli/workflow.c
-  server/apis/library.c server/apis/native.c server/apis/openai.c server/apis/own.c server/apis/sdapi.c
+  server/apis/library.c server/apis/native.c server/apis/openai.c server/apis/own.c server/apis/sdapi.c server/apis/studio.c
+  server/gallery/files.c server/gallery/index.c
   server/comfy/desk.c server/comfy/editor.c server/comfy/folders.c server/comfy/history.c server/comfy/krita.c
   server/comfy/lists.c server/comfy/pictures.c server/comfy/prompts.c server/comfy/run.c
   server/http/body.c server/http/exchange.c server/http/guard.c server/http/http.c server/http/websocket.c
   server/queue/queue.c server/queue/saved.c server/queue/spool.c server/queue/task.c server/queue/worker.c
   server/serve.c server/users.c)
-target_link_libraries(gesso_program PUBLIC gesso_download gesso_app PkgConfig::microhttpd dep::nettle ${WSLAY_LIBRARY})
+target_link_libraries(gesso_program PUBLIC gesso_download gesso_app PkgConfig::microhttpd dep::minizip dep::nettle dep::sqlite
+  ${WSLAY_LIBRARY})
 
 gesso_embed(gesso_program sheet_font ${PROJECT_SOURCE_DIR}/assets/font/glyphs.png)
 

@@ -27,7 +27,7 @@ class Painter:
         try:
             if not path.exists():  # gesso.save never leaves half a file
                 gesso.save(self.engine.generate(row["prompt"], seed=int(row["line"])), path)
-        except (gesso.BadArgument, gesso.BadResult, gesso.Unsupported) as error:
+        except (gesso.BadArgument, gesso.BadResult, gesso.IoError, gesso.Unsupported) as error:
             return row | {"error": str(error)}
         return row | {"error": ""}
 

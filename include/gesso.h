@@ -143,6 +143,14 @@ void gesso_picture_free(gesso_picture *picture);
  */
 gesso_status gesso_picture_measure(const void *data, size_t bytes, int64_t *pixels, gesso_error *err);
 
+/* JSON, for gesso_free: a file's `width` and `height`, its `parameters`, and the `graph` that ComfyUI put
+ * there. The last two are texts, or null. A PNG file is read only up to its pixels, so this is quick. */
+gesso_status gesso_picture_describe(const char *path, char **json, gesso_error *err);
+
+/* A copy in the same shape, with no side above `most_side`, for gesso_image_free. */
+gesso_status gesso_image_shrink(const gesso_image *image, int most_side, gesso_image **result,
+                                gesso_error *err);
+
 /* The extension chooses the format, in any case: .png, .jpg, .jpeg, .jpe or .webp. JPEG has no alpha, so
  * there the picture is laid over white. The file appears whole or not at all, and replaces any file of that
  * name. */

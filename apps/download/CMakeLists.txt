@@ -12,7 +12,6 @@ if(GESSO_PULL AND downloader_FOUND)
   target_sources(gesso_download PRIVATE cuda.c download.c fetch.c http.c hub.c libraries.c unpack.c wheels.c)
   target_include_directories(gesso_download SYSTEM PRIVATE ${downloader_INCLUDE_DIRS})
   target_compile_definitions(gesso_download PRIVATE CURL_DISABLE_TYPECHECK)
-  gesso_dependency(minizip minizip)
   target_link_libraries(gesso_download PRIVATE dep::nettle dep::minizip dep::zlib)
   set_source_files_properties(wheels.c PROPERTIES
     COMPILE_DEFINITIONS GESSO_CUDA_MAJOR=$<TARGET_PROPERTY:gesso_cuda,GESSO_CUDA_MAJOR>)

@@ -104,6 +104,7 @@ gesso_status users_read(const app_options *o, mem_arena *memory, user_list *list
         list->users[list->count++].key = key;
     }
     for (account *u = list->users; u < list->users + list->count; u++) {
+        pthread_mutex_init(&u->gallery_lock, NULL);
         u->folder = users_output_folder(o);
         TRY(user_subfolder(u, memory, &u->folder, err));
     }

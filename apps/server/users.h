@@ -15,6 +15,7 @@ typedef struct account {
     const char *folder; /* of the saved pictures; NULL if none are saved */
     struct desk *desk;  /* for ComfyUI's routes; NULL in sd-server */
 
+    pthread_mutex_t gallery_lock;
     _Atomic(const shelf_model *) model; /* for requests that name none; or NULL for the server's */
 
     /* Under the queue's lock. */

@@ -129,6 +129,11 @@ static gesso_status read_png(image_reader *r, png_structp png, png_infop info, g
     png_set_chunk_malloc_max(png, IMAGE_MAX_TEXT_BYTES + 1024);
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX); /* image_reserve has the better message */
     png_read_info(png, info);
+    if (r->may_skip_pixels) {
+        r->width = (int)png_get_image_width(png, info);
+        r->height = (int)png_get_image_height(png, info);
+        return read_metadata(r, png, info, err);
+    }
 
     bool alpha =
         (png_get_color_type(png, info) & PNG_COLOR_MASK_ALPHA) || png_get_valid(png, info, PNG_INFO_tRNS);

@@ -192,7 +192,7 @@ static gesso_status finish(image_reader *r, gesso_colours colours, gesso_picture
     return GESSO_OK;
 }
 
-static image_reader start_reader(mem_heap *heap, const void *data, size_t bytes, int64_t max_pixels)
+image_reader image_start_reader(mem_heap *heap, const void *data, size_t bytes, int64_t max_pixels)
 {
     return (image_reader){.heap = heap,
                           .data = data,
@@ -202,14 +202,14 @@ static image_reader start_reader(mem_heap *heap, const void *data, size_t bytes,
                           .text = {.heap = heap}};
 }
 
-static gesso_status read_stored(image_reader *r, gesso_error *err)
+gesso_status image_read_stored(image_reader *r, gesso_error *err)
 {
     image_decoder *decoder;
     TRY(recognise(r->data, r->bytes, &decoder, err));
     return decoder(r, err);
 }
 
-static void clear_reader(image_reader *r)
+void image_clear_reader(image_reader *r)
 {
     mem_free(r->pixels);
     mem_free(r->profile.data);
@@ -220,11 +220,11 @@ static gesso_status decode(mem_heap *heap, const void *data, size_t bytes, gesso
                            int64_t max_pixels, gesso_picture **picture, gesso_error *err)
 {
     *picture = NULL;
-    image_reader r = start_reader(heap, data, bytes, max_pixels);
-    gesso_status status = read_stored(&r, err);
+    image_reader r = image_start_reader(heap, data, bytes, max_pixels);
+    gesso_status status = image_read_stored(&r, err);
     if (status == GESSO_OK)
         status = finish(&r, colours, picture, err);
-    clear_reader(&r);
+    image_clear_reader(&r);
     return status;
 }
 
@@ -243,10 +243,10 @@ bool image_has_signature(const void *data, size_t bytes)
 
 gesso_status image_read_graph(const void *data, size_t bytes, image_graph *graph, gesso_error *err)
 {
-    image_reader r = start_reader(graph->prompt.heap, data, bytes, IMAGE_MAX_PIXELS);
+    image_reader r = image_start_reader(graph->prompt.heap, data, bytes, IMAGE_MAX_PIXELS);
     r.graph = graph;
-    const gesso_status status = read_stored(&r, err);
-    clear_reader(&r);
+    const gesso_status status = image_read_stored(&r, err);
+    image_clear_reader(&r);
     return graph->prompt.failed || graph->workflow.failed ? err_no_memory(err) : status;
 }
 
@@ -255,9 +255,9 @@ gesso_status gesso_picture_measure(const void *data, size_t bytes, int64_t *pixe
 {
     mem_heap heap = {0};
     gesso_error own;
-    image_reader r = start_reader(&heap, data, bytes, 0);
-    gesso_status status = read_stored(&r, &own);
-    clear_reader(&r);
+    image_reader r = image_start_reader(&heap, data, bytes, 0);
+    gesso_status status = image_read_stored(&r, &own);
+    image_clear_reader(&r);
     *pixels = (int64_t)area_of(&r);
     return *pixels > 0 ? GESSO_OK : err_fail(err, status, "%s", own.message);
 }

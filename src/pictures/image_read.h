@@ -10,6 +10,7 @@ typedef struct image_reader {
     const uint8_t *data;
     size_t bytes;
     int64_t max_pixels;
+    bool may_skip_pixels; /* a PNG file is then read only up to them */
 
     int width, height;
     int channels;  /* 3, or 4 with alpha that is not premultiplied */
@@ -21,6 +22,10 @@ typedef struct image_reader {
     byte_buffer text;         /* UTF-8, with no terminator */
     image_graph *graph;       /* NULL unless it is wanted */
 } image_reader;
+
+image_reader image_start_reader(mem_heap *heap, const void *data, size_t bytes, int64_t max_pixels);
+gesso_status image_read_stored(image_reader *r, gesso_error *err);
+void image_clear_reader(image_reader *r);
 
 typedef gesso_status image_decoder(image_reader *r, gesso_error *err);
 image_decoder image_decode_png, image_decode_jpeg, image_decode_webp;

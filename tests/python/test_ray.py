@@ -32,7 +32,7 @@ def test_two_workers_make_a_data_set_and_resume_it(built, tmp_path):
         "--workers=2",
         "--device=cpu",
     ]
-    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}
+    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 1 and "line 4: " in done.stdout, done.stderr[-3000:]
     assert (tmp_path / "out/00000003.png").read_text() == "from an earlier run"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from containers import write_safetensors
-from server_support import Server
+from server_support import Server, chromium
 from tiny_models import weights
 
 sys.path.append(str(Path(__file__).parent.parent / "lora"))
@@ -22,8 +22,8 @@ def starter(bin_dir):
     }
     with contextlib.ExitStack() as stack:
 
-        def start(*arguments, program="gesso", env=None, port=0):
-            server = Server([*commands[program], "-t", 1, *arguments], env, port)
+        def start(*arguments, program="gesso", env=None, port=0, cwd=None):
+            server = Server([*commands[program], "-t", 1, *arguments], env, port, cwd)
             stack.callback(server.stop)
             return server
 
@@ -71,3 +71,21 @@ def comfyui(tmp_path, tiny_models):
     from comfy_support import make_comfyui
 
     return make_comfyui(tmp_path / "ComfyUI", tiny_models / "anima")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from page_support import Page
+
+    with chromium("800,900") as driver:
+        driver.execute_cdp_cmd("Page.enable", {})
+        driver.execute_cdp_cmd("Page.setInterceptFileChooserDialog", {"enabled": True})
+        yield Page(driver)
+
+
+@pytest.fixture
+def blank(browser):
+    """Fails on an exception in the page, and on anything that its content security policy had to block."""
+    yield browser
+    browser.driver.get("about:blank")
+    assert [entry for entry in browser.driver.get_log("browser") if entry["source"] != "network"] == []

@@ -142,7 +142,7 @@ class Client:
 class Server(Client):
     """Listens on the loopback address, by default on a free port."""
 
-    def __init__(self, command, env=None, port=0):
+    def __init__(self, command, env=None, port=0, cwd=None):
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = os.path.join(self.folder.name, "log")
         self.text = None
@@ -153,7 +153,7 @@ class Server(Client):
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                cwd=self.folder.name,
+                cwd=cwd or self.folder.name,
                 env=inherited | (env or {}),
             )
         pattern = re.compile(r"listening on: http://127(?:\.0\.0)?\.1:(\d+)\n")

@@ -82,6 +82,11 @@ def test_every_route_succeeds_as_described(server, schema):
     cat = {"prompt": "a cat"}
     job = server.generate(cat | {"save": True})
     form = {"body": cat | {"image": to_file(noise(16, 16))}, "media_type": "multipart/form-data"}
+    gallery, saved = "/gesso/v1/gallery", f"{job['id']}_0.png"
+
+    def add():
+        return server.post(f"{gallery}/add", {"image": PICTURES[0]}).json["name"]
+
     needs = {
         "/page/{name}": {"path_parameters": {"name": "main.js"}},
         "/gesso/v1/settings": {"body": {"image": job["result"]["images"][0]["b64_json"]}},
@@ -89,6 +94,12 @@ def test_every_route_succeeds_as_described(server, schema):
         "/sdcpp/v1/jobs/{id}/cancel": {"path_parameters": {"id": job["id"]}},
         "/gesso/v1/saved/{id}": {"path_parameters": {"id": job["id"]}},
         "/gesso/v1/library/preview": {"query": {"list": "loras", "name": "fox"}},
+        "/gesso/v1/queue/{id}/move": {"path_parameters": {"id": job["id"]}, "body": {"place": 0}},
+        **{f"{gallery}/{end}": {"query": {"name": saved}} for end in ("picture", "thumbnail")},
+        **{f"{gallery}/{end}": {"body": {"names": [saved]}} for end in ("star", "export")},
+        f"{gallery}/delete": {"body": {"names": [add()]}},
+        f"{gallery}/undelete": {"body": server.post(f"{gallery}/delete", {"names": [add()]}).json},
+        f"{gallery}/add": {"body": {"image": PICTURES[0]}},
         "/sdcpp/v1/upscale": {"body": {"image": encode(noise(4, 4)), "upscaler": "real-x2"}},
         "/controlnet/detect": {"body": {"controlnet_module": "canny", "controlnet_input_images": PICTURES}},
         "/v1/images/edits": form,

@@ -4,120 +4,23 @@ import base64
 import re
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pictures
 import pytest
+from page_support import MARKUP, STEPS
 from PIL import Image
 from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select
-from server_support import PATIENCE, chromium, decode, encode, noise
+from server_support import decode, encode, noise
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "demo"))
 from shape_classifier import classify  # noqa: E402
 
-MARKUP = '<img src=x onerror="window.ran=1">\'&amp;\n<b>two'
 LORA = f"{MARKUP}.safetensors"
-STEPS = "[name='sample_params.sample_steps']"
 SMALL = {"prompt": "a cat", "width": 64, "height": 32, "seed": 5}
 START = noise(64, 32, 1)
-
-
-class Page:
-    def __init__(self, driver):
-        self.driver = driver
-        self.script = driver.execute_script
-
-    def __getitem__(self, selector):
-        return self.driver.find_element(By.CSS_SELECTOR, selector)
-
-    def all(self, selector, member="textContent"):
-        code = "return [...document.querySelectorAll(arguments[0])].map(e => e[arguments[1]])"
-        return self.script(code, selector, member)
-
-    def until(self, find):
-        """Polls ever more slowly, since each look costs the browser's time."""
-        start = time.monotonic()
-        while not (found := find()):
-            waited = time.monotonic() - start
-            assert waited < PATIENCE, self.all("#status, #notices p, #plan-note")
-            time.sleep(min(0.1 + waited / 4, 1))
-        return found
-
-    def open(self, server, ready="#devices .bar"):
-        storage = {"origin": server.url, "storageTypes": "all"}
-        self.driver.execute_cdp_cmd("Storage.clearDataForOrigin", storage)
-        self.driver.get(server.url)
-        self.until(lambda: self.all(ready))
-
-    def reload(self):
-        self.driver.refresh()
-        self.until(lambda: self.all("#generate:enabled"))
-
-    def type(self, selector, text):
-        """Replaces the field's text in one stroke, as a paste does."""
-        self.script(
-            "const field = document.querySelector(arguments[0]); field.focus(); field.select()", selector
-        )
-        self.driver.execute_cdp_cmd("Input.insertText", {"text": str(text)})
-        self.press(Keys.TAB)
-
-    def press(self, *keys):
-        self.driver.switch_to.active_element.send_keys(*keys)
-
-    def choose(self, use, path):
-        self[f"[data-choose={use}]"].click()
-        self["#file"].send_keys(str(path))
-
-    def drop(self, use, name, data):
-        code = """const [use, name, data] = arguments, dataTransfer = new DataTransfer();
-            const bytes = Uint8Array.from(atob(data), c => c.charCodeAt(0));
-            dataTransfer.items.add(new File([bytes], name, {type: "image/png"}));
-            const options = {dataTransfer, bubbles: true, cancelable: true};
-            document.body.dispatchEvent(new DragEvent("dragover", options));
-            const box = document.querySelector(`[data-drop=${use}]`).getBoundingClientRect();
-            const target = document.elementFromPoint(box.x + 50, box.y + 50);
-            target.dispatchEvent(new DragEvent("drop", options));"""
-        self.script(code, use, name, data)
-
-    def picture(self):
-        code = """const img = document.querySelector("#picture");
-            return img.decode().then(() => {
-                const canvas = document.createElement("canvas");
-                [canvas.width, canvas.height] = [img.naturalWidth, img.naturalHeight];
-                canvas.getContext("2d").drawImage(img, 0, 0);
-                return canvas.toDataURL().split(",")[1];
-            })"""
-        return decode(self.script(code)).convert("RGB")
-
-    def generate(self, count=1):
-        wanted = len(self.all("#gallery button")) + count
-        self.press(Keys.CONTROL, Keys.ENTER)
-        self.until(lambda: len(self.all("#gallery button, #notices .error")) >= wanted)
-        assert self.all("#notices .error") == []
-        return self.picture()
-
-    def assert_all_is_text(self):
-        assert self.all("b, img[src=x]") == [] and self.script("return window.ran") is None
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium("800,900") as driver:
-        driver.execute_cdp_cmd("Page.enable", {})
-        driver.execute_cdp_cmd("Page.setInterceptFileChooserDialog", {"enabled": True})
-        yield Page(driver)
-
-
-@pytest.fixture
-def blank(browser):
-    """Fails on an exception in the page, and on anything that its content security policy had to block."""
-    yield browser
-    browser.driver.get("about:blank")
-    assert [entry for entry in browser.driver.get_log("browser") if entry["source"] != "network"] == []
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +34,8 @@ def server(serve_module, tiny_models, anima_lora_dir, tmp_path_factory):
 
 @pytest.fixture
 def page(blank, server):
+    for path in Path(server.folder.name).glob("outputs/*.png"):
+        path.unlink()
     blank.open(server)
     return blank
 
@@ -152,7 +57,7 @@ def test_demo_draws_on_a_phone_with_no_outside_request(blank, serve):
     try:
         blank.open(demo)
         blank["#generate"].click()
-        blank.until(lambda: blank.all("#gallery button"))
+        blank.until(lambda: blank.all("#picture[src]"))
         assert classify(blank.picture())[:3] == ("red", "triangle", "white")
         assert blank.all("html", "scrollWidth") == [360]
         urls = blank.script("return performance.getEntriesByType('resource').map(entry => entry.name)")
@@ -166,11 +71,11 @@ def test_gallery_restores_settings_after_a_reload_and_text_stays_text(page, made
     page.type("#prompt", MARKUP)
     page.type("[name=seed]", seed)
     page.type("#count", 2)
-    Select(page["#add-lora"]).select_by_index(1)
+    page.pick("#add-lora", MARKUP)
     page.type("#loras input", 0.5)
     asked = {"prompt": MARKUP, "lora": [{"path": LORA, "multiplier": 0.5}]}
     assert same(page.generate(2), made(**asked, seed=str(seed + 1)))
-    assert page.all("#caption-prompt") == [MARKUP] and page.all("#loras span") == [LORA]
+    assert page.all("#caption-prompt") == [MARKUP] and page.all("#loras span") == [MARKUP]
     assert page["#download"].get_attribute("download") == f"img-src-x-onerror-window-{seed + 1}.png"
     page.assert_all_is_text()
 
@@ -179,16 +84,18 @@ def test_gallery_restores_settings_after_a_reload_and_text_stays_text(page, made
     page["#loras button"].click()
     page.reload()
     assert page.all("#prompt", "value") == ["another"]
-    page.until(lambda: page.all("#gallery img", "alt") == [MARKUP] * 2)
-    page["#gallery button"].send_keys(Keys.ARROW_RIGHT)
+    page.until(lambda: page.titles() == [MARKUP] * 2)
+    page["#gallery"].send_keys(Keys.ARROW_RIGHT)
+    page.until(lambda: f"seed {seed}" in page["#caption-settings"].text)
     page["#restore"].click()
+    page.until(lambda: page.all("#prompt", "value") == [MARKUP])
     page.type("#count", 1)
     assert same(page.generate(), made(**asked, seed=str(seed)))
 
-    page["#gallery button"].send_keys(Keys.DELETE)
-    assert len(page.all("#gallery button")) == 2
+    page["#gallery"].send_keys(Keys.DELETE)
+    page.until(lambda: page.count() == 2)
     page["#notices .link:not([hidden])"].click()
-    assert len(page.all("#gallery button")) == 3
+    page.until(lambda: page.count() == 3)
 
 
 def test_preview_progress_and_cancel(page, server):
@@ -205,7 +112,7 @@ def test_preview_progress_and_cancel(page, server):
     assert server.get("/health").json["queued"] == 1
     page["#cancel"].click()
     page.until(lambda: page.all("#running[hidden]"))
-    assert page.all("#notices p") == ["Cancelled."] and page.all("#gallery button") == []
+    assert page.all("#notices p") == ["Cancelled."] and page.count() == 0
     health = server.get("/health").json
     assert (health["generating"], health["queued"]) == (False, 0)
 
@@ -264,12 +171,12 @@ def test_a_change_of_model_keeps_what_the_user_has_set(blank, serve, tiny_models
     typed[STEPS] = usual_steps
     for selector, text in typed.items():
         page.type(selector, text)
-    Select(page["#add-lora"]).select_by_index(1)
+    page.pick("#add-lora", "fox")
     page.reload()
     Select(page["#model"]).select_by_value("klein")
     page.until(lambda: page["#references-section"].is_displayed())
     assert {selector: page.all(selector, "value")[0] for selector in typed} == typed
-    assert page.all("#loras span") == ["fox.safetensors"]
+    assert page.all("#loras span") == ["fox"]
     assert page.all("[name$=txt_cfg]", "value") == ["1"] != [usual_cfg]
 
 
@@ -293,7 +200,7 @@ def test_a_reload_keeps_the_pictures_and_a_mask_that_is_being_painted(page):
 
 
 def test_a_picture_outlasts_a_restart_of_the_server(blank, serve, model_flags, tmp_path):
-    """The first picture is finished while no page asks for it. The second is not."""
+    """The first picture is finished while no page asks for it. The second is made after the restart."""
     flags = (*model_flags("anima"), "-W", 32, "-H", 32, "--steps", 2, "--output-dir", tmp_path)
     first = serve(*flags, program="faulty")
     page = blank
@@ -312,11 +219,9 @@ def test_a_picture_outlasts_a_restart_of_the_server(blank, serve, model_flags, t
     first.stop()
 
     page.driver.get(serve(*flags, port=first.port).url)
-    page.until(lambda: page.all("#gallery button"))
-    assert np.array_equal(page.picture(), Image.open(saved))
-    page.until(lambda: page.all("#notices .error .link") == ["Try again"])
-    page["#notices .error .link"].click()
-    page.until(lambda: page.all("#gallery img", "alt") == ["hold", "pause 5"])
+    page.until(lambda: page.titles() == ["hold", "pause 5"] and page.all("#running[hidden]"))
+    page["#gallery"].send_keys(Keys.END)
+    page.until(lambda: np.array_equal(page.picture(), Image.open(saved)))
 
 
 def test_a_gallery_of_the_first_release_opens_and_repeats(blank, serve, tiny_models):

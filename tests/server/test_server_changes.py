@@ -136,16 +136,16 @@ def test_pictures_are_saved_as_they_finish(serve, model, tmp_path):
     server = serve(model, *QUICK, program="faulty")
     folder = Path(server.folder.name) / "outputs"
     server.generate(TINY)
-    assert not folder.exists()
+    assert os.listdir(folder) == [".queue"]
     job = server.receive(pause_at_third(server, save=True)).json
-    assert sorted(os.listdir(folder)) == [f"{job['id']}_{i}.png" for i in range(2)]
+    assert sorted(path.name for path in folder.glob("*.png")) == [f"{job['id']}_{i}.png" for i in range(2)]
     go_on(server)
     made = server.finish(job["poll_url"])["result"]["images"]
     saved = serve(model, "--output-dir", folder).get(f"/gesso/v1/saved/{job['id']}").json["images"]
     assert [image["b64_json"] for image in saved] == [image["b64_json"] for image in made]
 
     answer = server.post("/sdapi/v1/txt2img", TINY | {"save_images": True, "send_images": False}).json
-    assert (answer["images"], len(os.listdir(folder))) == ([], 7)
+    assert (answer["images"], len(list(folder.glob("*.png")))) == ([], 7)
     assert server.get("/gesso/v1/saved/job_1").status == 404
     unwritable = serve(model, *QUICK, "--output-dir", model / "dit.safetensors").generate(
         TINY | {"save": True}

@@ -9,7 +9,7 @@ root=$(cd "$1" && pwd)
 apt_start "$root/apt" deb arm64
 own_apt install --yes --download-only --no-install-recommends libc6-dev libjansson-dev libyaml-dev libpng-dev libjpeg-dev \
     libwebp-dev libpcre2-dev libexif-dev liblcms2-dev libutf8proc-dev zlib1g-dev libvulkan-dev libcurl4-openssl-dev \
-    libmicrohttpd-dev nettle-dev libminizip-dev libwslay-dev libcmocka-dev
+    libmicrohttpd-dev nettle-dev libminizip-dev libsqlite3-dev libwslay-dev libcmocka-dev
 for package in "$root"/apt/archives/*.deb; do
     dpkg-deb --extract "$package" "$root"
 done

@@ -42,10 +42,10 @@ build_zlib() {
 }
 
 build_minizip() {
-    $host-gcc $CFLAGS -I"$prefix/include" -c ioapi.c unzip.c
-    $host-ar rcs "$prefix/lib/libminizip.a" ioapi.o unzip.o
+    $host-gcc $CFLAGS -I"$prefix/include" -c -DNOCRYPT ioapi.c unzip.c zip.c
+    $host-ar rcs "$prefix/lib/libminizip.a" ioapi.o unzip.o zip.o
     mkdir -p "$prefix/include/minizip"
-    cp ioapi.h unzip.h "$prefix/include/minizip"
+    cp ioapi.h unzip.h zip.h "$prefix/include/minizip"
     describe minizip "-lminizip -lz" "-I$prefix/include/minizip"
 }
 
@@ -91,6 +91,16 @@ build_lcms2() {
     $host-ar rcs "$prefix/lib/liblcms2.a" ./*.o
     cp include/lcms2.h "$prefix/include"
     describe lcms2 -llcms2
+}
+
+# Its source is first joined into one file, by tools that run here.
+build_sqlite3() {
+    ./configure --disable-tcl
+    make sqlite3.c
+    $host-gcc -O1 -DSQLITE_OMIT_LOAD_EXTENSION -c sqlite3.c
+    $host-ar rcs "$prefix/lib/libsqlite3.a" sqlite3.o
+    cp sqlite3.h "$prefix/include"
+    describe sqlite3 -lsqlite3
 }
 
 build_wslay() {
@@ -145,7 +155,7 @@ cp -Rp /usr/include/vulkan /usr/include/vk_video "$prefix/include"
 
 apt_start "$prefix/sources/apt" deb-src amd64
 for package in zlib jansson libpng1.6 libjpeg-turbo libwebp pcre2 utf8proc libexif nettle libmicrohttpd cmocka \
-    curl minizip lcms2 libyaml wslay; do
+    curl minizip lcms2 libyaml sqlite3 wslay; do
     [ -e "$prefix/licences/$package.txt" ] && continue
     echo "Building $package for Windows"
     work=$prefix/sources/$package

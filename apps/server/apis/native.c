@@ -27,6 +27,7 @@ gesso_status native_read_job(exchange *x, gesso_error *err)
     t->count = t->client.settings.request.batch_count;
     t->seed = t->client.job.request.seed;
     t->seed_step = t->client.job.request.variation_strength == 0;
+    snprintf(t->title, sizeof t->title, "%s", json_string_at(x->json, "prompt"));
     return status;
 }
 
@@ -187,8 +188,8 @@ static gesso_status upscale(exchange *x, gesso_error *err)
     TRY(peer_read_upscaling(x->client, &name, err));
     TRY(exchange_submit(x, err));
     return exchange_answer(x,
-                           json_pack("{s:o, s:s, s:i, s:i, s:i, s:i, s:s}", "images", describe_images(t),
-                                     "upscaler", name, "scale", t->factor, "repeats",
+                           json_pack("{s:s, s:o, s:s, s:i, s:i, s:i, s:i, s:s}", "id", t->id, "images",
+                                     describe_images(t), "upscaler", name, "scale", t->factor, "repeats",
                                      t->client.settings.request.upscale_repeats, "width", t->width, "height",
                                      t->height, "output_format", t->client.format),
                            err);

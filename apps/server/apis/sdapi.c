@@ -86,11 +86,10 @@ static gesso_status img2img(exchange *x, gesso_error *err)
 static gesso_status progress(exchange *x, gesso_error *err)
 {
     queue *q = &x->server->queue;
-    const char *skip = exchange_query(x, "skip_current_image");
     queue_view view = {0};
     const task *t = x->task = queue_current(q, x->user);
     if (t)
-        queue_look(q, t, !skip || !str_is_listed("1, true, True", skip), &view);
+        queue_look(q, t, !exchange_query_is(x, "skip_current_image", false), &view);
     x->preview = json_incref(view.preview);
     const task_progress *p = &view.state.progress;
     const double done = t ? task_fraction(t, p) : 0;

@@ -69,12 +69,6 @@ gesso_status desk_read_body(exchange *x, gesso_error *err)
     return x->bytes > 0 ? json_load_wide("the body", x->body, x->bytes, &x->json, err) : GESSO_OK;
 }
 
-bool desk_query_is(const exchange *x, const char *name, bool usual)
-{
-    const char *value = exchange_query(x, name);
-    return value ? str_is_listed("true, True, 1", value) : usual;
-}
-
 /* Of version 4. */
 gesso_status desk_draw_uuid(char text[DESK_UUID_BYTES], gesso_error *err)
 {

@@ -63,9 +63,6 @@ gesso_status desk_answer(exchange *x, json_t *value, gesso_error *err);
 /* The body as an object in `x->json`. No body is an empty one. */
 gesso_status desk_read_body(exchange *x, gesso_error *err);
 
-/* Whether the query has NAME=true. */
-bool desk_query_is(const exchange *x, const char *name, bool usual);
-
 enum { DESK_UUID_BYTES = 37 };
 gesso_status desk_draw_uuid(char text[DESK_UUID_BYTES], gesso_error *err);
 

@@ -29,7 +29,7 @@ static gesso_status find_existing(exchange *x, const char *name, const char **pa
 static json_t *describe_file(const exchange *x, const char *name, const char *path)
 {
     os_info info = {0};
-    if (!desk_query_is(x, "full_info", false))
+    if (!exchange_query_is(x, "full_info", false))
         return json_text(name);
     os_look(path, &info);
     const json_int_t written = 1000 * info.seconds + info.nanoseconds / 1000000;
@@ -59,10 +59,11 @@ static gesso_status list_files(exchange *x, gesso_error *err)
     json_t *files = json_array();
     for (size_t i = 0; i < list.count; i++) {
         name = list.paths[i] + list.name_at;
-        if (desk_query_is(x, "recurse", false) || file_base_name(name) == name)
-            json_push(&files, desk_query_is(x, "split", false) && !desk_query_is(x, "full_info", false)
-                                  ? split_name(name)
-                                  : describe_file(x, name, list.paths[i]));
+        if (exchange_query_is(x, "recurse", false) || file_base_name(name) == name)
+            json_push(&files,
+                      exchange_query_is(x, "split", false) && !exchange_query_is(x, "full_info", false)
+                          ? split_name(name)
+                          : describe_file(x, name, list.paths[i]));
     }
     return desk_answer(x, files, err);
 }
@@ -100,7 +101,7 @@ static gesso_status put_or_move(exchange *x, gesso_error *err)
         TRY(find_existing(x, x->operand, &source, err));
     }
     TRY(find_path(x, name, &path, err));
-    if (!desk_query_is(x, "overwrite", true) && shelter_is_taken(path))
+    if (!exchange_query_is(x, "overwrite", true) && shelter_is_taken(path))
         return exchange_fail(x, 409, err, "the file exists");
     TRY(source ? shelter_make_folders(path, err) : write_file(x, path, x->body, x->bytes, err));
     if (source && !os_rename(source, path))

@@ -43,21 +43,12 @@ static json_t *copy_entries(desk *d, const char *id)
     return entries;
 }
 
-static gesso_status read_count(const exchange *x, const char *name, long long *count, gesso_error *err)
-{
-    const char *text = exchange_query(x, name);
-    char *end = NULL;
-    *count = text ? strtoll(text, &end, 10) : *count;
-    return !text || (*text && !*end) ? GESSO_OK
-                                     : err_fail(err, GESSO_BAD_ARGUMENT, "%s needs a whole number", name);
-}
-
 /* Without an offset, max_items counts from the latest. */
 static gesso_status send_history(exchange *x, gesso_error *err)
 {
     long long most = DESK_MOST_HISTORY, offset = -1, place = 0;
-    TRY(read_count(x, "max_items", &most, err));
-    TRY(read_count(x, "offset", &offset, err));
+    TRY(exchange_query_number(x, "max_items", &most, err));
+    TRY(exchange_query_number(x, "offset", &offset, err));
     TRY(exchange_reserve(x, 0, err));
     json_t *entries = copy_entries(x->desk, x->operand), *chosen = entries ? json_object() : NULL, *entry;
     const char *id;
@@ -191,8 +182,8 @@ static bool is_asked_for(const exchange *x, const json_t *job)
 static gesso_status send_jobs(exchange *x, gesso_error *err)
 {
     long long limit = DESK_MOST_HISTORY + QUEUE_MOST_GRAPHS, offset = 0, total = 0;
-    TRY(read_count(x, "limit", &limit, err));
-    TRY(read_count(x, "offset", &offset, err));
+    TRY(exchange_query_number(x, "limit", &limit, err));
+    TRY(exchange_query_number(x, "offset", &offset, err));
     const char *by = exchange_query(x, "sort_by"), *order = exchange_query(x, "sort_order"), *id;
     const double sign = order && strcmp(order, "asc") == 0 ? 1 : -1;
     json_t *jobs = describe_jobs(x->desk, ""), *job;

@@ -13,18 +13,6 @@ static const char *or_else(const char *text, const char *usual)
     return text && *text ? text : usual;
 }
 
-static gesso_status read_picture(exchange *x, const char *path, gesso_picture **picture, gesso_error *err)
-{
-    mem_arena memory = {.heap = &(mem_heap){0}};
-    char *data;
-    size_t bytes;
-    gesso_status status = file_read_whole(&memory, path, 4LL * SERVER_MOST_BODY_BYTES, &data, &bytes, err);
-    if (status == GESSO_OK)
-        status = exchange_decode(x, data, bytes, GESSO_COLOURS_IGNORED, picture, err);
-    mem_arena_clear(&memory);
-    return status;
-}
-
 /* Encodes the colours of one picture, or else black, with the alpha of another, or else none. */
 static gesso_status encode(const gesso_image *colours, const gesso_image *alpha, const char *format,
                            int quality, char **file, size_t *bytes, gesso_error *err)
@@ -74,7 +62,7 @@ static gesso_status send_converted(exchange *x, const char *path, const char *pr
     char *file;
     size_t bytes;
     TRY(exchange_begin(x, TASK_PLAN, err));
-    TRY(read_picture(x, path, &picture, err));
+    TRY(exchange_read_picture(x, path, GESSO_COLOURS_IGNORED, &picture, err));
     const gesso_status status = encode(wants_colours ? &picture->image : NULL,
                                        wants_alpha && strcmp(format, "jpeg") != 0 ? &picture->image : NULL,
                                        format, (int)MIN(MAX(quality, 1), 100), &file, &bytes, err);
@@ -200,7 +188,7 @@ static gesso_status apply_mask(exchange *x, upload *u, gesso_error *err)
     TRY(find_picture(x, json_string_at(x->json, "type"), json_string_at(x->json, "subfolder"),
                      json_string_at(x->json, "filename"), &u->original, err));
     TRY(exchange_begin(x, TASK_PLAN, err));
-    TRY(read_picture(x, u->original, &original, err));
+    TRY(exchange_read_picture(x, u->original, GESSO_COLOURS_IGNORED, &original, err));
     gesso_status status = exchange_decode(x, u->data, u->bytes, GESSO_COLOURS_IGNORED, &mask, err);
     if (status == GESSO_OK &&
         (mask->image.width != original->image.width || mask->image.height != original->image.height))

@@ -1,7 +1,9 @@
 #include "server/http/exchange.h"
 
 #include "base/disk.h"
+#include "base/file.h"
 #include "base/sockets.h"
+#include "base/str.h"
 
 #include <errno.h>
 #include <microhttpd.h>
@@ -20,6 +22,21 @@ const char *exchange_header(const exchange *x, const char *name)
 const char *exchange_query(const exchange *x, const char *name)
 {
     return MHD_lookup_connection_value(x->connection, MHD_GET_ARGUMENT_KIND, name);
+}
+
+bool exchange_query_is(const exchange *x, const char *name, bool usual)
+{
+    const char *value = exchange_query(x, name);
+    return value ? str_is_listed("true, True, 1", value) : usual;
+}
+
+gesso_status exchange_query_number(const exchange *x, const char *name, long long *number, gesso_error *err)
+{
+    const char *text = exchange_query(x, name);
+    char *end = NULL;
+    *number = text ? strtoll(text, &end, 10) : *number;
+    return !text || (*text && !*end) ? GESSO_OK
+                                     : err_fail(err, GESSO_BAD_ARGUMENT, "%s needs a whole number", name);
 }
 
 gesso_status exchange_answer(exchange *x, json_t *value, gesso_error *err)
@@ -126,6 +143,19 @@ gesso_status exchange_decode(exchange *x, const char *data, size_t bytes, gesso_
         s->held_bytes += kept - DECODING_PIXEL_BYTES * pixels;
     }
     sem_post(&s->decoders);
+    return status;
+}
+
+gesso_status exchange_read_picture(exchange *x, const char *path, gesso_colours colours,
+                                   gesso_picture **picture, gesso_error *err)
+{
+    mem_arena memory = {.heap = &x->heap};
+    char *data;
+    size_t bytes;
+    gesso_status status = file_read_whole(&memory, path, 4LL * SERVER_MOST_BODY_BYTES, &data, &bytes, err);
+    if (status == GESSO_OK)
+        status = exchange_decode(x, data, bytes, colours, picture, err);
+    mem_arena_clear(&memory);
     return status;
 }
 

@@ -55,7 +55,7 @@ typedef struct route {
 
 /* Each ends with an empty route. */
 extern const route library_routes[]; /* gesso serve's alone */
-extern const route own_routes[], native_routes[], openai_routes[], sdapi_routes[];
+extern const route own_routes[], studio_routes[], native_routes[], openai_routes[], sdapi_routes[];
 
 /* ComfyUI's, each of which answers under /api too. The last two tables are for a server that has its editor.
  */
@@ -70,6 +70,10 @@ extern const route comfy_prompt_routes[], comfy_history_routes[], comfy_picture_
 /* NULL if there is none. */
 const char *exchange_header(const exchange *x, const char *name);
 const char *exchange_query(const exchange *x, const char *name);
+
+/* Whether the query has NAME=true. The second leaves `number` as it is if the query lacks it. */
+bool exchange_query_is(const exchange *x, const char *name, bool usual);
+gesso_status exchange_query_number(const exchange *x, const char *name, long long *number, gesso_error *err);
 
 /* Takes `value`, which is NULL for want of memory. */
 gesso_status exchange_answer(exchange *x, json_t *value, gesso_error *err);
@@ -93,6 +97,9 @@ gesso_status exchange_begin(exchange *x, task_kind kind, gesso_error *err);
 /* Decodes a picture within the limits of the server and of the exchange's task. */
 gesso_status exchange_decode(exchange *x, const char *data, size_t bytes, gesso_colours colours,
                              gesso_picture **picture, gesso_error *err);
+
+gesso_status exchange_read_picture(exchange *x, const char *path, gesso_colours colours,
+                                   gesso_picture **picture, gesso_error *err);
 
 /* Fails if the queue did not take a task. */
 gesso_status exchange_judge(exchange *x, queue_answer answer, gesso_error *err);

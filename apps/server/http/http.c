@@ -45,7 +45,8 @@ static void search_table(exchange *x, const route *table, const char *method, co
 
 static void search_tables(exchange *x, const char *method, const char *path)
 {
-    static const route *const tables[] = {own_routes, native_routes, openai_routes, sdapi_routes};
+    static const route *const tables[] = {own_routes, studio_routes, native_routes, openai_routes,
+                                          sdapi_routes};
     static const route *const comfy_tables[] = {comfy_prompt_routes,  comfy_history_routes,
                                                 comfy_picture_routes, comfy_list_routes,
                                                 comfy_user_routes,    comfy_krita_routes};

@@ -18,23 +18,31 @@ function askForKey(refused) {
 }
 
 // A GET, or with a body a POST. An error has the server's words and `status`, which is 0 for no answer.
-export async function call(path, body) {
+async function request(path, body, method, read) {
     const key = sessionStorage.getItem("gesso.key");
     const headers = { "Content-Type": "application/json" };
     // A header carries bytes, one for each character.
     if (key) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
     let response, answer;
     try {
-        response = await fetch(path, { method: body ? "POST" : "GET", headers, body: JSON.stringify(body) });
-        answer = await response.json();
+        response = await fetch(path, {
+            method: method ?? (body ? "POST" : "GET"),
+            headers,
+            body: JSON.stringify(body),
+        });
+        answer = await response[response.ok ? read : "json"]();
     } catch {
         const cause = response ? `gave no usable answer (HTTP ${response.status})` : "does not answer";
         throw Object.assign(new Error(`The server ${cause}.`), { status: 0 });
     }
-    if (response.status === 401 && (await askForKey(key !== null))) return call(path, body);
+    const hasNewKey = () => key !== sessionStorage.getItem("gesso.key") || askForKey(key !== null);
+    if (response.status === 401 && (await hasNewKey())) return request(path, body, method, read);
     if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
     return answer;
 }
+
+export const call = (path, body, method) => request(path, body, method, "json");
+export const fetchBlob = (path, body) => request(path, body, undefined, "blob");
 
 export function toDataUrl(blob) {
     return new Promise((resolve, reject) => {

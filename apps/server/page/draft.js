@@ -11,7 +11,11 @@ export function readDraft() {
     const draft = JSON.parse(localStorage.getItem(KEY));
     if (!draft) return null;
     const { page: { chosen, count } = {}, ...settings } = draft;
-    return { settings, chosen: chosen ?? { prompt: settings.prompt, negative_prompt: settings.negative_prompt }, count };
+    return {
+        settings,
+        chosen: chosen ?? { prompt: settings.prompt, negative_prompt: settings.negative_prompt },
+        count,
+    };
 }
 
 function writeDraft() {

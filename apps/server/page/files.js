@@ -7,8 +7,7 @@ export function acceptFiles(uses, usual) {
     const overlay = $("#drop");
 
     async function take(use, files) {
-        for (const file of [...files].slice(0, use === "reference" ? Infinity : 1))
-            await uses[use](file).catch(report);
+        for (const file of [...files].slice(0, use === "reference" ? Infinity : 1)) await uses[use](file).catch(report);
     }
 
     for (const button of $$("[data-choose]"))

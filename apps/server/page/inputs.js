@@ -1,10 +1,12 @@
-// The pictures that go into a job, as blobs: {references, start, mask}. The mask is paint on a clear layer.
+// The pictures that go into a job, as blobs. A mask is paint on a clear layer.
 import { toDataUrl } from "./api.js";
-import { $, $$, clone, notify, setPicture } from "./dom.js";
+import { $, $$, clone, notify, report, setPicture } from "./dom.js";
 import { flattenMask, paintMask } from "./mask.js";
 import { changed, fitSize, fitStrength } from "./settings.js";
+import { encodeSteering, newControl, paintRegion, showSteering } from "./steering.js";
 
-let inputs = { references: [], start: null, mask: null };
+export const NO_INPUTS = { references: [], start: null, mask: null, controls: [], regions: [] };
+let inputs = NO_INPUTS;
 
 function referenceItem(blob, index) {
     const item = clone("reference");
@@ -40,8 +42,28 @@ export function writeInputs(changes) {
     $("#no-start").hidden = Boolean(inputs.start);
     $("[name=strength]").disabled = !inputs.start;
     for (const field of $$(".masked > input")) field.disabled = !inputs.mask;
+    showSteering(inputs, updateRow, backdrop);
     announce({});
     changed();
+}
+
+// Only a row that goes is drawn again, so that a field keeps its focus. Queued jobs hold the old lists.
+function updateRow(list, index, members) {
+    const rows = inputs[list].flatMap((row, other) =>
+        other !== index ? [row] : members ? [{ ...row, ...members }] : [],
+    );
+    if (!members) return writeInputs({ [list]: rows });
+    inputs = { ...inputs, [list]: rows };
+    announce({});
+    changed();
+}
+
+// What a region is painted over.
+async function backdrop() {
+    const { width, height } = $("#form").elements;
+    const blank = new OffscreenCanvas(width.valueAsNumber || 1, height.valueAsNumber || 1);
+    Object.assign(blank.getContext("2d"), { fillStyle: "#888" }).fillRect(0, 0, blank.width, blank.height);
+    return inputs.start ?? blank.convertToBlob();
 }
 
 // `pending` has what is not yet in the form.
@@ -59,8 +81,9 @@ function replaceStart(start) {
 }
 
 // The members of an img_gen body that carry these pictures.
-export async function encodeInputs({ references, start, mask }) {
+export async function encodeInputs({ references, start, mask, controls = [], regions = [] }) {
     return {
+        ...(await encodeSteering({ controls, regions })),
         ref_images: await Promise.all(references.map(toDataUrl)),
         init_image: start && (await toDataUrl(start)),
         mask_image: mask && (await flattenMask(mask)),
@@ -93,12 +116,26 @@ export async function setStart(file) {
     replaceStart(blob);
 }
 
+export async function addControl(file) {
+    const { blob, width, height } = await load(file);
+    if (!inputs.start && inputs.controls.length === 0) fitSize(width, height);
+    writeInputs({ controls: [...inputs.controls, newControl(blob)] });
+    $("#controls").lastElementChild.scrollIntoView({ block: "nearest" });
+}
+
+async function addRegion() {
+    const mask = await paintRegion(await backdrop(), null);
+    if (mask) writeInputs({ regions: [...inputs.regions, { mask, prompt: "", weight: 2 }] });
+    if (mask) $("#regions li:last-child input").focus();
+}
+
 export async function editMask() {
     const mask = await paintMask(inputs.start, inputs.mask, (layer) => announce({ mask: layer }));
     if (!mask !== !inputs.mask) fitStrength(mask !== null);
     writeInputs({ mask });
 }
 
+$("#add-region").onclick = () => addRegion().catch(report);
 $("#paint").onclick = editMask;
 $("#remove-start").onclick = () => {
     replaceStart(null);

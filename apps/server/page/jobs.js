@@ -1,8 +1,11 @@
-// This page's jobs, a picture each: queueing them, following the oldest, and cancelling.
+// This page's jobs, a picture each: sending them, following them, and cancelling.
 import { call, fromBase64 } from "./api.js";
 import { $, notify, report, setPicture } from "./dom.js";
-import { addPicture } from "./gallery.js";
+import { showNewest } from "./gallery.js";
 import { encodeInputs } from "./inputs.js";
+import { addOwn, serverHasGallery } from "./pictures.js";
+import { showQueue } from "./queue.js";
+import { drawSheet } from "./sheet.js";
 import { forget, keep } from "./store.js";
 
 const POLL_MS = 150;
@@ -10,17 +13,20 @@ const RETRY_MS = 2000;
 const PASSING = [0, 429, 503]; // statuses of a server that may yet answer
 const STAGES = { load: "Loading weights", encode: "Encoding", decode: "Decoding" };
 
-const waiting = []; // records, oldest first
-const stopped = new WeakSet();
-let cancellations = 0; // tells `submit` that Cancel was pressed while it sent
+const waiting = new Map(); // records, by id
+const unsent = []; // jobs that the server has no room for yet
+const stopped = new Set(); // ids
+let isWatching = false;
+let isSending = false;
 let shownPreview = null;
 
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
-const pathOf = ({ id }) => `sdcpp/v1/jobs/${id}`;
+const pathOf = (id) => `sdcpp/v1/jobs/${id}`;
+export const randomSeed = () => String(crypto.getRandomValues(new Uint32Array(1))[0]);
 
-function stop(record) {
-    stopped.add(record);
-    return call(`${pathOf(record)}/cancel`, {}).catch(report);
+function stop(id) {
+    stopped.add(id);
+    return call(`${pathOf(id)}/cancel`, {}).catch(report);
 }
 
 function describe({ status, queue_position, cancel_requested, progress }) {
@@ -38,98 +44,145 @@ function showPreview(text) {
 }
 
 function show(words, fraction) {
-    const text = waiting.length > 1 ? `${words} · ${waiting.length - 1} more` : words;
+    const more = waiting.size + unsent.length - 1;
+    const text = more > 0 ? `${words} · ${more} more` : words;
     if ($("#status").textContent !== text) $("#status").textContent = text; // a screen reader speaks each change
     $("#progress").value = fraction;
     document.title = `${Math.round(100 * fraction)}% · Gesso`;
 }
 
-// Of a job that the server has forgotten, as it does when it restarts.
-async function savedOutcome({ id }) {
-    const result = await call(`gesso/v1/saved/${id}`).catch((error) => {
-        if (error.status !== 404) throw error;
-    });
-    return { result, warnings: [], error: { message: "The server no longer has it." } };
+// ---- A job's end ----
+
+// The record stays for the pictures that went into the job. The browser keeps the result if the server has not.
+async function keepResult(record, { result, warnings }) {
+    const isSaved = serverHasGallery && !warnings.some((warning) => warning.includes("is not saved"));
+    const picture = isSaved ? undefined : fromBase64(result.images[0].b64_json);
+    const done = { ...record, picture, isDone: true };
+    if (picture) addOwn(done);
+    await keep(done).catch(report);
+    await showNewest();
 }
 
-// Polls until the job ends. A server that does not answer may come back, so only Cancel gives up on it.
-async function outcome(record) {
-    for (;;) {
-        try {
-            const job = await call(pathOf(record));
-            if (job.status !== "queued" && job.status !== "generating") return job;
+async function finish(record, job) {
+    for (const warning of job.warnings) notify(warning);
+    if (job.result) await keepResult(record, job);
+    else await forget(record).catch(report);
+    if (!job.result && job.status === "failed") report(job.error);
+    else if (!job.result && stopped.has(record.id)) notify("Cancelled.");
+    else if (!job.result) {
+        const { settings, inputs } = record; // so that one click asks for it again
+        const undo = () => submit([{ settings, inputs }]);
+        notify(`Seed ${settings.seed} was not made. ${job.error.message}`, {
+            error: true,
+            undo,
+            undoLabel: "Try again",
+        });
+    }
+    waiting.delete(record.id);
+    showPreview(null);
+    if (record.grid && ![...waiting.values(), ...unsent].some(({ grid }) => grid?.id === record.grid.id))
+        await drawSheet(record.grid).then(showNewest).catch(report);
+}
+
+// A job that the server has forgotten may still have saved its picture.
+async function fetchJob(id) {
+    const unless = (statuses) => (error) => (statuses.includes(error.status) ? null : Promise.reject(error));
+    const job = await call(pathOf(id)).catch(unless([404, 410]));
+    const result = job ? null : await call(`gesso/v1/saved/${id}`).catch(unless([404]));
+    return job ?? { result, warnings: [], error: { message: "The server no longer has it." } };
+}
+
+// ---- Following ----
+
+async function look() {
+    const { jobs } = await call("gesso/v1/queue");
+    showQueue(jobs, stop);
+    const listed = jobs.map(({ id }) => id).filter((id) => waiting.has(id));
+    for (const record of [...waiting.values()].filter(({ id }) => listed.indexOf(id) <= 0)) {
+        const job = await fetchJob(record.id);
+        if (job.status !== "queued" && job.status !== "generating") {
+            await finish(record, job);
+        } else if (record.id === (listed[0] ?? record.id)) {
             show(describe(job), job.progress?.fraction ?? 0);
             showPreview(job.preview?.b64_json ?? null);
-            await pause(POLL_MS);
+        }
+    }
+}
+
+// A server that does not answer may come back, so only Cancel gives up on it. The records stay for a reload.
+async function watch() {
+    if (isWatching) return;
+    isWatching = true;
+    $("#running").hidden = $("#cancel").disabled = false;
+    show("Starting", 0);
+    while (waiting.size + unsent.length > 0) {
+        try {
+            await look();
+            await pause(waiting.size + unsent.length > 0 ? POLL_MS : 0);
         } catch (error) {
-            if (error.status === 404 || error.status === 410) return savedOutcome(record);
-            if (!PASSING.includes(error.status) || stopped.has(record)) throw error;
+            if (!PASSING.includes(error.status) || [...waiting.keys()].every((id) => stopped.has(id))) {
+                report(error);
+                waiting.clear();
+            }
             show(`${error.message} Trying again`, 0);
             await pause(RETRY_MS);
         }
     }
+    isWatching = false;
+    $("#running").hidden = $("#cancel").disabled = true;
+    $("#queue").open = false;
+    document.title = "Gesso";
 }
 
-// The notice holds all that the picture needs, so that one click asks for it again.
-function reportLoss({ settings, inputs }, { message }) {
-    const undo = () => submit(settings, inputs, 1).catch(report);
-    notify(`Seed ${settings.seed} was not made. ${message}`, { error: true, undo, undoLabel: "Try again" });
+export function follow(record) {
+    waiting.set(record.id, record);
+    watch();
 }
 
-async function finish(record) {
-    try {
-        const { status, result, error, warnings } = await outcome(record);
-        for (const warning of warnings) notify(warning);
-        if (result) {
-            const picture = fromBase64(result.images[0].b64_json);
-            const seconds = result.timings && Object.values(result.timings).reduce((a, b) => a + b);
-            return addPicture({ ...record, picture, seconds });
-        }
-        if (status === "failed") report(error);
-        else if (stopped.has(record)) notify("Cancelled.");
-        else reportLoss(record, error);
-    } catch (error) {
-        return report(error); // the record stays, and a reload asks again
-    }
-    forget(record).catch(report);
+// ---- Sending ----
+
+export async function bodyOf({ settings, inputs }) {
+    return {
+        ...settings,
+        ...(await encodeInputs(inputs)),
+        batch_count: 1,
+        output_format: "png",
+        preview: "proj",
+        save: true,
+    };
 }
 
-function setRunning(running) {
-    $("#running").hidden = $("#cancel").disabled = !running;
-    if (running) show("Starting", 0);
-    else document.title = "Gesso";
+async function sendFirst() {
+    const job = unsent[0];
+    const { id } = await call("sdcpp/v1/img_gen", await bodyOf(job));
+    const record = { ...job, id, format: 2, created: performance.timeOrigin + performance.now() };
+    if (unsent[0] === job) unsent.shift();
+    else stop(id); // Cancel was pressed meanwhile
+    await keep(record).catch(report);
+    follow(record);
 }
 
-export async function follow(record) {
-    if (waiting.push(record) > 1) return;
-    setRunning(true);
-    while (waiting.length > 0) {
-        $("#easel").classList.remove("browsing");
-        await finish(waiting[0]);
-        showPreview(null);
-        waiting.shift();
-    }
-    setRunning(false);
-}
-
-// Picture i has the seed plus i, as in a batch.
-export async function submit(settings, inputs, count) {
-    const before = cancellations;
-    const pictures = await encodeInputs(inputs);
-    const first = BigInt(settings.seed === -1 ? crypto.getRandomValues(new Uint32Array(1))[0] : settings.seed);
-    for (let i = 0; i < count && cancellations === before; i++) {
-        const own = { ...settings, seed: String(first + BigInt(i)) };
-        const fixed = { batch_count: 1, output_format: "png", preview: "proj", save: true };
-        const { id } = await call("sdcpp/v1/img_gen", { ...own, ...pictures, ...fixed });
-        const record = { id, format: 2, created: performance.timeOrigin + performance.now(), settings: own, inputs };
-        keep(record).catch(report);
-        follow(record);
-        if (cancellations !== before) stop(record);
-    }
+// Each is {settings, inputs}, and perhaps `grid` and `cell`. One that is refused takes those after it along.
+export async function submit(jobs) {
+    $("#easel").classList.remove("browsing");
+    unsent.push(...jobs);
+    if (isSending) return;
+    for (isSending = true; unsent.length > 0; )
+        await sendFirst().catch((error) => {
+            if (error.status === 429) {
+                watch();
+                return pause(RETRY_MS);
+            }
+            unsent.length = 0;
+            report(error);
+        });
+    isSending = false;
 }
 
 // Newest first, so that none starts only to be stopped.
 export async function cancel() {
-    cancellations++;
-    for (const record of [...waiting].reverse()) await stop(record);
+    unsent.length = 0;
+    for (const id of [...waiting.keys()].reverse()) await stop(id);
 }
+
+addEventListener("beforeunload", (event) => unsent.length > 0 && event.preventDefault());

@@ -1,53 +1,60 @@
-// The choice of LoRAs, each with its strength.
-import { $, $$, clone, notify, setOptions } from "./dom.js";
+// The chosen LoRAs, each with its strength and its trigger words.
+import { $, $$, clone, report } from "./dom.js";
+import { entriesOf, pickFrom } from "./library.js";
 
-const menu = $("#add-lora");
-let offered = [];
+const MOST_TRIGGERS = 8;
 
-// A restored strength for the text encoders has no field, and stays with its row.
-const encoderStrengths = new WeakMap();
+const changed = () => $("#form").dispatchEvent(new Event("change"));
+const stemOf = (path) => path.replace(/\.(safetensors|gguf|pt|ckpt)$/i, "");
 
-function add({ path, multiplier, encoder_multiplier }) {
-    const row = clone("lora");
-    const [name, strength, remove] = row.children;
+function triggerButton(word) {
+    const onclick = () => {
+        const { value } = $("#prompt");
+        if (!value.includes(word)) $("#prompt").value = value.trim() ? `${value.trimEnd()}, ${word}` : word;
+        changed();
+    };
+    return Object.assign(document.createElement("button"), {
+        type: "button",
+        textContent: word,
+        title: "Add to the prompt",
+        onclick,
+    });
+}
+
+function add({ path, multiplier = 1, encoder_multiplier }) {
+    const row = Object.assign(clone("lora"), { encoder_multiplier }); // a restored one has no field
+    const [name, strength, remove, triggers] = row.children;
     name.textContent = name.title = path;
-    encoderStrengths.set(name, encoder_multiplier);
     if (encoder_multiplier !== undefined) name.title += ` (text encoders: ${encoder_multiplier})`;
-    strength.value = Number(multiplier.toPrecision(7));
+    strength.value = Number(Number(multiplier).toPrecision(7));
     strength.ariaLabel = `Strength of ${path}`;
     remove.ariaLabel = `Remove ${path}`;
     remove.onclick = () => {
         row.remove();
-        menu.focus();
-        menu.form.dispatchEvent(new Event("change"));
+        $("#add-lora").focus();
+        changed();
     };
+    const entry = entriesOf("loras").find((lora) => stemOf(lora.name) === stemOf(path));
+    triggers.append(...(entry?.triggers ?? []).slice(0, MOST_TRIGGERS).map(triggerButton));
     $("#loras").append(row);
 }
 
-export function offerLoras(loras) {
-    offered = loras.map(({ path }) => path);
-    $("#loras-section").hidden = offered.length === 0;
-    setOptions(menu, offered);
-    menu.prepend(new Option("Add a LoRA…", "", true, true));
-}
-
 export function readLoras() {
-    return $$("#loras li").map(({ children: [name, strength] }) => ({
+    return $$("#loras li").map(({ children: [name, strength], encoder_multiplier }) => ({
         path: name.textContent,
         multiplier: strength.valueAsNumber,
-        encoder_multiplier: encoderStrengths.get(name),
+        encoder_multiplier,
     }));
 }
 
+// One that the server no longer has stays, and the server refuses it by name.
 export function writeLoras(loras) {
     $("#loras").replaceChildren();
-    for (const { path, multiplier, encoder_multiplier } of loras) {
-        if (offered.includes(path)) add({ path, multiplier: multiplier ?? 1, encoder_multiplier });
-        else notify(`The LoRA ${path} is no longer on the server, and was left out.`);
-    }
+    loras.forEach(add);
 }
 
-menu.onchange = () => {
-    if (!readLoras().some(({ path }) => path === menu.value)) add({ path: menu.value, multiplier: 1 });
-    menu.value = "";
+$("#add-lora").onclick = async () => {
+    const entry = await pickFrom("loras").catch(report);
+    if (entry && !readLoras().some(({ path }) => stemOf(path) === stemOf(entry.name))) add({ path: entry.name });
+    changed();
 };

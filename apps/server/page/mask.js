@@ -1,5 +1,6 @@
 // The dialog in which a mask is painted, by pointer or keyboard.
 import { $, setPicture } from "./dom.js";
+import { makeZoomable } from "./zoom.js";
 
 const LONGEST_SIDE = 2048; // the server resizes a mask to its picture
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -7,6 +8,11 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 const canvas = $("#mask");
 const pen = canvas.getContext("2d", { willReadFrequently: true });
 const size = $("#brush-size");
+const setZoom = makeZoomable(
+    $("#mask-zoom"),
+    () => [$("#mask-pane")],
+    ({ buttons }) => buttons === 4 || $("#move").checked,
+);
 
 let base; // the mask that the dialog opened with, or null
 let edits; // each a list of functions that draw; undoing replays all but the last
@@ -29,7 +35,7 @@ function makePaint() {
 function replay() {
     pen.globalCompositeOperation = "source-over";
     clear();
-    if (base) pen.drawImage(base, 0, 0);
+    if (base) pen.drawImage(base, 0, 0, canvas.width, canvas.height);
     for (const draw of edits.flat()) draw();
     $("#mask-undo").disabled = edits.length === 0;
 }
@@ -92,7 +98,7 @@ function pointOf({ clientX, clientY }) {
 }
 
 canvas.onpointerdown = (event) => {
-    if (event.button !== 0 || !event.isPrimary) return;
+    if (event.button !== 0 || !event.isPrimary || $("#move").checked) return;
     canvas.setPointerCapture(event.pointerId);
     stroking = true;
     moveBrush(pointOf(event));
@@ -118,10 +124,11 @@ canvas.onkeydown = (event) => {
         const to = at.map((v, i) => Math.max(0, Math.min(sides[i], v + (ARROWS[key][i] * brushPixels()) / 2)));
         if (shiftKey) paintTo(to, repeat && edits.length > 0);
         else moveBrush(to);
+        $("#brush").scrollIntoView({ block: "nearest", inline: "nearest" });
     } else if (key === " ") paintTo(at, false);
     else if (key === "e") $("#erase").click();
     else if (key === "[" || key === "]") {
-        size.stepUp(key === "]" ? 2 : -2);
+        size.stepUp(key === "]" ? 4 : -4);
         moveBrush(at);
     } else return;
     event.preventDefault();
@@ -141,7 +148,7 @@ async function readLayer() {
 }
 
 // Gives the layer once the dialog closes. Until then `keep` gets it after each edit, or each run of quick ones.
-export async function paintMask(picture, mask, keep) {
+export async function paintMask(picture, mask, keep, title = "Paint over what should change") {
     let [kept, isDue] = [Promise.resolve(), false];
     onEdit = () => {
         if (isDue) return;
@@ -157,15 +164,17 @@ export async function paintMask(picture, mask, keep) {
     const scale = Math.min(1, LONGEST_SIDE / Math.max(img.naturalWidth, img.naturalHeight));
     canvas.width = Math.ceil(img.naturalWidth * scale);
     canvas.height = Math.ceil(img.naturalHeight * scale);
-    $("#mask-area").style.setProperty("--ratio", canvas.width / canvas.height);
+    $("#mask-title").textContent = title;
+    $("#mask-pane").style.setProperty("--ratio", canvas.width / canvas.height);
     base = mask && (await createImageBitmap(mask));
     paint = makePaint();
     edits = [];
     replay();
     moveBrush([canvas.width / 2, canvas.height / 2]);
-    $("#erase").checked = false;
+    $("#erase").checked = $("#move").checked = false;
 
     $("#mask-dialog").showModal();
+    setZoom(1);
     await new Promise((resolve) => ($("#mask-dialog").onclose = resolve));
     await kept;
     return readLayer();
@@ -177,7 +186,10 @@ export async function flattenMask(mask) {
     const flat = Object.assign(document.createElement("canvas"), { width: layer.width, height: layer.height });
     const context = flat.getContext("2d");
     context.drawImage(layer, 0, 0);
-    for (const [globalCompositeOperation, fillStyle] of [["source-in", "white"], ["destination-over", "black"]])
+    for (const [globalCompositeOperation, fillStyle] of [
+        ["source-in", "white"],
+        ["destination-over", "black"],
+    ])
         Object.assign(context, { globalCompositeOperation, fillStyle }).fillRect(0, 0, flat.width, flat.height);
     return flat.toDataURL();
 }

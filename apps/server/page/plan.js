@@ -1,6 +1,6 @@
 // The memory plan of the present settings, as a bar for each device, or the reason why they cannot run.
 import { call } from "./api.js";
-import { $, clone } from "./dom.js";
+import { $, clone, sizeText } from "./dom.js";
 import { encodeInputs, readInputs } from "./inputs.js";
 import { readSettings } from "./settings.js";
 
@@ -9,11 +9,6 @@ const SHARES = { overhead: "driver", work: "work", ring: "streaming", vector: "n
 
 let timer;
 let latest = 0;
-
-function sizeText(bytes) {
-    const power = bytes >= 2 ** 30 ? 3 : bytes >= 2 ** 20 ? 2 : 1;
-    return `${(bytes / 1024 ** power).toFixed(1)} ${"KMG"[power - 1]}iB`;
-}
 
 function deviceChart(device) {
     const chart = clone("device");

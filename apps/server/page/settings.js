@@ -1,6 +1,7 @@
 // The form as an img_gen body without pictures. A field's name is its path in that body.
+import { call } from "./api.js";
 import { $, $$, notify, setOptions } from "./dom.js";
-import { offerLoras, readLoras, writeLoras } from "./loras.js";
+import { readLoras, writeLoras } from "./loras.js";
 
 const form = $("#form");
 const fields = $$("#form [name]");
@@ -12,7 +13,7 @@ let extras = []; // [path, value]: restored settings that differ from the defaul
 
 const get = (body, path) => path.split(".").reduce((part, key) => part?.[key], body);
 
-function set(body, path, value) {
+export function set(body, path, value) {
     const keys = path.split(".");
     const last = keys.pop();
     keys.reduce((part, key) => (part[key] ??= {}), body)[last] = value;
@@ -31,7 +32,11 @@ function setExtras(list) {
 
 function isExtra([path, value]) {
     const usual = get(defaults, path);
-    return !form.elements[path] && usual !== undefined && JSON.stringify(usual) !== JSON.stringify(value);
+    return (
+        !form.elements[path] &&
+        (usual !== undefined || path === "ad_model") &&
+        JSON.stringify(usual) !== JSON.stringify(value)
+    );
 }
 
 export const changed = () => form.dispatchEvent(new Event("change"));
@@ -57,6 +62,22 @@ export function chosenSettings() {
     return body;
 }
 
+const known = new Map(); // capabilities, by model
+
+export async function capabilitiesOf(model = "", anew = false) {
+    if (anew || !known.has(model))
+        known.set(model, await call(`sdcpp/v1/capabilities${model && `?${new URLSearchParams({ model })}`}`));
+    return known.get(model);
+}
+
+// The form's settings. For another model, only those that the user has set.
+export async function settingsFor(model) {
+    if (!model || model === $("#model").value) return readSettings();
+    if ((await capabilitiesOf(model)).model.id !== model) throw new Error(`This server has no model named ${model}.`);
+    const { prompt, negative_prompt, seed } = readSettings();
+    return { ...chosenSettings(), model, prompt, negative_prompt, seed };
+}
+
 // What the body lacks takes the model's default. `chosen` is the part of it that is the user's own.
 export function writeSettings(body, chosen = {}) {
     typed.clear();
@@ -64,7 +85,7 @@ export function writeSettings(body, chosen = {}) {
     for (const field of fields) {
         const value = get(body, field.name) ?? get(defaults, field.name);
         if (field.type === "checkbox") field.checked = value;
-        else field.value = field.type === "number" ? Number(value.toPrecision(7)) : value;
+        else field.value = field.type === "number" ? Number(Number(value).toPrecision(7)) : value;
         if (field.selectedIndex < 0) {
             field.value = get(defaults, field.name);
             notify(`This server has no ${value}, so ${field.value} is used.`);
@@ -91,7 +112,6 @@ export function offerSettings(capabilities) {
     };
     for (const [name, names] of Object.entries(choices))
         setOptions(form.elements[name], [...new Set([get(defaults, name), ...names])]);
-    offerLoras(capabilities.loras);
 }
 
 function sizeOf(ratio, area) {
@@ -113,7 +133,11 @@ export function fitStrength(masked) {
     else if (strength.valueAsNumber === 1) strength.value = Number(defaults.strength.toPrecision(7));
 }
 
-const sizeOfShape = (shape) => sizeOf(shape.split(":").reduce((a, b) => a / b), defaults.width * defaults.height);
+const sizeOfShape = (shape) =>
+    sizeOf(
+        shape.split(":").reduce((a, b) => a / b),
+        defaults.width * defaults.height,
+    );
 
 $("#shape").onchange = ({ target }) => {
     if (target.value) [width.value, height.value] = sizeOfShape(target.value);

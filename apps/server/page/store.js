@@ -1,5 +1,5 @@
 // The browser's database: a record for each picture, written when its job is queued so that a reload finds it.
-// {id: the job's, format, created, settings, inputs}, and once it is finished {picture, seconds}.
+// {id: the job's, format, created, settings, inputs}, and once it is finished `isDone`, or `picture` if the server has not saved it.
 // A second one holds the pictures of the form.
 
 function open(name, storeName, options) {
@@ -29,6 +29,8 @@ const transactDraft = open("gesso.draft", "inputs");
 
 export const keep = (record) => transact("readwrite", (store) => store.put(record));
 export const forget = (record) => transact("readwrite", (store) => store.delete(record.id));
+
+export const recallOne = (id) => transact("readonly", (store) => store.get(id));
 
 export const keepInputs = (inputs) => transactDraft("readwrite", (store) => store.put(inputs, "form"));
 export const recallInputs = () => transactDraft("readonly", (store) => store.get("form"));

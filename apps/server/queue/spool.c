@@ -83,10 +83,11 @@ static bool has_extension(const char *path, const char *extension)
 static gesso_status write_request(const task *t, const char *body, size_t bytes, gesso_error *err)
 {
     char path[PATH_MAX], *head;
-    TRY(json_finish_exact(json_pack("{s:i, s:s, s:s, s:s, s:I, s:s, s:o}", "format", FORMAT, "kind",
+    TRY(json_finish_exact(json_pack("{s:i, s:s, s:s, s:s, s:I, s:s, s:o, s:o}", "format", FORMAT, "kind",
                                     t->graph ? "graph" : "img_gen", "id", t->id, "user", t->user->name,
                                     "created", (json_int_t)t->created, "model", t->client.model->id, "seed",
-                                    json_sprintf("%" PRIu64, t->client.job.request.seed)),
+                                    json_sprintf("%" PRIu64, t->client.job.request.seed), "variation_seed",
+                                    json_sprintf("%" PRIu64, t->client.job.request.variation_seed)),
                           &head, err));
     file_writer w;
     name_request(t, "job", path);
@@ -298,6 +299,8 @@ static gesso_status read_task(exchange *x, const json_t *head, gesso_error *err)
     if (!is_graph && json_object_update_new(x->json, json_pack("{s:s, s:O}", "model", model, "seed",
                                                                json_object_get(head, "seed"))) != 0)
         return err_fail(err, GESSO_BAD_FILE, "it has no seed");
+    if (json_at(x->json, "variation_strength"))
+        json_object_set(x->json, "variation_seed", json_object_get(head, "variation_seed"));
     if (is_graph && !x->desk)
         return err_fail(err, GESSO_UNSUPPORTED, "it is a graph, which only gesso serve runs");
     const gesso_status status = is_graph ? prompts_restore(x, &fault) : native_read_job(x, &fault);

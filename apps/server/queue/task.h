@@ -68,6 +68,7 @@ typedef struct task {
     client_request client;
     int count;
     uint64_t seed, seed_step; /* picture i has seed + i * seed_step: variations share theirs */
+    char title[200];          /* how its prompt starts */
     int64_t pixels;           /* of its pictures */
     long long held_bytes;     /* what those take */
     bool is_polled;           /* nobody waits for it, and it is found by its id */

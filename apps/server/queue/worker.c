@@ -296,11 +296,11 @@ static gesso_status enlarge(worker *w, gesso_upscaler *upscaler, gesso_error *er
     queue_watch(w->queue, NULL, upscaler);
     gesso_status status = upscale_run(upscaler, &t->client.settings, small, &large, err);
     queue_watch(w->queue, NULL, NULL);
-    if (status == GESSO_OK)
-        status = task_add_image(t, 0, NULL,
-                                &(gesso_picture){*large, t->client.job.init_image->profile,
-                                                 t->client.job.init_image->profile_bytes, NULL},
-                                NULL, err);
+    const gesso_picture *given = t->client.job.init_image;
+    if (status == GESSO_OK) /* it keeps its parameters, as on the command line */
+        status =
+            task_add_image(t, 0, NULL, &(gesso_picture){*large, given->profile, given->profile_bytes, NULL},
+                           given->parameters ? strdup(given->parameters) : NULL, err);
     gesso_image_free(large);
     return status;
 }

@@ -44,6 +44,9 @@ bool a1111_is_controlnet(const char *script);
 /* It goes after the request's size and pictures. */
 gesso_status a1111_read_controls(client_request *c, gesso_error *err);
 
+/* Adds a control's file by a client's name for it. `label` is that of its field. */
+gesso_status a1111_add_control_net(client_request *c, const char *label, const char *name, gesso_error *err);
+
 gesso_status a1111_control_models(const shelf *sh, json_t **result, gesso_error *err);
 json_t *a1111_control_modules(void);
 gesso_status a1111_control_types(const shelf *sh, json_t **result, gesso_error *err);

@@ -156,10 +156,10 @@ static gesso_status check_choices(const client_request *c, const json_t *unit, g
 }
 
 /* The extension's names end in a hash, as in "control_v11p_sd15_canny [d14c016b]". */
-static gesso_status append_model(client_request *c, const json_t *unit, gesso_error *err)
+gesso_status a1111_add_control_net(client_request *c, const char *label, const char *given, gesso_error *err)
 {
     job_settings *s = &c->settings;
-    const char *given = json_string_at(unit, "model"), *hash = strstr(given, " ["), *path = NULL;
+    const char *hash = strstr(given, " ["), *path = NULL;
     const char *name =
         str_format(&s->memory, "%.*s", (int)(hash ? (size_t)(hash - given) : strlen(given)), given);
     if (!name)
@@ -167,8 +167,8 @@ static gesso_status append_model(client_request *c, const json_t *unit, gesso_er
     if (*name && file_stays_inside(name))
         TRY(folder_find(s, STORE_CONTROL, &s->memory, name, &path, err));
     if (!path)
-        return err_fail(err, GESSO_BAD_ARGUMENT, UNIT "model '%.200s' is not in `control_folder`", name);
-    return append(c, "control_net", "model", path, err);
+        return err_fail(err, GESSO_BAD_ARGUMENT, "%s '%.200s' is not in `control_folder`", label, name);
+    return append(c, "control_net", label, path, err);
 }
 
 static gesso_status find_module(const char *name, const struct module **found, gesso_error *err)
@@ -266,7 +266,7 @@ static gesso_status read_unit(client_request *c, const json_t *unit, gesso_error
     const char *type = type_of(unit, module);
     if (picture_of(unit, "mask", "mask"))
         return refuse("mask", "effective_region_mask, and img2img's own mask", err);
-    TRY(append_model(c, unit, err));
+    TRY(a1111_add_control_net(c, UNIT "model", json_string_at(unit, "model"), err));
     TRY(append(c, "control_type", "module", type, err));
     TRY(append_preprocessor(c, unit, module, err));
     TRY(append_number(c, "control_strength", unit, "weight", 1, err));

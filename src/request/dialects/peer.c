@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/find.h"
 #include "base/str.h"
+#include "request/dialects/a1111.h"
 #include "request/dialects/fields.h"
 #include "request/dialects/listing.h"
 #include "request/folder.h"
@@ -27,6 +28,17 @@ static gesso_status read_policy(client_request *c, const field *f, const json_t 
     return fields_set_new(c, f, json_string(dynamic ? "dynamic" : "static"), err);
 }
 
+static gesso_status read_control_nets(client_request *c, const field *f, const json_t *value,
+                                      gesso_error *err)
+{
+    for (size_t i = 0; i < (json_is_array(value) ? json_array_size(value) : 1); i++) {
+        const char *name;
+        TRY(fields_string(f, json_is_array(value) ? json_array_get(value, i) : value, &name, err));
+        TRY(a1111_add_control_net(c, f->path, name, err));
+    }
+    return GESSO_OK;
+}
+
 static const field fields[] = {
     {"model", field_model, NULL},
     {"auto_resize_ref_image", field_opposite, "keep_reference_size"},
@@ -41,6 +53,8 @@ static const field fields[] = {
     {"save", field_save, NULL},
     {"embed_image_metadata", field_opposite, "no_metadata"},
     {"scm_policy_dynamic", read_policy, "cache_policy"},
+    {"control_net", read_control_nets, NULL},
+    {"regions", field_listed_pictures, "regions"},
     {"control_image", field_listed_pictures, "control_image"},
     {"ip_adapter_image", field_listed_pictures, "ip_adapter_image"},
     {"ad_model", field_text, "ad_model"},
@@ -99,6 +113,7 @@ gesso_status peer_read_upscaling(client_request *c, const char **name, gesso_err
         {"repeats", read_repeats, NULL},
         {"output_format", field_format, NULL},
         {"output_compression", field_quality, NULL},
+        {"save", field_save, NULL},
         {"image", field_init, NULL},
         {0},
     };
