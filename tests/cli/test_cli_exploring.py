@@ -85,6 +85,12 @@ def test_a_bad_cell_stops_a_grid_before_any_is_painted(cli, axis, message):
     assert message in cli.refusal("--grid", axis, program=RUN)
 
 
+def test_a_grid_goes_on_past_a_cell_without_a_usable_picture(cli, gesso, loras):
+    flags = ("-p", "<lora:ink:1e38>", "--lora-model-dir", loras, "--grid", "replace=1e38,1")
+    assert "1 of 2 cells failed" in gesso(*flags, status=1).stderr
+    assert files_in(cli.folder) == ["output_1.png", "output_grid.png"]
+
+
 def test_each_picture_has_the_prompt_and_the_loras_of_its_seed(cli, gesso, loras, repeated):
     template = ("-p", "a {fox <lora:ink:1>|owl|cat <lora:oil:1>}", "-n", "{x|y}", "--cfg-scale", 2)
     folder = ("--lora-model-dir", loras)
