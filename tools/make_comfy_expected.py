@@ -104,10 +104,12 @@ def sizes_of(kit: str) -> Iterator[None]:
             | (Z_IMAGE if family == "z-image" else {})
         )
 
-    def siglip(_: Any, tensors: dict[str, Any]) -> Any:
+    def eye(_: Any, tensors: dict[str, Any]) -> Any:
         vision = importlib.import_module("comfy.clip_vision")
-        config = json.loads(Path(str(vision.__file__)).with_name("clip_vision_siglip_384.json").read_text())
-        model = vision.ClipVisionModel(config | sizes["siglip"])
+        config = json.loads(
+            Path(str(vision.__file__)).with_name(f"clip_vision_{sizes['eye']}.json").read_text()
+        )
+        model = vision.ClipVisionModel(config | {"num_hidden_layers": 2, "intermediate_size": 272})
         model.load_sd(tensors)
         return model
 
@@ -125,7 +127,7 @@ def sizes_of(kit: str) -> Iterator[None]:
         with_keywords("comfy.ldm.modules.diffusionmodules.model.Encoder", sizes.get("vae", {})),
         with_keywords("comfy.ldm.anima.model.LLMAdapter", sizes.get("adapter", {})),
         with_keywords("comfy.ldm.flux.redux.ReduxImageEncoder", sizes.get("redux", {})),
-        wrapped("comfy.clip_vision.load_clipvision_from_sd", siglip),
+        wrapped("comfy.clip_vision.load_clipvision_from_sd", eye),
         wrapped("comfy.sd.detect_te_model", encoder),
         wrapped("comfy.model_detection.detect_unet_config", denoiser),
         mock.patch.object(

@@ -154,9 +154,10 @@ comfy_latent comfy_sample(comfy_call *c, const comfy_sampling *s, comfy_latent *
 
 /* ---- tasks/prompts.c ---- */
 
-/* A conditioning for the workflow's model `reader`, which is `m` with its LoRAs. */
+/* A conditioning for the workflow's model `reader`, which is `m` with its LoRAs. Unless `summary` is none, it
+ * replaces the prompt's. */
 gesso_value comfy_read_prompt(comfy_call *c, const comfy_model *m, gesso_value reader,
-                              const comfy_prompt *prompt);
+                              const comfy_prompt *prompt, comfy_tensor summary);
 
 /* ---- tasks/networks.c ---- */
 

@@ -87,7 +87,8 @@ static void add_entry(pass_builder *b, const placed_entry *p, int own)
     spec->pass_count += pass == spec->passes + spec->pass_count;
     pass->setting = s;
     pass->texts[own].context =
-        pass_input(b, comfy_read_prompt(b->c, b->given->guider.model, b->use, e->matter.prompt));
+        pass_input(b, comfy_read_prompt(b->c, b->given->guider.model, b->use, e->matter.prompt,
+                                        revision_summary(b, e->matter.revisions)));
     pass->texts[own].weights = pass_input(b, areas_weigh(b, e, s.area).value);
     fill_sizes(b, &e->matter, own, pass->texts[own].sizes);
 }

@@ -53,4 +53,9 @@ comfy_tensor areas_weigh(const pass_builder *b, const comfy_entry *e, pixels_box
 /* For a setting that has its area. */
 void steering_add(pass_builder *b, const comfy_entry *e, denoise_setting *s);
 
+/* ---- tasks/revision.c ---- */
+
+/* One row; or none for an empty list. */
+comfy_tensor revision_summary(const pass_builder *b, const comfy_revision *last);
+
 #endif

@@ -98,12 +98,25 @@ typedef struct comfy_reference {
     const struct comfy_reference *before;
 } comfy_reference;
 
+/* A picture with the vision encoder that is to see it. */
+typedef struct comfy_sight {
+    const char *vision;
+    comfy_tensor picture;
+} comfy_sight;
+
+typedef struct comfy_revision {
+    comfy_sight sight;
+    double strength, noise;
+    const struct comfy_revision *before;
+} comfy_revision;
+
 typedef enum area_form { AREA_WHOLE, AREA_CELLS, AREA_SHARES, AREA_OF_MASK } area_form;
 
 /* What the denoiser is told beside the latent. */
 typedef struct comfy_matter {
     const comfy_prompt *prompt;
     const comfy_reference *references;
+    const comfy_revision *revisions;
     const char *reference_method; /* NULL for the model's own */
     double guidance;
     const double *sizes;        /* COMFY_SIZES conditions of SDXL or of its refiner; NULL for the usual */
@@ -141,12 +154,6 @@ typedef struct comfy_guider {
     comfy_conditioning positive, negative; /* the second may have no entries */
     double cfg;
 } comfy_guider;
-
-/* A picture with the vision encoder that is to see it. */
-typedef struct comfy_sight {
-    const char *vision;
-    comfy_tensor picture;
-} comfy_sight;
 
 /* The type of the link says which member counts. */
 typedef union comfy_value {

@@ -110,8 +110,8 @@ const char *control_companion(const ckpt *file);
 gesso_status control_check_file(const ckpt *file, gesso_error *err);
 
 /* Checks every tensor, and that the control suits the model. `eye` is the vision encoder's file, the
- * companion's, or NULL. Without `file`, the control is the model's own channels. Clear the result, after a
- * failure too. */
+ * companion's, or NULL. Without `file`, the control is CLIP's summary of a picture if there is an `eye`, and
+ * else the model's own channels. Clear the result, after a failure too. */
 gesso_status control_open(mem_heap *heap, const model *m, const ckpt *file, const ckpt *eye, control *c,
                           gesso_error *err);
 void control_clear(control *c);

@@ -61,14 +61,11 @@ static gesso_status open_files(gesso_model *m, const char *path, const char *eye
     return GESSO_OK;
 }
 
-gesso_status controls_open(gesso_model *m, const char *path, const char *eye_path, model_control **result,
-                           gesso_error *err)
+/* Takes `c`, whose files were opened with this status. */
+static gesso_status adopt(gesso_model *m, model_control *c, gesso_status status, model_control **result,
+                          gesso_error *err)
 {
     gesso_runtime *rt = m->runtime;
-    model_control *c = mem_alloc(&rt->heap, 1, sizeof *c);
-    if (!c)
-        return err_no_memory(err);
-    gesso_status status = open_files(m, path, eye_path, c, err);
     model_control *known = status == GESSO_OK ? take_known(m, c) : NULL;
     if (status == GESSO_OK && !known)
         status = control_open(&rt->heap, &m->networks, c->file, c->eye, &c->control, err);
@@ -85,4 +82,18 @@ gesso_status controls_open(gesso_model *m, const char *path, const char *eye_pat
     *result = m->controls = c;
     controls_close_idle(m, MODEL_MAX_CONTROLS);
     return GESSO_OK;
+}
+
+gesso_status controls_open(gesso_model *m, const char *path, const char *eye_path, model_control **result,
+                           gesso_error *err)
+{
+    model_control *c = mem_alloc(&m->runtime->heap, 1, sizeof *c);
+    return c ? adopt(m, c, open_files(m, path, eye_path, c, err), result, err) : err_no_memory(err);
+}
+
+gesso_status controls_open_eye(gesso_model *m, const char *path, model_control **result, gesso_error *err)
+{
+    model_control *c = mem_alloc(&m->runtime->heap, 1, sizeof *c);
+    return c ? adopt(m, c, files_open(m->runtime, path, m->maps_files, &c->eye, err), result, err)
+             : err_no_memory(err);
 }

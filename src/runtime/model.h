@@ -118,6 +118,9 @@ typedef struct model_control {
 gesso_status controls_open(gesso_model *m, const char *path, const char *eye_path, model_control **result,
                            gesso_error *err);
 
+/* The same for a CLIP vision encoder alone, whose features are its summary of a picture. */
+gesso_status controls_open_eye(gesso_model *m, const char *path, model_control **result, gesso_error *err);
+
 /* Closes those without users, but for the latest `kept`. */
 void controls_close_idle(gesso_model *m, int kept);
 

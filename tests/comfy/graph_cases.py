@@ -207,6 +207,21 @@ def inpainting(parts, noise_mask=True):
     return {"positive": given, "negative": given[1], "latent_image": given[2]}
 
 
+def seen(name, picture):
+    return n.CLIPVisionEncode(
+        clip_vision=n.CLIPVisionLoader(clip_name=file(name)), image=picture, crop="center"
+    )
+
+
+def revised(conditioning, picture, strength, noise):
+    return n.unCLIPConditioning(
+        conditioning=conditioning,
+        clip_vision_output=seen("g", scaled(picture, 224, 224)),
+        strength=strength,
+        noise_augmentation=noise,
+    )
+
+
 def enlarged(picture):
     large = n.ImageUpscaleWithModel(
         upscale_model=n.UpscaleModelLoader(model_name=file("esrgan")), image=picture
@@ -229,6 +244,12 @@ CASES["sd1-wide"] = {
 CASES["sdxl-wide"] = {
     "text": SDXL.draw(steps=2, scheduler="sgm_uniform"),
     "two-samplers": SDXL.decode(SDXL.sample_steps(1, 3, latent_image=SDXL.sample_steps(0, 1), cfg=1)),
+    "revision": SDXL.draw(
+        positive=revised(revised(SDXL.text(), SCENE, 0.8, 0.3), SMALL, 0.6, 0),
+        negative=revised(SDXL.text(), CUTOUT, 1, 1),
+        latent_image=empty(32, 32),
+        steps=1,
+    ),
     "lora": SDXL.with_lora("style", 0.8, 0.6).draw(steps=2),
     "areas": SDXL.draw(
         positive=combined(SDXL.text(), area(SDXL.text("a lake"), 32, 64, 1.5)),
@@ -255,19 +276,10 @@ WIDE = empty(128, 64)
 
 # Those that draw no noise, or draw it as ComfyUI does on the CPU.
 SAMPLERS = """euler_cfg_pp euler_ancestral euler_ancestral_cfg_pp heun heunpp2 dpm_2 dpm_2_ancestral lms
-    dpmpp_2s_ancestral lcm ipndm deis res_multistep res_multistep_ancestral gradient_estimation er_sde ddim
-    ddpm uni_pc uni_pc_bh2""".split()  # noqa: SIM905
-SCHEDULERS = [
-    "simple",
-    "sgm_uniform",
-    "karras",
-    "exponential",
-    "ddim_uniform",
-    "beta",
-    "normal",
-    "linear_quadratic",
-    "kl_optimal",
-]  # noqa: SIM905
+    dpmpp_2s_ancestral lcm ipndm deis res_multistep res_multistep_ancestral gradient_estimation er_sde
+    ddim ddpm uni_pc uni_pc_bh2""".split()  # noqa: SIM905
+SCHEDULERS = """simple sgm_uniform karras exponential ddim_uniform beta normal linear_quadratic
+    kl_optimal""".split()  # noqa: SIM905
 
 
 def batch_of(pictures):
@@ -505,11 +517,7 @@ CASES["flux1"] = {
         positive=n.StyleModelApply(
             conditioning=FLUX1.text(),
             style_model=n.StyleModelLoader(style_model_name=file("redux")),
-            clip_vision_output=n.CLIPVisionEncode(
-                clip_vision=n.CLIPVisionLoader(clip_name=file("siglip")),
-                image=scaled(SCENE, 384, 384),
-                crop="center",
-            ),
+            clip_vision_output=seen("siglip", scaled(SCENE, 384, 384)),
             strength=0.7,
             strength_type="multiply",
         ),

@@ -1,4 +1,4 @@
-"""ComfyUI folders of checkpoints with seeded random weights. After a change, run tools/make_comfy_expected.py.
+"""ComfyUI folders of checkpoints with seeded weights. After a change, run tools/make_comfy_expected.py.
 
 A kit is one family's files at one size. Those whose names end in "wide" have the published width in every
 network, and few blocks. The others are narrow too, so that many graphs can be tried.
@@ -183,8 +183,9 @@ KITS = {
         {
             "checkpoints/sdxl": lambda: sdxl(fm.SDXL, 768, 1280, WIDE_VAE),
             "loras/style": lambda: sdxl_lora(1280, 768, 1280),
+            "clip_vision/g": lambda: built(control_models.clip_vision, 1664, 14, 2, 1280),
         },
-        clip_sizes(768),
+        clip_sizes(768) | {"eye": "config_g"},
     ),
     "flux1-wide": Kit(flux1_files(3072, (4096, 64, 10240), 768, WIDE_VAE), clip_sizes(768) | {"t5": {}}),
     "anima-wide": Kit(
@@ -239,7 +240,7 @@ KITS = {
         | {
             "t5": {"d_model": 80, "num_heads": 2, "d_ff": 128},
             "redux": {"txt_in_features": 80},
-            "siglip": {"num_hidden_layers": 2, "intermediate_size": 272},
+            "eye": "siglip_384",
         },
     ),
     "klein": Kit(

@@ -75,7 +75,7 @@ static void patch(comfy_call *c, comfy_control added, comfy_value *out)
 
 static void patch_with_fun(comfy_call *c, comfy_value *out)
 {
-    comfy_control k = patch_of(c, FILTER_AREA);
+    comfy_control k = with_range(c, patch_of(c, FILTER_AREA));
     k.vae = comfy_input_at(c, "vae")->path;
     k.init = comfy_tensor_at(c, "inpaint_image");
     patch(c, k, out);
@@ -108,6 +108,18 @@ static void apply_style(comfy_call *c, comfy_value *out)
     steer(c, "conditioning", k, out);
 }
 
+static void revise(comfy_call *c, comfy_value *out)
+{
+    comfy_revision added = {comfy_input_at(c, "clip_vision_output")->sight, comfy_real(c, "strength"),
+                            .noise = comfy_real(c, "noise_augmentation")};
+    comfy_entry *entries =
+        comfy_change_entries(c, comfy_input_at(c, "conditioning")->conditioning, &out->conditioning);
+    for (int i = 0; added.strength != 0 && i < out->conditioning.count; i++) {
+        added.before = entries[i].matter.revisions;
+        entries[i].matter.revisions = comfy_copy(c, &added, sizeof added);
+    }
+}
+
 #define CONTROL_NET                           \
     {                                         \
         IN_LINK("control_net", "CONTROL_NET") \
@@ -124,6 +136,11 @@ static void apply_style(comfy_call *c, comfy_value *out)
     {IN_SHARE("start_percent", 0)}, \
     {                               \
         IN_SHARE("end_percent", 1)  \
+    }
+#define OPTIONAL_RANGE                                   \
+    {IN_SHARE("start_percent", 0), .is_optional = true}, \
+    {                                                    \
+        IN_SHARE("end_percent", 1), .is_optional = true  \
     }
 #define PATCHED                               \
     {IN_LINK("model", "MODEL")},              \
@@ -148,17 +165,21 @@ static const comfy_class classes[] = {
                                             "anime_lineart/mlsd|normal|segment|tile|repaint")}),
      .outputs = "CONTROL_NET"},
     {"QwenImageDiffsynthControlnet", patch_with_fun,
-     INPUTS(PATCHED, {IN_LINK("vae", "VAE")}, IMAGE, STRENGTH(-10), OPTIONAL("mask", "MASK")),
+     INPUTS(PATCHED, {IN_LINK("vae", "VAE")}, IMAGE, STRENGTH(-10), OPTIONAL("mask", "MASK"), OPTIONAL_RANGE),
      .outputs = "MODEL"},
     {"ZImageFunControlnet", patch_with_fun,
      INPUTS(PATCHED, {IN_LINK("vae", "VAE")}, STRENGTH(-10), OPTIONAL("image", "IMAGE"),
-            OPTIONAL("inpaint_image", "IMAGE"), OPTIONAL("mask", "MASK")),
+            OPTIONAL("inpaint_image", "IMAGE"), OPTIONAL("mask", "MASK"), OPTIONAL_RANGE),
      .outputs = "MODEL"},
     {"AnimaLLLiteApply", patch_with_lllite,
      INPUTS(PATCHED, IMAGE, STRENGTH(-10), RANGE, OPTIONAL("mask", "MASK")), .outputs = "MODEL"},
     {"CLIPVisionEncode", see,
      INPUTS({IN_LINK("clip_vision", "CLIP_VISION")}, IMAGE, {IN_CHOICE("crop", "center|none")}),
      .outputs = "CLIP_VISION_OUTPUT"},
+    {"unCLIPConditioning", revise,
+     INPUTS({IN_LINK("conditioning", "CONDITIONING")}, {IN_LINK("clip_vision_output", "CLIP_VISION_OUTPUT")},
+            STRENGTH(-10), {IN_SHARE("noise_augmentation", 0)}),
+     .outputs = "CONDITIONING"},
     {"StyleModelApply", apply_style,
      INPUTS({IN_LINK("conditioning", "CONDITIONING")}, {IN_LINK("style_model", "STYLE_MODEL")},
             {IN_LINK("clip_vision_output", "CLIP_VISION_OUTPUT")}, STRENGTH(0),

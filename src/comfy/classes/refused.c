@@ -29,10 +29,6 @@ static const comfy_class classes[] = {
     {"FluxKVCache", NULL, INPUTS({IN_LINK("model", "MODEL")}), "MODEL",
      .refusal = "klein 9B KV's references attend only to themselves, which Gesso does not do. Edit with the "
                 "plain klein 9B."},
-    {"unCLIPConditioning", NULL,
-     INPUTS({IN_LINK("conditioning", "CONDITIONING")}, {IN_LINK("clip_vision_output", "CLIP_VISION_OUTPUT")},
-            {IN_REAL("strength", 1, -10, 10, 0.01)}, {IN_SHARE("noise_augmentation", 0)}),
-     "CONDITIONING", .refusal = "Gesso has no ReVision. Use an IP-Adapter."},
     {"LoadDA3Model", NULL,
      INPUTS({IN_FILE("model_name", "geometry_estimation")},
             {IN_CHOICE("weight_dtype", "default|fp16|bf16|fp32")}),

@@ -136,6 +136,7 @@ static gesso_status infer_pass(task *t, state *s, pass *p, gesso_error *err)
         .answers = first != negative && negative->context ? 2 : 1,
         .conditions = {m->is_diffusion ? first->sizes : NULL, m->is_diffusion ? negative->sizes : NULL},
         .has_whole_timesteps = true,
+        .ignores_variant = true,
         .is_all_negative = first == negative};
     list_references(s, p);
     TRY(tiles_infer(t, &p->asking, err));

@@ -312,13 +312,15 @@ static encoding encode(comfy_call *c, const comfy_model *denoiser, const comfy_p
 }
 
 gesso_value comfy_read_prompt(comfy_call *c, const comfy_model *m, gesso_value reader,
-                              const comfy_prompt *prompt)
+                              const comfy_prompt *prompt, comfy_tensor summary)
 {
     const comfy_node *sampler = c->node;
     const encoding e = encode(c, m, prompt);
     if (!comfy_ok(c))
         return (gesso_value){0};
-    const gesso_value inputs[] = {reader, e.rows.value};
+    const comfy_tensor rows =
+        summary.value.id ? comfy_paste(c, e.rows, summary, COMFY_NO_TENSOR, 0, e.rows.height - 1) : e.rows;
+    const gesso_value inputs[] = {reader, rows.value};
     const gesso_value context =
         comfy_add_task(c, &reader_kind, e.prompt, key_of(e.prompt), inputs, COUNT(inputs));
     c->node = sampler;

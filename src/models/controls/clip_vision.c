@@ -91,3 +91,14 @@ g_value clip_vision_norm(g_scope s, g_value states)
 {
     return g_layer_norm(s, "vision_model.post_layernorm", states, layers_of(s).eps, (g_value){0});
 }
+
+static void summarise(g_scope s, const control_use *use, model_size size)
+{
+    (void)size;
+    const g_scope eye = {.g = s.g, .src = &use->control->eye};
+    g_value states = clip_vision_states(eye, clip_vision_input(eye, use->control), 0);
+    g_linear(eye, "visual_projection", clip_vision_norm(eye, g_rows(eye, states, 0, 1)),
+             .into = g_output(eye, "features", 1, g_outs(eye, "visual_projection")));
+}
+
+const control_kind clip_summary_kind = {{.title = "ReVision"}, .features = summarise};

@@ -163,10 +163,25 @@ static gesso_status check_graphs(const model *m, control *c, graph *g, model_pro
     return unread_check(&(model){.title = c->title}, &c->net, err);
 }
 
+static gesso_status open_eye_alone(mem_heap *heap, const model *m, control *c, gesso_error *err)
+{
+    graph g = {.heap = heap};
+    c->kind = &clip_summary_kind;
+    c->title = c->kind->network.title;
+    clip_vision_open((g_scope){.g = &g, .src = &c->eye}, c, false);
+    gesso_status status = graph_finish(&g, err);
+    if (status == GESSO_OK)
+        status = build_features(m, c, &(control_use){c, .strength = 1}, &g, err);
+    graph_clear(&g);
+    return status;
+}
+
 gesso_status control_open(mem_heap *heap, const model *m, const ckpt *file, const ckpt *eye, control *c,
                           gesso_error *err)
 {
     *c = (control){.reach_levels = 1, .eye.file = eye};
+    if (!file && eye)
+        return open_eye_alone(heap, m, c, err);
     if (!file)
         return open_own_channels(m, c, err);
     if (!(c->kind = find_kind(file, &c->net)))

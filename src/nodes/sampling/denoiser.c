@@ -93,7 +93,7 @@ static gesso_status check_references(sampling *s, gesso_error *err)
     if (s->references.count > MODEL_MAX_REFERENCES)
         return err_fail(err, GESSO_BAD_ARGUMENT, "a sampler takes at most %d references",
                         MODEL_MAX_REFERENCES);
-    if (s->references.count > 0)
+    if (s->references.count > 0 && (!s->ignores_variant || opened->networks.reference_pixels == 0))
         TRY(opened_model_check_references(opened, err));
     for (size_t i = 0; i < s->references.count; i++) {
         TRY(latent_check(s->references.items[i], opened, "a reference", err));

@@ -80,6 +80,7 @@ typedef struct sampling {
     const unsigned *acting_controls; /* for each step, in place of controls_at */
     const double *conditions[2]; /* as in model_moment: for the positive texts, and for the negative one */
     bool has_whole_timesteps;
+    bool ignores_variant; /* it shows references to a variant that was not trained for them */
     bool is_all_negative; /* `positive` stands for a negative prompt */
 
     /* ---- denoiser.c ---- */
