@@ -16,7 +16,7 @@ ABOVE = {
     "src/request": {"base", "store"},
     "apps/common": {"base", "store", "request"},
     "apps/download": {"base", "store", "common"},
-    "apps/server": {"base", "request", "common"},
+    "apps/server": {"base", "store", "request", "common", "download"},
     "apps/cli": {"base", "store", "request", "common", "download", "server"},
 }
 
