@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/str.h"
 #include "request/folder.h"
+#include "store/library.h"
 
 #include <math.h>
 #include <string.h>
@@ -26,14 +27,16 @@ static gesso_status find(const job_settings *s, option_origin origin, mem_arena 
             name);
     if (folder_find(s, STORE_LORA, memory, name, path, err) != GESSO_OK)
         return err_blame(err, "the LoRA");
-    if (!*path && (origin == ORIGIN_CLIENT || !s->request.lora_folder))
-        return err_fail(err, GESSO_BAD_ARGUMENT, "the LoRA '%.200s' is not in %s", name,
-                        s->uses_library ? "the library" : "`lora_folder`");
-    if (!*path)
-        return err_fail(
-            err, GESSO_IO_ERROR, "the LoRA '%.200s' is not in '%s'. Name its folder with `lora_folder`.%s",
-            name, s->request.lora_folder, s->uses_library ? " `gesso list` shows those of the library." : "");
-    return GESSO_OK;
+    if (*path)
+        return GESSO_OK;
+    const suggestion near =
+        s->uses_library ? library_suggest(s->models_folder, STORE_LORA, name) : suggest_for(name);
+    if (origin == ORIGIN_CLIENT || !s->request.lora_folder)
+        return err_fail(err, GESSO_BAD_ARGUMENT, "the LoRA '%.200s' is not in %s%s", name,
+                        s->uses_library ? "the library." : "`lora_folder`", near.text);
+    return err_fail(err, GESSO_IO_ERROR,
+                    "the LoRA '%.200s' is not in '%s'%s.%s Name its folder with `lora_folder`.", name,
+                    s->request.lora_folder, s->uses_library ? " or the library" : "", near.text);
 }
 
 gesso_status tags_add_lora(const job_settings *s, option_origin origin, mem_arena *memory, tags_loras *list,

@@ -175,6 +175,26 @@ gesso_status library_find_path(const char *folder, const listener *to, store_kin
     return status;
 }
 
+/* Only a file whose stem is nearer than the best so far is read. */
+suggestion library_suggest(const char *folder, store_kind kind, const char *name)
+{
+    suggestion best = suggest_for(name);
+    local_files files;
+    if (local_scan(folder, NULL, &listener_deaf, &files, NULL) != GESSO_OK)
+        return best;
+    for (local_file *file = files.first; file; file = file->next) {
+        const char *base = file_base_name(file->path);
+        char stem[NAME_MAX + 1];
+        suggestion tried = best;
+        snprintf(stem, sizeof stem, "%.*s", (int)find_stem_bytes(base), base);
+        suggest_name(&tried, stem);
+        if (strcmp(tried.text, best.text) != 0 && is_of_kind(&files, file, kind))
+            best = tried;
+    }
+    local_clear(&files);
+    return best;
+}
+
 /* Widths that `wanted` leaves at 0 do not count. The cache has other programs' image encoders of the same
  * widths, so there a file must be one of the catalog's. */
 static gesso_status find_first(const char *folder, const listener *to, const weights *wanted,

@@ -2,6 +2,7 @@
 #ifndef GESSO_STORE_LIBRARY_H
 #define GESSO_STORE_LIBRARY_H
 
+#include "base/suggest.h"
 #include "store/local.h"
 
 /* Reads the files of one kind, or with STORE_UNKNOWN all, and gives a `name` to each that users should see.
@@ -18,6 +19,9 @@ gesso_status library_find(local_files *files, store_kind kind, const char *name,
 /* The same with a scan of its own, and the path in `memory`. `folder` is as for local_scan. */
 gesso_status library_find_path(const char *folder, const listener *to, store_kind kind, const char *name,
                                mem_arena *memory, const char **path, gesso_error *err);
+
+/* For a name that no file has. */
+suggestion library_suggest(const char *folder, store_kind kind, const char *name);
 
 /* The first depth model, or the first image encoder that suits the control at `control`. NULL if there is
  * none, or the control needs none. */

@@ -269,15 +269,7 @@ static void resolve_key(const char **slot, char *path)
 static gesso_status refuse_name(const char *folder, const char *name, const char *catalog_message,
                                 gesso_error *err)
 {
-    local_files files;
-    suggestion nearest = suggest_for(name);
-    TRY(local_scan(folder, NULL, &listener_deaf, &files, err));
-    const gesso_status status = library_name_files(&files, STORE_MODEL, err);
-    for (const local_file *file = files.first; file; file = file->next)
-        if (file->name && !file->pulled_as)
-            suggest_name(&nearest, file->name);
-    local_clear(&files);
-    TRY(status);
+    const suggestion nearest = library_suggest(folder, STORE_MODEL, name);
     if (*nearest.text)
         return err_fail(err, GESSO_IO_ERROR, "there is no file, folder or model named '%.200s'.%s", name,
                         nearest.text);

@@ -163,6 +163,15 @@ def test_two_files_of_one_stem(user, models, tiny_models):
     assert "gesso pull anima" in user("run", "anima", "-p", "a", *JOB, status=1).stderr
 
 
+def test_a_mistyped_name_gets_the_nearest_of_its_kind(user, models):
+    write_lora(models / "loras/watercolour.safetensors")
+    put(models / "diffusion_models/anime/mix_v1.5.safetensors", models / "unet/watercolours.safetensors")
+    assert "mean watercolours?" in user("run", "watercolor", "-p", "a", *JOB, status=1).stderr
+    assert (
+        "mean watercolour?" in user("run", "mix_v1.5", "-p", "<lora:watercolours:1>", *JOB, status=1).stderr
+    )
+
+
 def test_extra_model_paths(user, models, tmp_path):
     for name in ("disk/one/a", "disk/two/b", "home/ComfyUI/near/c", "home/own/d", "disk/unread/e"):
         write_lora(tmp_path / f"{name}.safetensors")
