@@ -2,8 +2,8 @@
 
     python bench/library.py GESSO FOLDER
 
-FOLDER is filled with 200 tiny models, their parts, and 1,798 LoRAs of 2,166 tensors, as many as SDXL's
-usually have. Each LoRA has a preview and a Civitai file of 20 KB beside it.
+FOLDER is filled with 200 tiny models, their parts, and 1,798 small LoRAs, each with a preview and a Civitai
+file of 20 KB beside it. Only the first listing depends on how many tensors a file has.
 """
 
 import json
@@ -25,7 +25,7 @@ sys.path.append(str(random_model.TESTS / "e2e"))
 from containers import write_safetensors  # noqa: E402
 from tiny_models import write_family  # noqa: E402
 
-MODELS, LORAS, LAYERS, REPEATS = 200, 1798, 722, 7
+MODELS, LORAS, LAYERS, REPEATS = 200, 1798, 10, 7
 
 
 def fill(home: Path) -> None:

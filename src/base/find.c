@@ -192,9 +192,8 @@ gesso_status find_among(const find_list *list, const char *name, const char **pa
     return choose(m, name, path, err);
 }
 
-/* A name that leads straight to a file needs no search, and may lead out of the folder. */
-gesso_status find_file(mem_arena *arena, const char *folder, const char *name, const char **path,
-                       gesso_error *err)
+gesso_status find_directly(mem_arena *arena, const char *folder, const char *name, const char **path,
+                           gesso_error *err)
 {
     *path = NULL;
     const char *written = file_is_absolute(name) ? mem_arena_strndup(arena, name, strlen(name))
@@ -211,8 +210,16 @@ gesso_status find_file(mem_arena *arena, const char *folder, const char *name, c
         if (file_kind_of(longer) == FILE_REGULAR)
             add_match(&m, longer);
     }
-    if (m.first || !file_stays_inside(name))
-        return choose(m, name, path, err);
+    return choose(m, name, path, err);
+}
+
+/* A name that leads straight to a file needs no search, and may lead out of the folder. */
+gesso_status find_file(mem_arena *arena, const char *folder, const char *name, const char **path,
+                       gesso_error *err)
+{
+    TRY(find_directly(arena, folder, name, path, err));
+    if (*path || !file_stays_inside(name))
+        return GESSO_OK;
     find_list list;
     TRY(find_all(arena, folder, &list, err));
     return find_among(&list, name, path, err);

@@ -32,6 +32,10 @@ int find_likeness(const char *path, const char *name);
 /* As gesso_weights_find, among the files of a list. `path` is NULL if none has the name. */
 gesso_status find_among(const find_list *list, const char *name, const char **path, gesso_error *err);
 
+/* The file that the name leads straight to, with or without an extension; or NULL. */
+gesso_status find_directly(mem_arena *arena, const char *folder, const char *name, const char **path,
+                           gesso_error *err);
+
 /* gesso_weights_find, with the result in `arena`. */
 gesso_status find_file(mem_arena *arena, const char *folder, const char *name, const char **path,
                        gesso_error *err);

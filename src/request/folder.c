@@ -66,15 +66,16 @@ gesso_status folder_list(const job_settings *s, store_kind kind, json_t **files,
     return status;
 }
 
-/* The folder is "." unless it is set, which may be a home with too much in it to search. */
+/* The folder is "." unless it is set. That may be a whole home, so its subfolders come after the library. */
 gesso_status folder_find(const job_settings *s, store_kind kind, mem_arena *memory, const char *name,
                          const char **path, gesso_error *err)
 {
     const char *folder = folder_of(s, kind);
+    const bool is_last = s->uses_library && folder && strcmp(folder, ".") == 0;
     *path = NULL;
-    const gesso_status status = folder ? find_file(memory, folder, name, path, err) : GESSO_OK;
-    if (*path || !s->uses_library || (status != GESSO_OK && status != GESSO_UNSUPPORTED))
-        return status;
-    TRY(library_find_path(s->models_folder, &s->listener, kind, name, memory, path, err));
-    return *path ? GESSO_OK : status;
+    if (folder)
+        TRY((is_last ? find_directly : find_file)(memory, folder, name, path, err));
+    if (!*path && s->uses_library)
+        TRY(library_find_path(s->models_folder, &s->listener, kind, name, memory, path, err));
+    return !*path && is_last ? find_file(memory, folder, name, path, err) : GESSO_OK;
 }

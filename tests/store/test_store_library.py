@@ -168,8 +168,17 @@ def test_a_mistyped_name_gets_the_nearest_of_its_kind(user, models):
     put(models / "diffusion_models/anime/mix_v1.5.safetensors", models / "unet/watercolours.safetensors")
     assert "mean watercolours?" in user("run", "watercolor", "-p", "a", *JOB, status=1).stderr
     assert (
-        "mean watercolour?" in user("run", "mix_v1.5", "-p", "<lora:watercolours:1>", *JOB, status=1).stderr
+        "mean watercolour?" in user("run", "mix_v1.5", "-p", "<lora:watercolourss:1>", *JOB, status=1).stderr
     )
+
+
+def test_the_library_comes_before_subfolders_of_the_working_folder(user, models):
+    write_lora(models / "loras/ink.safetensors")
+    expected = picture(user, "mix_v1.5", prompt="<lora:ink:1>")
+    write_lora(user.home / "Downloads/ink.safetensors", seed=1)
+    assert picture(user, "mix_v1.5", prompt="<lora:ink:1>") == expected
+    write_lora(user.home / "ink.safetensors", seed=1)
+    assert picture(user, "mix_v1.5", prompt="<lora:ink:1>") != expected
 
 
 def test_extra_model_paths(user, models, tmp_path):
