@@ -32,7 +32,7 @@ def fill(home: Path) -> None:
     models, tiny = home / "ComfyUI/models", home / "tiny"
     write_family(tiny, "anima")
     layer = {"lora_down.weight": np.zeros((1, 2)), "lora_up.weight": np.zeros((2, 1)), "alpha": np.zeros(1)}
-    tensors = {
+    tensors: dict[str, object] = {
         f"lora_unet_output_blocks_0_1_transformer_blocks_{i}_attn1_to_q.{name}": values.astype(np.float32)
         for i in range(LAYERS)
         for name, values in layer.items()

@@ -112,7 +112,7 @@ static void append(shelf *sh, shelf_model *m)
     if (last)
         last->next = m;
     else
-        sh->first = sh->usual = sh->models = m;
+        sh->usual = sh->first = sh->models = m;
 }
 
 static void withdraw(shelf *sh, shelf_model *m, const shelf_model *successor)

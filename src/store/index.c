@@ -37,8 +37,10 @@ static json_t *entries_of(file_index *x)
 
 uint64_t index_stamp(const os_info *info)
 {
-    const int64_t facts[] = {info->bytes, info->seconds, info->nanoseconds, (int64_t)info->number};
-    return util_hash(UTIL_HASH_START, facts, sizeof facts);
+    uint64_t stamp = util_hash(UTIL_HASH_START, &info->bytes, sizeof info->bytes);
+    stamp = util_hash(stamp, &info->seconds, sizeof info->seconds);
+    stamp = util_hash(stamp, &info->nanoseconds, sizeof info->nanoseconds);
+    return util_hash(stamp, &info->number, sizeof info->number);
 }
 
 json_t *index_get(file_index *x, const char *path, uint64_t stamp)
