@@ -4,7 +4,8 @@
 
 Each program is one argument, with any flags of its own, and may be given in several forms. The job's flags go
 to all. The files should be in the page cache. A step is the median, the first left out. Of a batch, the last
-picture's steps and decode count.
+picture's steps and decode count. With --steps-only the peer is stopped before it decodes, which under Vulkan
+takes it far longer than a few steps.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -36,12 +38,33 @@ def from_log(log: str) -> dict[str, float]:
     found = re.findall(r"\| (\d+)/\d+ - ([\d.]+)(s/it|it/s)", log)
     seconds = {int(step): float(rate) if unit == "s/it" else 1 / float(rate) for step, rate, unit in found}
     names = {"encode": "get_learned_condition completed", "sample": "sampling completed", "decode": "decoded"}
-    stages = {key: float(re.findall(rf"{name}, taking ([\d.]+)s", log)[-1]) for key, name in names.items()}
+    stages = {
+        key: float(taken)
+        for key, name in names.items()
+        for taken in re.findall(rf"{name}, taking ([\d.]+)s", log)
+    }
     steps = list(seconds.values())
     return stages | {"step": statistics.median(steps[1:] or steps)}
 
 
-def measure(program: str, job: list[str], first: list[np.ndarray], limit: float) -> str:
+def run(command: list[str], limit: float, last_words: str | None) -> tuple[str, bool]:
+    """Its output, and whether it succeeded or came as far as the last words."""
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as process:
+        timer = threading.Timer(limit, process.kill)
+        timer.start()
+        log, is_stopped = "", False
+        for line in process.stdout or ():
+            log += line
+            if last_words and last_words in line:
+                is_stopped = True
+                process.kill()
+        timer.cancel()
+        return log, process.wait() == 0 or is_stopped
+
+
+def measure(program: str, job: list[str], first: list[np.ndarray], options: argparse.Namespace) -> str:
     """One line of the table. `first` gains the first program's picture."""
     words = shlex.split(program)
     is_gesso = "--report" in subprocess.run([words[0], "--help"], capture_output=True, text=True).stdout
@@ -55,21 +78,21 @@ def measure(program: str, job: list[str], first: list[np.ndarray], limit: float)
             *(("--report", str(report)) if is_gesso else ("-v",)),
         ]
         start = time.monotonic()
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=limit)
-        except subprocess.TimeoutExpired as late:
-            return f"not done in {limit:.0f} s: {(late.stdout or b'').decode(errors='replace')[-200:]!r}"
+        stops = options.steps_only and not is_gesso
+        log, succeeded = run(command, options.limit, "sampling completed" if stops else None)
         whole = time.monotonic() - start
-        if done.returncode != 0:
-            return f"failed with status {done.returncode}: {done.stderr[-300:]!r}"
-        row = (from_report(report) if is_gesso else from_log(done.stdout)) | {"whole": whole}
+        if not succeeded:
+            return f"failed after {whole:.0f} s: {log[-300:]!r}"
+        row = (from_report(report) if is_gesso else from_log(log)) | ({} if stops else {"whole": whole})
+        line = "".join(f"{row[name]:9.4f}" if name in row else " " * 9 for name in COLUMNS)
+        if stops:
+            return line
         picture = np.asarray(Image.open(max(Path(folder).glob("*.png"))).convert("RGB"), float)
-    line = "".join(f"{row[name]:9.4f}" for name in COLUMNS)
     if first:
         error = float(np.mean((picture - first[0]) ** 2))
         line += f"  {10 * np.log10(255**2 / max(error, 1e-9)):.1f} dB from the first"
     first.append(picture)
-    buffers = re.findall(r"vae compute buffer size: ([\d.]+)", done.stdout)
+    buffers = re.findall(r"vae compute buffer size: ([\d.]+)", log)
     return line + (f", decodes in {max(map(float, buffers)):.0f} MiB" if buffers else "")
 
 
@@ -77,12 +100,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("programs", nargs="+", help="then --, and the job")
     parser.add_argument("--limit", type=float, default=3600, help="seconds for each program")
+    parser.add_argument("--steps-only", action="store_true")
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:split])
     first: list[np.ndarray] = []
     print("".join(f"{name:>9}" for name in COLUMNS))
     for program in options.programs:
-        print(f"{measure(program, sys.argv[split + 1 :], first, options.limit)}  [{program}]", flush=True)
+        print(f"{measure(program, sys.argv[split + 1 :], first, options)}  [{program}]", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,15 @@ sys.path.append(str(random_model.TESTS / "outliers"))
 import family_models  # noqa: E402
 import pictures  # noqa: E402
 import planting  # noqa: E402
+import tiny_models  # noqa: E402
 
+# The real sizes, but for what the tiny encoders give.
+DENOISERS = {
+    "klein": (tiny_models.klein_dit, 3072, 128, 5, 20),
+    "anima": (tiny_models.anima_dit, 2048, 128, 28),
+    "krea2": (tiny_models.krea2_dit, 6144, 1536, 128, 16384, 28),
+    "sdxl": (family_models.unet, family_models.SDXL, (0, 2, 10, 10), 192, 128 + 6 * 16),
+}
 PLANTINGS = [("balanced", 1), ("balanced", 1024), ("loud", 1024)]
 JOB = ["-p", "lighthouse", "-W", "1024", "-H", "1024", "--steps", "8", "--cfg-scale", "1"]
 
@@ -56,7 +64,7 @@ def draw(command, flags, folder):
 def main():
     folder, family, commands = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
     file = random_model.write(
-        folder / "dit.safetensors", family_models.build(random_model.DENOISERS[family], random_model.Recipes)
+        folder / "dit.safetensors", family_models.build(DENOISERS[family], random_model.Recipes)
     )
     flags, tensors = ["--diffusion-model", file], mapped(file)
     for part in planting.LINKS[family].keys() - {"dit"}:

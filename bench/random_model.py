@@ -2,8 +2,12 @@
 
     python bench/random_model.py FAMILY FOLDER
     python bench/random_model.py klein|anima|krea2 FOLDER [TYPE]
+    python bench/random_model.py klein|anima|krea2 FOLDER lora
+    python bench/random_model.py sdxl FOLDER controls
 
-Of the last three only the denoiser is at full size. TYPE, such as Q4_K, makes it a quantised GGUF file.
+TYPE, such as Q4_K, makes the denoiser a quantised GGUF file. `lora` writes FAMILY-lora, of rank 32 on every
+layer of the blocks, and `controls` a ControlNet and an IP-Adapter. stable-diffusion.cpp loads
+these files too.
 """
 
 import functools
@@ -16,21 +20,39 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from PIL import Image
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
-sys.path += [str(TESTS), *(str(TESTS / folder) for folder in ("e2e", "families"))]
+sys.path += [str(TESTS), *(str(TESTS / folder) for folder in ("e2e", "families", "control", "edit", "lora"))]
 
-import containers  # noqa: E402
+import control_models  # noqa: E402
 import family_models  # noqa: E402
 import tiny_models  # noqa: E402
 import weight_types  # noqa: E402
 
-# The real sizes, but for what the tiny encoders give.
-DENOISERS = {
-    "klein": (tiny_models.klein_dit, 3072, 128, 5, 20),
-    "anima": (tiny_models.anima_dit, 2048, 128, 28),
-    "krea2": (tiny_models.krea2_dit, 6144, 1536, 128, 16384, 28),
-    "sdxl": (family_models.unet, family_models.SDXL, (0, 2, 10, 10), 192, 128 + 6 * 16),
+QWEN_VAE = (tiny_models.qwen_vae, (96, 192, 384, 384))
+
+
+def qwen3_06b(s):
+    tiny_models.qwen3(s / "model", 28, 1024, heads=16, kv_heads=8, head_dim=128, mlp=3072)
+
+
+FULL_SIZES = {
+    "klein": {
+        "dit": (tiny_models.klein_dit, 3072, 128, 5, 20, 2560, 256),
+        "encoder": (family_models.qwen3_4b,),
+        "vae": (family_models.flux2_vae, *family_models.REAL_VAE),
+    },
+    "anima": {
+        "dit": (tiny_models.anima_dit, 2048, 128, 28, 256, (1024, 1024, 64, 6)),
+        "encoder": (qwen3_06b,),
+        "vae": QWEN_VAE,
+    },
+    "krea2": {
+        "dit": (tiny_models.krea2_dit, 6144, 1536, 128, 16384, 28, (2560, 128, 6912), 256),
+        "encoder": (family_models.qwen3_4b,),
+        "vae": QWEN_VAE,
+    },
 }
 
 POOL = np.random.default_rng(0).standard_normal(1_000_003, np.float32)  # a prime, so that rows differ
@@ -38,6 +60,7 @@ POOL = np.random.default_rng(0).standard_normal(1_000_003, np.float32)  # a prim
 
 class Recipes(family_models.Scope):
     def random(self, name, shape, mean, deviation):
+        deviation = min(deviation, mean / 10) if name.endswith("running_var") else deviation  # never negative
         self.tensors[self.prefix + name] = (shape if isinstance(shape, tuple) else (shape,), mean, deviation)
 
 
@@ -97,17 +120,15 @@ def write(path, recipes):
     return path
 
 
-def write_large_denoiser(family, folder, type_name=None):
-    recipes = family_models.build(DENOISERS[family], Recipes)
-    if type_name:
-        print("--diffusion-model", write_gguf(folder / f"{family}-{type_name}.gguf", recipes, type_name))
-    else:
-        print("--diffusion-model", write(folder / f"{family}-dit.safetensors", recipes))
-    for part in ("encoder", "vae"):
-        file = folder / f"{family}-{type_name or 'bf16'}-{part}.safetensors"
-        print(
-            family_models.FLAGS[part], containers.write_safetensors(file, tiny_models.weights(family, part))
-        )
+def write_in_parts(family, folder, type_name=None):
+    parts = {part: family_models.build(recipe, Recipes) for part, recipe in FULL_SIZES[family].items()}
+    for part, recipes in parts.items():
+        if part == "dit" and type_name:
+            file = write_gguf(folder / f"{family}-{type_name}.gguf", recipes, type_name)
+        else:
+            file = folder / f"{family}-{part}.safetensors"
+            file = file if file.exists() else write(file, recipes)
+        print(family_models.FLAGS[part], file)
 
 
 def write_family(family, folder):
@@ -124,6 +145,43 @@ def write_family(family, folder):
             print(flag, write(folder / f"{family}-{part}.safetensors", recipes))
 
 
+def write_lora(family, folder, rank=32):
+    recipes = {}
+    for name, (shape, _, _) in family_models.build(FULL_SIZES[family]["dit"], Recipes).items():
+        is_of_text = "txtfusion" in name or "llm_adapter" in name
+        if len(shape) == 2 and "blocks." in name and name.endswith(".weight") and not is_of_text:
+            layer = "diffusion_model." + name.removesuffix(".weight").removeprefix("net.")
+            recipes[f"{layer}.lora_down.weight"] = ((rank, shape[1]), 0, shape[1] ** -0.5)
+            recipes[f"{layer}.lora_up.weight"] = ((shape[0], rank), 0, 0.03)
+    print("--lora-model-dir", write(folder / f"{family}-lora.safetensors", recipes).parent)
+
+
+def write_controls(family, folder):
+    def build(*recipe):
+        return family_models.build(recipe, Recipes)
+
+    unet = family_models.SIZES["full"][family]["dit"]
+    hint = build(control_models.hint_and_outputs, unet[1], (16, 32, 96, 256))
+    for flag, recipes in {
+        "control-net": control_models.unet_half(build(*unet)) | hint,
+        "ip-adapter": build(control_models.ip_adapter, unet, (1280, 1280, 1280)),
+        "clip_vision": build(control_models.clip_vision, 1280, 14, 32, 1024, 5120),
+    }.items():
+        print(f"--{flag}", write(folder / f"{family}-{flag}.safetensors", recipes))
+    picture = folder / "control.png"
+    noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    Image.fromarray(noise).resize((1024, 1024)).save(picture)
+    print("--control-image", picture, "--ip-adapter-image", picture)
+
+
+def main(family, folder, kind=None):
+    if kind in ("lora", "controls"):
+        (write_lora if kind == "lora" else write_controls)(family, Path(folder))
+    elif family in FULL_SIZES:
+        write_in_parts(family, Path(folder), kind)
+    else:
+        write_family(family, Path(folder))
+
+
 if __name__ == "__main__":
-    writer = write_large_denoiser if sys.argv[1] in tiny_models.FAMILIES else write_family
-    writer(sys.argv[1], Path(sys.argv[2]), *sys.argv[3:])
+    main(*sys.argv[1:])

@@ -89,7 +89,7 @@ def krea2_encoder(s):
     tower.linear("deepstack_merger_list.0.linear_fc1", 32, 32, bias=True)
 
 
-def klein_dit(s, width=64, head_dim=32, doubles=BLOCKS, singles=BLOCKS):
+def klein_dit(s, width=64, head_dim=32, doubles=BLOCKS, singles=BLOCKS, text=32, time=32):
     mlp = 3 * width
 
     def head_norms(block):
@@ -97,8 +97,8 @@ def klein_dit(s, width=64, head_dim=32, doubles=BLOCKS, singles=BLOCKS):
         block.norm("norm.key_norm.scale", head_dim, SHARP)
 
     s.linear("img_in", width, 128)
-    s.linear("txt_in", width, 3 * 32)
-    s.linear("time_in.in_layer", width, 32, 2)
+    s.linear("txt_in", width, 3 * text)
+    s.linear("time_in.in_layer", width, time, 2)
     s.linear("time_in.out_layer", width, width)
     for stream in ("img", "txt"):
         s.linear(f"double_stream_modulation_{stream}.lin", 6 * width, width)
@@ -128,9 +128,9 @@ def anima_attention(s, output, width, source, head_dim, sharp=SHARP, gain=1.0):
     s.linear(output, width, width, gain)
 
 
-def anima_adapter(s, width, features=64, head_dim=16):
+def anima_adapter(s, width, features=64, head_dim=16, blocks=BLOCKS):
     s.random("embed.weight", (32128, width), 0, 1)
-    for i in range(BLOCKS):
+    for i in range(blocks):
         block = s / f"blocks.{i}"
         for name, source in (("self_attn", width), ("cross_attn", features)):
             block.norm(f"norm_{name}.weight", width)
@@ -180,12 +180,12 @@ def krea2_block(s, width, kv_width, head_dim, mlp, gain):
     s.linear("mlp.down", width, mlp)
 
 
-def krea2_dit(s, width=256, kv_width=128, head_dim=64, mlp=None, blocks=BLOCKS):
+def krea2_dit(s, width=256, kv_width=128, head_dim=64, mlp=None, blocks=BLOCKS, fusion=(32, 16, 96), time=96):
     """256 wide, which is the block of a K-quant and the group of ConvRot."""
-    text = 32
+    text, text_head_dim, text_mlp = fusion
     for i in range(BLOCKS):
         for stack in ("layerwise_blocks", "refiner_blocks"):
-            krea2_block(s / f"txtfusion.{stack}.{i}", text, text, head_dim=16, mlp=96, gain=1.5)
+            krea2_block(s / f"txtfusion.{stack}.{i}", text, text, text_head_dim, text_mlp, gain=1.5)
     for i in range(blocks):
         krea2_block(s / f"blocks.{i}", width, kv_width, head_dim, mlp or 2 * width, gain=3)
         s.random(f"blocks.{i}.mod.lin", 6 * width, 0, 0.3)
@@ -194,7 +194,7 @@ def krea2_dit(s, width=256, kv_width=128, head_dim=64, mlp=None, blocks=BLOCKS):
     s.linear("txtmlp.1", width, text, bias=True)
     s.linear("txtmlp.3", width, width, 1.5, bias=True)
     s.linear("first", width, 64, bias=True)
-    s.linear("tmlp.0", width, 96, bias=True)
+    s.linear("tmlp.0", width, time, bias=True)
     s.linear("tmlp.2", width, width, bias=True)
     s.linear("tproj.1", 6 * width, width, bias=True)
     s.norm("last.norm.scale", width, 0)
