@@ -211,10 +211,11 @@ static void enlarge(g_scope s, const char *layer, unet *u, const unet_skip *to)
     u->width = to->width;
 }
 
-/* `from` is the block's own, and has the next block's before it. */
+/* `from` is the block's own, and has the next block's before it. Only a norm and a product read the two
+ * together, so the compute type will do. */
 static void up_block(g_scope s, unet *u, const unet_skip *from, bool doubles)
 {
-    g_value both = g_buffer(s, DT_F32, from->x.rows, u->x.cols + from->x.cols);
+    g_value both = g_buffer(s, g_compute(s), from->x.rows, u->x.cols + from->x.cols);
     both.origin = u->x.origin;
     g_map(s, u->x, .into = g_cols(s, both, 0, u->x.cols));
     g_map(s, from->x, .into = g_cols(s, both, u->x.cols, from->x.cols));
