@@ -288,6 +288,10 @@ typedef struct gesso_progress {
     int done, total;
     double seconds; /* since the stage started */
     int picture;    /* of the batch, from 0 */
+
+    /* While kernels are timed for a new card, loading repeats its `done` and these count. Otherwise both are
+     * 0. */
+    int trials_done, trials_total;
 } gesso_progress;
 
 typedef struct gesso_lora {

@@ -12,6 +12,15 @@ void display_turn_to(display *d, int picture)
     d->index = d->first_index + picture;
 }
 
+static void draw_trials(const gesso_progress *p)
+{
+    enum { CELLS = 30 };
+    char bar[CELLS + 1];
+    display_bar(bar, CELLS, &(gesso_progress){.done = p->trials_done, .total = p->trials_total}, '=', '>');
+    if (log_shows(LOG_INFO) && log_is_terminal())
+        log_bar(false, "Tuning   [%s] %d/%d, once for this card", bar, p->trials_done, p->trials_total);
+}
+
 /* In a stage with nothing to do, 0 of 0 is both the start and the end, however often it comes. */
 bool display_follow(display *d, const display_voice *voice, const gesso_progress *p)
 {
@@ -31,6 +40,8 @@ bool display_follow(display *d, const display_voice *voice, const gesso_progress
         if (voice->stage_started)
             voice->stage_started(d, p);
     }
+    if (p->trials_total > 0 && voice->stage_advanced)
+        draw_trials(p);
     if (p->done > d->previous.done) {
         if (voice->stage_advanced)
             voice->stage_advanced(d, p);

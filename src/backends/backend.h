@@ -28,7 +28,7 @@ typedef struct be_info {
     bool host_memory;
 
     bool has_bf16, has_f16; /* compute types beside f32; the first that it has is the default */
-    bool has_f16_sums;      /* products in f16 that `may_round` sum runs of OP_F16_RUN terms in f16 */
+    bool has_f16_sums;      /* products in f16 that `may_round` sum short runs in f16; see OP_F16_RUN */
     bool has_bytes;         /* ops may be `in_bytes` */
     bool may_be_slow;       /* a discrete GPU that a later back end may drive better */
     bool has_low_rank;      /* OP_LINEAR may have `low` and `up` */
@@ -47,7 +47,17 @@ typedef struct backend backend;
 typedef struct be_device {
     const backend *backend;
     be_info info;
+
+    /* Optional, and set by the caller: hears how far `prepare` is while it times kernels for this card. */
+    void (*on_trials)(void *user, int done, int total);
+    void *user;
 } be_device;
+
+static inline void be_report_trials(const be_device *device, int done, int total)
+{
+    if (device->on_trials)
+        device->on_trials(device->user, done, total);
+}
 
 typedef enum be_direction { BE_TO_DEVICE, BE_TO_HOST } be_direction;
 

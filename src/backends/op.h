@@ -77,7 +77,10 @@ typedef struct op_conv {
     int pad_top, pad_bottom, pad_left, pad_right; /* zeros around the upsampled image: 0 or 1 */
 } op_conv;
 
-enum { OP_OPERANDS = 16, OP_MAX_HEAD_DIM = 2048, OP_F16_RUN = 16 };
+enum { OP_OPERANDS = 16, OP_MAX_HEAD_DIM = 2048 };
+
+/* A sum in f16 is rounded at most this often before it joins one in f32. */
+enum { OP_F16_RUN = 16 };
 
 /* With `in_bytes`, rows are whole groups of this many columns, up to the most. */
 enum { OP_BYTE_GROUP = 256, OP_BYTE_MOST_COLS = 32768 };

@@ -1,2 +1,3 @@
-gesso_module(gesso_run SOURCES budget.c convert.c memory.c program.c rounding.c slabs.c stream.c weights.c
+gesso_module(gesso_run
+  SOURCES budget.c convert.c headroom.c memory.c program.c rounding.c slabs.c stream.c weights.c
   USES gesso_plan)

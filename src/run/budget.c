@@ -9,7 +9,7 @@
 
 void run_device_init(run_device *d, be_device *be, mem_heap *heap, pool *threads, run_caps caps)
 {
-    *d = (run_device){.be = be, .heap = heap, .pool = threads};
+    *d = (run_device){.be = be, .heap = heap, .pool = threads, .least_remembered_bytes = 64 * MIB};
     run_set_caps(d, caps);
 }
 

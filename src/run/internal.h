@@ -134,6 +134,20 @@ gesso_status run_judge_op(run_program *p, size_t at, op *o, gesso_error *err);
 /* After a run whose outputs are finite. Returns whether it must be repeated. */
 bool run_judge_rounding(run_program *p);
 
+/* ---- headroom.c ---- */
+
+/* Each retry divides f16 activations by this much more. */
+#define HEADROOM_STEP 64.0F
+#define MAX_HEADROOM 4096.0F
+
+/* These two go around a job. */
+gesso_status run_recall_headroom(run_program *p, gesso_error *err);
+void run_keep_headrooms(run_device *d);
+
+/* These two go around a run, the second if its outputs are finite. They allocate nothing. */
+float run_least_headroom(const run_program *p);
+void run_note_headroom(const run_program *p);
+
 /* ---- program.c ---- */
 
 gesso_status run_bind(run_program *p, uint8_t *ports, gesso_error *err);

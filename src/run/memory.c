@@ -314,7 +314,9 @@ static gesso_status load(run_device *d, run_list programs, const run_watch *watc
 gesso_status run_load(run_device *d, run_list programs, const run_watch *watch, gesso_error *err)
 {
     gesso_error why; /* a refusal that is overcome must not reach `err` */
+    d->be->on_trials = watch->on_trials, d->be->user = watch->user;
     gesso_status status = load(d, programs, watch, &why);
+    d->be->on_trials = NULL;
     d->in_doubt |= status == GESSO_DEVICE_ERROR;
     return status == GESSO_OK ? status : err_fail(err, status, "%s", why.message);
 }
@@ -329,6 +331,7 @@ void run_release(run_device *d)
 {
     run_drain(d, NULL);
     discard(d);
+    run_keep_headrooms(d);
     drop_space(d, STAGING, &d->spill);
     if (d->in_doubt) {
         run_drop_slabs(d);
@@ -347,6 +350,7 @@ void run_device_close(run_device *d)
     drop_conversions(d);
     mem_free(d->weights);
     mem_free(d->slabs);
+    mem_free(d->headrooms);
     close_backend(d);
     *d = (run_device){0};
 }

@@ -4,10 +4,6 @@
 
 #include <math.h>
 
-/* Each retry divides f16 activations by this much more. */
-#define HEADROOM_STEP 64.0F
-#define MAX_HEADROOM 4096.0F
-
 static void unbind(run_program *p)
 {
     mem_free(p->ops);
@@ -124,6 +120,7 @@ gesso_status run_bind(run_program *p, uint8_t *ports, gesso_error *err)
     p->bound_count = planned->op_count;
     p->headroom = 1;
     p->retries = 0;
+    TRY(run_recall_headroom(p, err));
     TRY(run_start_rounding(p, err));
 
     cursor cursors[2] = {{0}};
@@ -204,6 +201,7 @@ static gesso_status run_steps(run_program *p, size_t first, size_t end, const ru
 
 gesso_status run_start(run_program *p, const run_watch *watch, gesso_error *err)
 {
+    p->headroom = MAX(p->headroom, run_least_headroom(p));
     TRY(run_clear_tallies(p, err));
     TRY(run_steps(p, 0, SIZE_MAX, watch, err));
     return run_fetch_tallies(p, err);
@@ -229,6 +227,7 @@ gesso_status run_finish(run_program *p, const run_watch *watch, gesso_error *err
     for (;;) {
         TRY(run_drain(p->device, err));
         if (outputs_are_finite(p)) {
+            run_note_headroom(p);
             if (!run_judge_rounding(p))
                 return GESSO_OK;
         } else if (compute == DT_F16 && p->headroom < MAX_HEADROOM) {

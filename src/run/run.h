@@ -81,6 +81,13 @@ typedef struct run_layout {
     int64_t budget_bytes;                          /* what other jobs' slabs may fill up to */
 } run_layout;
 
+/* The headroom with which a network starts. */
+typedef struct run_headroom {
+    uint64_t key; /* a hash of its weights */
+    float start;  /* 0 until its first run has ended */
+    bool is_new;  /* this job has decided it */
+} run_headroom;
+
 typedef struct run_device {
     be_device *be;
     mem_heap *heap;
@@ -118,6 +125,10 @@ typedef struct run_device {
         const uint8_t *first, *end;
     } pins[RUN_MAX_PINS];
     size_t pin_count;
+
+    run_headroom *headrooms; /* of the present job's networks */
+    size_t headroom_count, headroom_capacity;
+    int64_t least_remembered_bytes; /* of the weights of a network whose headroom is kept */
 
     int64_t held_bytes, largest_buffer_bytes; /* of the device's memory, its overhead aside */
     int64_t held_host_bytes;                  /* its share of the host's account */
@@ -159,8 +170,10 @@ typedef struct run_program {
     size_t bound_count;
     uint8_t *ports;
 
+    uint64_t headroom_key; /* as in run_headroom; 0 if none is kept */
+
     /* What its own runs have shown since run_reserve. No earlier job has a say, so that one seed gives one
-     * picture. */
+     * picture; headroom.c has the one exception. */
     float headroom;
     int retries;
     struct run_rounding {
@@ -218,6 +231,7 @@ typedef struct run_watch {
     const atomic_int *cancelled;
     void (*on_loaded)(void *user, int64_t bytes); /* as each weight arrives */
     void *user;
+    void (*on_trials)(void *user, int done, int total); /* optional; as in be_device */
 } run_watch;
 
 static inline gesso_status run_check_cancel(const run_watch *watch, gesso_error *err)

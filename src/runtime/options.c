@@ -9,8 +9,8 @@
 
 enum { MAX_THREADS = 1024 };
 
-static const char features[] =
-    "bf16,cudnn,sm80,sm90,datacenter,coopmat,coopmat2,cubin,int8,guard,f16sums,amx,vnni,avx512,avx2,avx,neon";
+static const char features[] = "bf16,cudnn,sm80,sm90,datacenter,coopmat,coopmat2,cubin,int8,guard,f16sums,"
+                               "overlap,tuning,amx,vnni,avx512,avx2,avx,neon";
 
 const char *runtime_precision_name(int index)
 {

@@ -177,6 +177,16 @@ static void on_loaded(void *user, int64_t bytes)
         lane_report(lane, done);
 }
 
+/* A stage reports its start only once, so a job that has loaded nothing is silent. */
+static void on_trials(void *user, int done, int total)
+{
+    job_lane *lane = &((gesso_job *)user)->lanes[0];
+    lane->progress.trials_done = done, lane->progress.trials_total = total;
+    if (lane->progress.done > 0)
+        lane_report(lane, lane->progress.done);
+    lane->progress.trials_done = lane->progress.trials_total = 0;
+}
+
 static void note_figures(gesso_job *job)
 {
     if (job->program_count == 0)
@@ -202,7 +212,7 @@ gesso_status job_reserve(gesso_job *job, gesso_error *err)
         run_count_weights(&rt->devices[i].run, job_programs(job), &unloaded_bytes, &streamed_bytes);
         total_bytes += unloaded_bytes;
     }
-    job->watch = (run_watch){job->cancel_flag, on_loaded, job};
+    job->watch = (run_watch){job->cancel_flag, on_loaded, job, on_trials};
     job->loaded_bytes = 0;
     lane_start_stage(lane, GESSO_STAGE_LOAD, (int)(total_bytes / MIB) + 1);
     lane->stage_start = start;

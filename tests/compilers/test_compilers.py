@@ -93,7 +93,7 @@ def test_anv_spills_nothing(compile_shaders, bin_dir, tmp_path, card):
 # Cards with less than 128 KiB of shared memory never run attention_128 itself.
 MAIN_KERNELS = (
     r"(?:product_bytes|attention_(?:64|128_small|128_alone|512|sample)|conv_\d+)_\w+"
-    r"|norm_to_bytes|pack_q4_k|attention_bytes\w*|make_key_tiles"
+    r"|norm_to_bytes|pack_q4_k|attention_bytes\w*|make_key_tiles|product_halves|conv_general|pack_rows"
 )
 
 
@@ -107,17 +107,17 @@ def assemble(ptxas, ptx, sm, tmp_path, kernels):
     return {k: int(n) for k, n in re.findall(r"properties for (\w+)\n.* (\d+) bytes spill stores", log)}
 
 
-@pytest.mark.parametrize("sm", [75, 86, 120])
-def test_ptxas_spills_nothing_in_the_main_kernels(bin_dir, tmp_path, sm):
+@pytest.mark.parametrize(("ending", "sm"), [("_sm75", 75), ("", 86), ("_from90", 120)])
+def test_ptxas_spills_nothing_in_the_main_kernels(bin_dir, tmp_path, ending, sm):
     """tests/packaging/test_cuda_setup.py holds them to each card's shared memory."""
     ptxas = shutil.which("ptxas", path=os.pathsep.join([os.environ["PATH"], "/usr/local/cuda/bin"]))
-    ptx = bin_dir.parent / f"src/backends/cuda/cuda_kernels{'_sm75' * (sm == 75)}/all.ptx"
+    ptx = bin_dir.parent / f"src/backends/cuda/cuda_kernels{ending}/all.ptx"
     spills = assemble(ptxas, ptx, sm, tmp_path, MAIN_KERNELS)
     assert len(spills) >= 8
     assert {kernel: count for kernel, count in spills.items() if count > 0} == {}
 
 
-@pytest.mark.parametrize(("ending", "sm"), [("_sm75", 75), ("", 80), ("_sm90", "90a")])
+@pytest.mark.parametrize(("ending", "sm"), [("_sm75", 75), ("", 80), ("_from90", 90), ("_sm90", "90a")])
 def test_the_assembler_of_cuda_12_0_takes_the_ptx_for_older_drivers(bin_dir, tmp_path, ending, sm):
     """It checks the whole text, whichever kernel it is asked for."""
     ptxas = shutil.which(COMPILERS / "nvidia/cuda_nvcc/bin/ptxas")

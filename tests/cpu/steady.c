@@ -94,7 +94,7 @@ static gesso_status steady_open(int index, const be_options *options, be_device 
         TRY(pool_create(&s->heap, thread_counts[i], &s->pools[i], err));
         TRY(be_cpu.open(index, &(be_options){&s->heap, s->pools[i], options->without}, &s->devices[i], err));
     }
-    s->base = (be_device){&be_steady, s->devices[0]->info};
+    s->base = (be_device){&be_steady, .info = s->devices[0]->info};
     s->base.info.has_bf16 = true;
     return GESSO_OK;
 }

@@ -1,2 +1,6 @@
 gesso_test(cuda_kernels SOURCES test_kernels.c USES gesso_cuda kernel_cases)
 gesso_test(cuda_device SOURCES test_device.c USES gesso_cuda gesso_weights)
+get_target_property(cuda_major gesso_cuda GESSO_CUDA_MAJOR)
+if(cuda_major)
+  gesso_test(cuda_trials SOURCES test_trials.c USES gesso_cuda)
+endif()

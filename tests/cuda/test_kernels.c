@@ -107,7 +107,8 @@ static void linear_in_pieces(void **state)
 /* Hopper's kernels take several rounds of tiles here, of each width and in both pairings. */
 static void own_products(void **state)
 {
-    static const int shapes[][2] = {{2100, 4000}, {2300, 3100}, {2300, 2600}, {1150, 2040}, {8400, 500}};
+    static const int shapes[][2] = {{2100, 4000}, {2300, 3100}, {2300, 2600},
+                                    {1150, 2040}, {8400, 500},  {2040, 1272}};
     static const int epilogues[] = {WITH_GATE | WITH_RESIDUAL | IN_PLACE | F32_OUT,
                                     WITH_BIAS | WITH_TIMES | IN_PLACE | SLICED};
     check *c = open_without(*state);
@@ -115,8 +116,11 @@ static void own_products(void **state)
     for (size_t i = 0; i < COUNT(shapes); i++) {
         check_case k = {
             OP_LINEAR, compute, shapes[i][0], shapes[i][1], 72, compute, .flags = epilogues[i % 2]};
-        if (!*state)
+        if (!*state) {
             check_op(c, &k);
+            check_op(c, &(check_case){OP_LINEAR, DT_F16, k.rows, k.cols, 72, DT_F16, ACT_GELU_ERF,
+                                      epilogues[1], .headroom = i % 2 ? 4 : 1});
+        }
         k.in = 256, k.weight = DT_Q8_0, k.flags = IN_BYTES | (i % 2 ? SLICED : F32_OUT);
         if (!*state || i == 3)
             check_op(c, &k);
@@ -124,6 +128,26 @@ static void own_products(void **state)
     check_op(c, &(check_case){OP_LINEAR, compute, 5, 40, OP_BYTE_MOST_COLS, DT_Q8_0, .flags = IN_BYTES});
     check_op(c, &(check_case){OP_LINEAR, compute, 5, 40, OP_BYTE_MOST_COLS, DT_Q4_K, .flags = IN_BYTES});
     check_op(c, &(check_case){OP_LINEAR, compute, 70, 300, 1280, DT_Q4_K, .flags = IN_BYTES});
+    assert_int_equal(check_close(c), 0);
+}
+
+/* These fill an H100, so they take Hopper's kernels. Tiles start within lines, and the last ones are cut
+ * short. */
+static void convolutions_as_products(void **state)
+{
+    static const check_case cases[] = {
+        {OP_CONV, .in = 64, .cols = 320, .conv = SAME_SIZE(81, 83, false),
+         .flags = WITH_BIAS | WITH_RESIDUAL | IN_PLACE | F32_OUT},
+        {OP_CONV, .in = 72, .cols = 260, .conv = SAME_SIZE(37, 45, true), .flags = SLICED, .headroom = 4},
+        {OP_CONV, .in = 64, .cols = 640, .conv = {101, 104, false, 2, 1, 1, 1, 0}, .flags = WITH_BIAS},
+        {OP_CONV, .in = 64, .cols = 512, .conv = {114, 116, false, 2, 0, 1, 0, 1}, .flags = PLANTED_NAN},
+    };
+    check *c = open_without(*state);
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        check_case k = cases[i];
+        k.compute = k.weight = DT_F16;
+        check_op(c, &k);
+    }
     assert_int_equal(check_close(c), 0);
 }
 
@@ -185,6 +209,32 @@ static void wide_tiles(void **state)
     assert_int_equal(check_close(c), 0);
 }
 
+/* The products fill an H100. With headroom, the same ops take the kernels that sum in f32. */
+static void short_sums(void **state)
+{
+    static const check_case cases[] = {
+        {OP_LINEAR, .rows = 1500, .cols = 1412, .in = 32},
+        {OP_LINEAR, .rows = 8321, .cols = 132, .in = 224, .act = ACT_GELU_ERF,
+         .flags = WITH_BIAS | WITH_TIMES | SLICED},
+        {OP_LINEAR, .rows = 17000, .cols = 40, .in = 288, .rank = 16,
+         .flags = WITH_GATE | WITH_RESIDUAL | IN_PLACE | F32_OUT},
+        {OP_LINEAR, .rows = 128, .cols = 17000, .in = 96, .weight = DT_Q8_0, .flags = PLANTED_NAN},
+        {OP_CONV, .in = 128, .cols = 256, .conv = SAME_SIZE(17, 33, false),
+         .flags = WITH_BIAS | WITH_RESIDUAL},
+        {OP_CONV, .in = 104, .cols = 192, .conv = SAME_SIZE(9, 10, true), .flags = SLICED | F32_OUT},
+        {OP_CONV, .in = 40, .cols = 21, .conv = {35, 37, false, 2, 0, 1, 0, 1}, .flags = WITH_BIAS},
+    };
+    check *c = open_without(*state);
+    assert_true(check_info(c)->has_f16_sums);
+    for (size_t i = 0; i < 2 * COUNT(cases); i++) {
+        check_case k = cases[i / 2];
+        k.compute = DT_F16, k.weight = k.weight ? k.weight : DT_F16, k.flags |= MAY_ROUND;
+        k.headroom = i % 2 ? 16 : 1;
+        check_op(c, &k);
+    }
+    assert_int_equal(check_close(c), 0);
+}
+
 #define BOTH_LISTS(suffix, features)                              \
     {"shared_cases" suffix, shared_cases, NULL, NULL, features},  \
     {                                                             \
@@ -202,11 +252,15 @@ int main(int argc, char **argv)
         BOTH_LISTS("_as_rtx_20", "sm80,datacenter"),
         {"shared_cases_without_sm90", shared_cases, NULL, NULL, "sm90"},
         {"shared_cases_without_cubin", shared_cases, NULL, NULL, "cubin"},
+        {"shared_cases_without_cubin_as_rtx_30", shared_cases, NULL, NULL, "cubin,sm90,datacenter,cudnn"},
         cmocka_unit_test(linear_in_pieces),
         cmocka_unit_test(own_products),
+        cmocka_unit_test(convolutions_as_products),
         {"own_products_without_sm90", own_products, NULL, NULL, "sm90"},
         {"own_products_without_sm80", own_products, NULL, NULL, "sm80"},
         {"wide_tiles", wide_tiles, NULL, NULL, "sm90"},
+        {"short_sums_as_rtx_30", short_sums, NULL, NULL, "sm90,datacenter"},
+        {"short_sums_as_rtx_20", short_sums, NULL, NULL, "sm80,datacenter"},
         cmocka_unit_test(low_rank_terms),
         {"low_rank_terms_without_sm90", low_rank_terms, NULL, NULL, "sm90"},
         {"low_rank_terms_without_sm80", low_rank_terms, NULL, NULL, "sm80"},

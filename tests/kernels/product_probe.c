@@ -46,7 +46,7 @@ static int build(g_scope s)
 static void run_twice(run_program *p, g_scope s, FILE *results)
 {
     static const atomic_int never;
-    const run_watch watch = {&never, ignore_loading, NULL};
+    const run_watch watch = {&never, .on_loaded = ignore_loading};
     int count = build(s);
     run_layout layout;
     bool too_small;

@@ -2,6 +2,7 @@
 #define _POSIX_C_SOURCE 200809L
 
 #include "runtime/runtime.h"
+#include "support/cache_folder.h"
 #include "support/unit.h"
 
 #include <stdio.h>
@@ -15,7 +16,6 @@ typedef struct mock {
 static const backend first_backend, second_backend;
 static mock mocks[2];
 static double now;
-static char root[32];
 
 static double mock_clock(void)
 {
@@ -109,8 +109,8 @@ static bool race(be_info first, double first_seconds, be_info second, double sec
 {
     static int machines;
     snprintf(first.description, sizeof first.description, "driver %d", machines++);
-    mocks[0] = (mock){{&first_backend, first}, first_seconds, 0, 0};
-    mocks[1] = (mock){{&second_backend, second}, second_seconds, 0, 0};
+    mocks[0] = (mock){{&first_backend, .info = first}, first_seconds, 0, 0};
+    mocks[1] = (mock){{&second_backend, .info = second}, second_seconds, 0, 0};
     return race_is_won(&(race_entry){&first_backend, 0, first}, &(race_entry){&second_backend, 0, second},
                        mock_clock);
 }
@@ -164,7 +164,7 @@ static void test_without_a_cache_nothing_is_timed(void **state)
     setenv("XDG_CACHE_HOME", "/dev/null", 1);
     assert_false(race(integrated, 0.05, processor, 0.02));
     assert_int_equal(mocks[0].runs, 0);
-    setenv("XDG_CACHE_HOME", root, 1);
+    setenv("XDG_CACHE_HOME", cache_root, 1);
 }
 
 /* The usual device reads it before its two laps and after each. */
@@ -186,28 +186,6 @@ static void test_real_devices_finish_a_race(void **state)
         readings = 0;
         assert_true(race_is_won(&cpu, &e, quickening_clock));
     }
-}
-
-static int make_cache(void **state)
-{
-    (void)state;
-    strcpy(root, "/tmp/gesso-auto-XXXXXX");
-    return !mkdtemp(root) || setenv("XDG_CACHE_HOME", root, 1) != 0;
-}
-
-static int remove_cache(void **state)
-{
-    (void)state;
-    mem_arena arena = {.heap = &(mem_heap){0}};
-    const char **paths, *folder = file_inside(&arena, root, "gesso");
-    size_t count = 0;
-    bool is_listed = file_list(&arena, folder, &paths, &count, NULL) == GESSO_OK;
-    for (size_t i = 0; is_listed && i < count; i++)
-        remove(paths[i]);
-    remove(folder);
-    mem_arena_clear(&arena);
-    remove(root); /* unless a driver has put a cache of its own there */
-    return 0;
 }
 
 int main(void)

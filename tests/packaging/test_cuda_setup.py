@@ -170,7 +170,7 @@ def test_a_driver_before_cuda_12_is_named(with_driver):
 
 
 @pytest.mark.parametrize(
-    ("sm", "targets"), [(75, ["sm_75"]), (86, ["sm_80"]), (90, ["sm_80", "sm_90a"])], ids=str
+    ("sm", "targets"), [(75, ["sm_75"]), (86, ["sm_80"]), (90, ["sm_90", "sm_90a"])], ids=str
 )
 def test_cuda_12s_driver_gets_its_own_libraries_and_ptx(with_driver, sm, targets):
     with_driver("pull", "cuda")

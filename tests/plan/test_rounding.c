@@ -35,7 +35,7 @@ static void ignore_progress(void *user, int64_t bytes)
     (void)user, (void)bytes;
 }
 
-static const run_watch watch = {&never, ignore_progress, NULL};
+static const run_watch watch = {&never, .on_loaded = ignore_progress};
 
 static graph three_products(const void *weights, mem_heap *heap, bool in_bytes)
 {

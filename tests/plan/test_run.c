@@ -32,7 +32,7 @@ static void ignore_progress(void *user, int64_t bytes)
     (void)user, (void)bytes;
 }
 
-static const run_watch watch = {&never, ignore_progress, NULL};
+static const run_watch watch = {&never, .on_loaded = ignore_progress};
 
 static run_list only(bench *b)
 {

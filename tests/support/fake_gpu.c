@@ -519,7 +519,7 @@ static gesso_status fake_open(int index, const be_options *options, be_device **
         inner->backend->close(inner);
         return err_no_memory(err);
     }
-    d->base = (be_device){&be_fake_gpu, describe(selected, &inner->info)};
+    d->base = (be_device){&be_fake_gpu, .info = describe(selected, &inner->info)};
     d->gpu = selected;
     d->inner = inner;
     d->random = selected->seed;

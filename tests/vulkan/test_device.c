@@ -564,6 +564,15 @@ static double biased_clock(void)
     return now += memcmp(&timed->tuning.large[PATH_PLAIN], &quick_tile, sizeof quick_tile) == 0 ? 0.2 : 0.3;
 }
 
+static int trials_done, trials_total;
+
+static void note_trials(void *user, int done, int total)
+{
+    (void)user;
+    assert_in_range(done, trials_done, total);
+    trials_done = done, trials_total = total;
+}
+
 /* Gives the tile that the device then has, and in `bits` a hash of the product. */
 static vk_tile prepare_large_product(double least_trial_flops, uint64_t *bits)
 {
@@ -572,6 +581,7 @@ static vk_tile prepare_large_product(double least_trial_flops, uint64_t *bits)
     vk_device *d = (vk_device *)r.device;
     d->adapter.matrix.m = 0, d->clock = biased_clock, timed = d;
     d->tuning.least_large_tiles = 1, d->tuning.least_trial_flops = least_trial_flops;
+    d->base.on_trials = note_trials, trials_done = trials_total = 0;
     uint16_t *halves = (uint16_t *)r.host;
     for (uint32_t i = 0; i < 4 * VALUES; i++)
         halves[i] = (uint16_t)(0x3000 | (i * 2654435761U >> 16 & 0x87FF));
@@ -607,6 +617,8 @@ static void test_the_quickest_tile_is_found_once_and_changes_no_bit(void **state
         tile = prepare_large_product(0, &bits);
         assert_memory_equal(&tile, &quick_tile, sizeof tile);
         assert_int_equal(clock_readings > 0, run == 0);
+        assert_int_equal(trials_total > 0, run == 0);
+        assert_int_equal(trials_done, trials_total);
         assert_int_equal(bits, usual_bits);
     }
 

@@ -39,7 +39,7 @@ static gesso_status cpu_open(int index, const be_options *options, be_device **d
         return err_no_memory(err);
     cpu->machine = (cpu_machine){cpu_choose_kernels(options->without), options->pool,
                                  be_lacks(options->without, "guard")};
-    cpu->base = (be_device){&be_cpu, describe(cpu->machine.kernels)};
+    cpu->base = (be_device){&be_cpu, .info = describe(cpu->machine.kernels)};
     *device = &cpu->base;
     return GESSO_OK;
 }

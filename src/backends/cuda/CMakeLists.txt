@@ -16,10 +16,10 @@ endif()
 
 gesso_module(gesso_cuda
   SOURCES attention.c attention_bytes.c blas.c conv.c device.c dnn.c launch.c libraries.c linear.c memory.c
-          ops.c prepared.c products.c recording.c rows.c
+          ops.c prepared.c products.c recording.c rows.c trials.c
   USES gesso_base gesso_weights dep::zlib)
 set_target_properties(gesso_cuda PROPERTIES GESSO_CUDA_MAJOR ${CUDAToolkit_VERSION_MAJOR})
-target_include_directories(gesso_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_include_directories(gesso_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 
 # Embeds kernels that are compiled for the architecture `base`, as each kind of code that follows it.
 # The symbol with _ptx appended is for drivers that are older than the toolkit.
@@ -44,7 +44,14 @@ function(embed_kernels symbol source base)
   gesso_embed(gesso_cuda ${symbol}_ptx ${ptx})
 endfunction()
 
-list(TRANSFORM GESSO_CUDA_ARCHITECTURES PREPEND sm_ OUTPUT_VARIABLE machines)
+foreach(machine ${GESSO_CUDA_ARCHITECTURES})
+  if(machine LESS 90)
+    list(APPEND before_90 sm_${machine})
+  else()
+    list(APPEND from_90 sm_${machine})
+  endif()
+endforeach()
 embed_kernels(cuda_kernels_sm75 all.cu 75 sm_75 compute_75)
-embed_kernels(cuda_kernels all.cu 80 ${machines} compute_80)
+embed_kernels(cuda_kernels all.cu 80 ${before_90} compute_80)
+embed_kernels(cuda_kernels_from90 all.cu 90 ${from_90} compute_90)
 embed_kernels(cuda_kernels_sm90 hopper.cu 90a sm_90a)

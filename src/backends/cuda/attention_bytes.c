@@ -71,7 +71,7 @@ gesso_status cuda_run_byte_attention(const cuda_run *r, cuda_attention_args args
     const op *o = r->o;
     layout l = lay_out(o);
     args.tiles = (void *)cuda_address(&o->scratch);
-    args.short_sums = d->has_f16_sums;
+    args.short_sums = d->base.info.has_f16_sums;
     TRY(cuda_launch(d, CUDA_MAKE_KEY_TILES, l.tiles, &args, err));
     if (o->only_measures) {
         args.x = sample_of(&o->x);

@@ -1,7 +1,10 @@
 /* The CUDA back end: finding and opening devices, their memory and their queue. */
 #include "backends/cuda/device.h"
 
+#include <math.h>
 #include <stdio.h>
+
+#define LEAST_TRIAL_FLOPS 1e10
 
 enum { FIRST_WITH_BF16 = 80, HOPPER = 90, SM75_SHARED_BYTES = 64 << 10, GEFORCE_SHARED_BYTES = 100 << 10 };
 
@@ -58,7 +61,7 @@ static gesso_status describe(cuda_device *d, int ordinal, const char *without, g
     /* Only the display drivers of Windows, which WSL uses too, cannot share managed memory with the host. */
     d->is_paged = !is_integrated && !attribute(d, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) &&
                   !attribute(d, CU_DEVICE_ATTRIBUTE_TCC_DRIVER);
-    d->compiles_ptx = api->driver_major < CUDA_VERSION / 1000 || be_lacks(without, "cubin");
+    d->compiles_ptx = api->driver_version / 1000 < CUDA_VERSION / 1000 || be_lacks(without, "cubin");
     d->as_sm75 = capability < FIRST_WITH_BF16 || be_lacks(without, "sm80");
     d->is_hopper = capability == HOPPER && !d->as_sm75 && !be_lacks(without, "sm90");
     d->has_dnn = api->dnn_version > 0 && !d->as_sm75 && !be_lacks(without, "cudnn");
@@ -68,7 +71,11 @@ static gesso_status describe(cuda_device *d, int ordinal, const char *without, g
     bool is_datacenter =
         (capability == FIRST_WITH_BF16 || major == HOPPER / 10 || major == SERVER_BLACKWELL) &&
         !be_lacks(without, "datacenter");
-    d->has_f16_sums = !is_datacenter && !be_lacks(without, "f16sums");
+    /* Workstation cards have the same chips as GeForce, but sum in f32 at the full rate. */
+    bool is_geforce = strstr(model, "GeForce") || be_lacks(without, "datacenter");
+    d->overlaps =
+        capability >= HOPPER && !d->as_sm75 && !be_lacks(without, "sm90") && !be_lacks(without, "overlap");
+    d->has_sm90_code = d->overlaps || (capability >= HOPPER && !d->as_sm75 && !d->compiles_ptx);
     if (!is_datacenter)
         d->shared_bytes = MIN(d->shared_bytes, GEFORCE_SHARED_BYTES);
     be_info *info = &d->base.info;
@@ -78,6 +85,7 @@ static gesso_status describe(cuda_device *d, int ordinal, const char *without, g
                       .gpu_class = is_integrated ? BE_INTEGRATED : BE_DISCRETE,
                       .has_bf16 = !d->as_sm75 && !be_lacks(without, "bf16"),
                       .has_f16 = true,
+                      .has_f16_sums = is_geforce && !be_lacks(without, "f16sums"),
                       .has_bytes = has_bytes,
                       .has_low_rank = true,
                       .has_tallies = has_bytes && !be_lacks(without, "guard")};
@@ -131,6 +139,7 @@ static gesso_status start(cuda_device *d, int index, const char *without, gesso_
     if (d->is_paged)
         cuda_nvml_open(d);
     TRY(cuda_load_kernels(d, err));
+    d->least_trial_flops = be_lacks(without, "tuning") ? INFINITY : LEAST_TRIAL_FLOPS;
     return cuda_blas_open(d, err);
 }
 

@@ -20,6 +20,7 @@ typedef enum cuda_kernel {
     CUDA_PACK_Q4_K,
     CUDA_PRODUCT_BYTES_128,
     CUDA_PRODUCT_BYTES_256,
+    CUDA_PRODUCT_HALVES,
     CUDA_MAKE_KEY_TILES,
     CUDA_COMPARE_ATTENTION,
     CUDA_ATTENTION_BYTES,
@@ -30,8 +31,9 @@ typedef enum cuda_kernel {
     CUDA_ATTENTION_F16, /* a pair for each of CUDA_ATTENTION_SHAPES */
     CUDA_ATTENTION_SAMPLE_F16 = CUDA_ATTENTION_F16 + 10,
     CUDA_CONV_F16 = CUDA_ATTENTION_SAMPLE_F16 + 2, /* a pair for each of CUDA_CONV_SHAPES */
-    CUDA_HOPPER_BF16 = CUDA_CONV_F16 + 6,          /* then in bytes: a pair for each of CUDA_HOPPER_WIDTHS */
-    CUDA_KERNELS = CUDA_HOPPER_BF16 + 8,
+    CUDA_CONV_SHORT = CUDA_CONV_F16 + 6,           /* one for each of them */
+    CUDA_HOPPER_F16 = CUDA_CONV_SHORT + 3,         /* then bf16 and bytes, for each of CUDA_HOPPER_WIDTHS */
+    CUDA_KERNELS = CUDA_HOPPER_F16 + 15,
 } cuda_kernel;
 
 typedef struct cuda_function {
@@ -59,6 +61,18 @@ typedef struct cuda_nvml {
     int (*shut_down)(void);
 } cuda_nvml;
 
+enum { CUDA_MOST_CHOICES = 256 };
+
+typedef struct cuda_choice {
+    uint64_t kind, tiling;
+} cuda_choice;
+
+/* What trials.c has found, as its file holds it. */
+typedef struct cuda_trials {
+    uint64_t version, count;
+    cuda_choice choices[CUDA_MOST_CHOICES];
+} cuda_trials;
+
 typedef struct cuda_device {
     be_device base;
     mem_heap *heap;
@@ -70,7 +84,8 @@ typedef struct cuda_device {
     bool as_sm75;      /* runs the kernels that were compiled for sm_75 */
     bool compiles_ptx; /* the driver is older than the toolkit, and cannot load its machine code */
     bool is_hopper, has_dnn, can_pin;
-    bool has_f16_sums; /* at twice the rate of those in f32 */
+    bool overlaps;      /* our kernels may start before the last has ended, and wait for it themselves */
+    bool has_sm90_code; /* which can do that */
     bool is_paged;  /* as on Windows and WSL: memory that does not fit goes to the host's, without an error */
     cuda_nvml nvml; /* only then */
 
@@ -82,6 +97,10 @@ typedef struct cuda_device {
     cublasLtHandle_t blas;
     cuda_dnn *dnn;           /* made on first use */
     cuda_list_states *lists; /* the latest first; new states go into that one */
+
+    cuda_trials trials;
+    double least_trial_flops; /* of an op whose tilings are timed */
+    double trial_seconds;     /* in this job */
 } cuda_device;
 
 /* One op on its way into the queue. */
@@ -90,6 +109,7 @@ typedef struct cuda_run {
     const op *o;
     void *state;
     float headroom;
+    int tiling; /* 0 for the usual one; see trials.c */
 } cuda_run;
 
 /* ---- device.c ---- */
@@ -114,6 +134,15 @@ gesso_status cuda_query(const be_device *device, const op *o, int64_t *scratch_b
 gesso_status cuda_prepare_op(cuda_device *d, const op *o, void **state, gesso_error *err);
 gesso_status cuda_run_op(be_device *device, const op *o, void *state, float headroom, gesso_error *err);
 
+/* With the run's own tiling, rather than the one that was chosen for the op. */
+gesso_status cuda_run_tiled(const cuda_run *r, gesso_error *err);
+
+/* ---- trials.c ---- */
+
+/* Times the tilings of those prepared ops whose kind is new to this card. */
+gesso_status cuda_run_trials(cuda_device *d, const op *ops, size_t count, void **states, gesso_error *err);
+int cuda_tiling(const cuda_device *d, const op *o);
+
 /* ---- prepared.c ---- */
 
 gesso_status cuda_prepare(be_device *device, const op *ops, size_t count, void **states, gesso_error *err);
@@ -125,6 +154,7 @@ void cuda_keep_lists(cuda_device *d, int kept);
 /* ---- launch.c: our own kernels and their arguments ---- */
 
 gesso_status cuda_load_kernels(cuda_device *d, gesso_error *err);
+uint64_t cuda_kernels_version(const cuda_device *d);
 gesso_status cuda_launch(const cuda_device *d, int kernel, int64_t blocks, void *args, gesso_error *err);
 
 /* With blocks that are smaller than the kernel's bound. */
@@ -192,11 +222,23 @@ gesso_status cuda_pack(be_device *device, const op_tensor *weight, gesso_error *
 bool cuda_takes_8_bits(const be_device *device, const op *o);
 int cuda_pack_threads(int64_t cols);
 int64_t cuda_bytes_scratch(const op *o);
+int cuda_bytes_tilings(const cuda_device *d, const op *o);
 gesso_status cuda_run_bytes(const cuda_run *r, gesso_error *err);
 
-/* Whether cuda_run_fused takes the op, once its weight is aligned bf16. It rounds the product to bf16. */
+/* Whether a product or convolution may sum short runs in f16. */
+bool cuda_has_short_sums(const cuda_run *r);
+
+/* Whether cuda_run_halves takes the op, once its weight is aligned f16. */
+bool cuda_suits_halves(const cuda_run *r);
+gesso_status cuda_run_halves(const cuda_run *r, gesso_error *err);
+
+/* Whether cuda_run_fused takes the op, once its weight is aligned and in the compute type. It rounds the
+ * product to that type. */
 bool cuda_fuses(const cuda_device *d, const op *o);
 gesso_status cuda_run_fused(const cuda_run *r, gesso_error *err);
+
+/* Whether cuda_run_fused takes this convolution too, once its x is upsampled. */
+bool cuda_fuses_conv(const cuda_device *d, const op *o);
 
 /* ---- attention.c, attention_bytes.c and dnn.c ---- */
 
@@ -221,6 +263,7 @@ void cuda_dnn_close(cuda_device *d);
 /* ---- conv.c ---- */
 
 int64_t cuda_conv_scratch(const cuda_device *d, const op *o);
+int cuda_conv_tilings(const cuda_device *d, const op *o);
 gesso_status cuda_prepare_conv(cuda_device *d, const op *o, void **state, gesso_error *err);
 gesso_status cuda_run_conv(const cuda_run *r, gesso_error *err);
 

@@ -18,9 +18,10 @@ typedef struct module_code {
 
 MODULE_CODE(for_sm75, cuda_kernels_sm75);
 MODULE_CODE(from_sm80, cuda_kernels);
+MODULE_CODE(from_sm90, cuda_kernels_from90);
 MODULE_CODE(for_hopper, cuda_kernels_sm90);
 
-enum { MOST_PTX_BYTES = 16 << 20, GZIP_WINDOW_BITS = 16 + MAX_WBITS };
+enum { MOST_PTX_BYTES = 16 << 20, GZIP_WINDOW_BITS = 16 + MAX_WBITS, GZIP_END_BYTES = 8 };
 
 typedef struct kernel_info {
     const char *name;
@@ -35,8 +36,9 @@ typedef struct kernel_info {
 #define ATTENTION(name, dim, cols, queries, keys, ...) \
     TYPED(name, 2 * (queries) * (dim), 2 * (keys) * ((dim) + (cols)))
 #define CONV(name, cols) TYPED(name, 0, 0)
+#define SHORT_CONV(name, cols) PLAIN(#name "_short")
 #define HOPPER(cols) \
-    {"hopper_" #cols "_bf16", 0, CUDA_HOPPER_SHARED_BYTES, 0, 0}, {"hopper_" #cols "_bytes", 0, CUDA_HOPPER_SHARED_BYTES, 0, 0},
+    TYPED(hopper_##cols, 0, CUDA_HOPPER_SHARED_BYTES) {"hopper_" #cols "_bytes", 0, CUDA_HOPPER_SHARED_BYTES, 0, 0},
 #define PRODUCT(cols, stages) {"product_bytes_" #cols, 0, 0, (CUDA_PRODUCT_ROWS + (cols)) * CUDA_BYTES_DEPTH, stages},
 #define BYTE_ATTENTION(name) {name, 0, 2 * sizeof(cuda_key_tile), 0, 0},
 
@@ -44,10 +46,11 @@ static const kernel_info kernels[] = {
     PACKED(map) PACKED(norm_rows) PACKED(rope) PACKED(group_sums) PACKED(group_apply)
     PLAIN("group_stats") PLAIN("expand") PLAIN("pack_rows") PLAIN("norm_to_bytes")
     PLAIN("pack_q4_k") CUDA_BYTES_SHAPES(PRODUCT)
+    {"product_halves", 0, 0, (CUDA_PRODUCT_ROWS + CUDA_HALVES_COLS) * CUDA_BYTES_DEPTH, CUDA_HALVES_STAGES},
     PLAIN("make_key_tiles") PLAIN("compare_attention") BYTE_ATTENTION("attention_bytes") BYTE_ATTENTION("attention_bytes_short")
     PLAIN("attention_general") PLAIN("conv_general") PLAIN("gather_taps")
     CUDA_ATTENTION_SHAPES(ATTENTION)
-    CUDA_CONV_SHAPES(CONV)
+    CUDA_CONV_SHAPES(CONV) CUDA_CONV_SHAPES(SHORT_CONV)
     CUDA_HOPPER_WIDTHS(HOPPER)
 };
 // clang-format on
@@ -97,19 +100,31 @@ static gesso_status load_module(const cuda_device *d, const module_code *code, C
                            : CUDA_CALL(&d->api, err, cuModuleLoadData, module, code->fatbin);
 }
 
+static const module_code *main_code(const cuda_device *d)
+{
+    return d->as_sm75 ? &for_sm75 : d->has_sm90_code ? &from_sm90 : &from_sm80;
+}
+
+/* A gzip file ends with the checksum and the length of its text. */
+uint64_t cuda_kernels_version(const cuda_device *d)
+{
+    const module_code *code = main_code(d);
+    return util_hash(0, code->ptx + *code->ptx_bytes - GZIP_END_BYTES, GZIP_END_BYTES);
+}
+
 gesso_status cuda_load_kernels(cuda_device *d, gesso_error *err)
 {
     CUmodule module = NULL;
-    TRY(load_module(d, d->as_sm75 ? &for_sm75 : &from_sm80, &module, err));
+    TRY(load_module(d, main_code(d), &module, err));
     d->module = module;
-    for (int i = 0; i < CUDA_HOPPER_BF16; i++)
+    for (int i = 0; i < CUDA_HOPPER_F16; i++)
         if (is_used(d, i))
             TRY(load_kernel(d, module, &kernels[i], &d->kernels[i], err));
     if (!d->is_hopper)
         return GESSO_OK;
     TRY(load_module(d, &for_hopper, &module, err));
     d->hopper_module = module;
-    for (int i = CUDA_HOPPER_BF16; i < CUDA_KERNELS; i++)
+    for (int i = CUDA_HOPPER_F16; i < CUDA_KERNELS; i++)
         TRY(load_kernel(d, module, &kernels[i], &d->kernels[i], err));
     return GESSO_OK;
 }
@@ -123,6 +138,8 @@ gesso_status cuda_launch_threads(const cuda_device *d, int kernel, int64_t block
                                  gesso_error *err)
 {
     const cuda_function *f = &d->kernels[kernel];
+    CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                 .value.programmaticStreamSerializationAllowed = 1};
     CUlaunchConfig config = {.gridDimX = (unsigned)blocks,
                              .gridDimY = 1,
                              .gridDimZ = 1,
@@ -130,7 +147,9 @@ gesso_status cuda_launch_threads(const cuda_device *d, int kernel, int64_t block
                              .blockDimY = 1,
                              .blockDimZ = 1,
                              .sharedMemBytes = (unsigned)f->shared_bytes,
-                             .hStream = d->stream};
+                             .hStream = d->stream,
+                             .attrs = &overlap,
+                             .numAttrs = d->overlaps};
     return cuda_check(&d->api, d->api.cuLaunchKernelEx(&config, f->function, &args, NULL),
                       kernels[kernel].name, err);
 }

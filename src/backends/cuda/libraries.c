@@ -98,10 +98,8 @@ static gesso_status open_driver(cuda_libraries *api, gesso_error *err)
     if (!api->dependent_nodes)
         api->older_dependent_nodes = (CUresult(*)(CUgraphNode, CUgraphNode *, size_t *))find(
             library, "cuGraphNodeGetDependentNodes", &missing);
-    int version = 0;
-    if (!missing && api->cuDriverGetVersion(&version) == CUDA_SUCCESS)
-        api->driver_major = version / 1000;
-    if (api->driver_major < CUDA_OLDEST_MAJOR)
+    if (missing || api->cuDriverGetVersion(&api->driver_version) != CUDA_SUCCESS ||
+        api->driver_version / 1000 < CUDA_OLDEST_MAJOR)
         return err_fail(err, GESSO_IO_ERROR,
                         "the NVIDIA driver is too old for CUDA 12. Update it to version 525 or later.");
     TRY(CUDA_CALL(api, err, cuInit, 0));
@@ -127,7 +125,7 @@ static bool has_recent_card(const cuda_libraries *api)
 static gesso_status open_blas(cuda_libraries *api, gesso_error *err)
 {
     const char *missing = NULL;
-    const int latest = latest_major(api->driver_major);
+    const int latest = latest_major(api->driver_version / 1000);
     void *library = NULL;
     for (int major = latest; !library && major >= CUDA_OLDEST_MAJOR; major--) {
         const char *name = releases[major - CUDA_OLDEST_MAJOR].blas;
@@ -172,7 +170,7 @@ static void open_dnn(cuda_libraries *api)
         return;
     CUDA_DNN_FUNCTIONS(FIND)
     if (!missing && api->cudnnGetVersion() >= FIRST_DNN_WITH_ATTENTION &&
-        (int)(api->cudnnGetCudartVersion() / 1000) <= api->driver_major)
+        (int)(api->cudnnGetCudartVersion() / 1000) <= api->driver_version / 1000)
         api->dnn_version = api->cudnnGetVersion();
 }
 

@@ -30,6 +30,9 @@ enum { CUDA_OLDEST_CAPABILITY = 75, CUDA_OLDEST_MAJOR = 12 };
     X(CUresult, cuFuncGetAttribute, int *, CUfunction_attribute, CUfunction) \
     X(CUresult, cuFuncSetAttribute, CUfunction, CUfunction_attribute, int) \
     X(CUresult, cuLaunchKernelEx, const CUlaunchConfig *, CUfunction, void **, void **) \
+    X(CUresult, cuTensorMapEncodeIm2col, CUtensorMap *, CUtensorMapDataType, cuuint32_t, void *, const cuuint64_t *, \
+      const cuuint64_t *, const int *, const int *, cuuint32_t, cuuint32_t, const cuuint32_t *, CUtensorMapInterleave, \
+      CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) \
     X(CUresult, cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, cuuint32_t, void *, \
       const cuuint64_t *, const cuuint64_t *, const cuuint32_t *, const cuuint32_t *, CUtensorMapInterleave, \
       CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) \
@@ -113,7 +116,7 @@ typedef struct cuda_libraries {
     CUresult (*older_dependent_nodes)(CUgraphNode, CUgraphNode *, size_t *);
 
     int devices;
-    int driver_major, blas_major;     /* of CUDA */
+    int driver_version, blas_major;   /* of CUDA; the first is 1000 * major + 10 * minor */
     size_t blas_version, dnn_version; /* 10000 * major + 100 * minor + patch; 0 without a usable cuDNN */
 } cuda_libraries;
 

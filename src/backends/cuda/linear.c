@@ -76,7 +76,8 @@ static layout lay_out(const cuda_device *d, const op *o)
     l.product_type = narrow ? compute : DT_F32;
     l.keeps_apart = (reads_rows && !l.adds) || l.product_type != o->out.type;
     l.maps = l.keeps_apart || changed || (compute == DT_F16 && l.product_type == DT_F32);
-    l.fuses = (l.maps || op_has(&o->low)) && narrow && cuda_fuses(d, o);
+    bool needs_map = l.maps && !(compute == DT_F16 && is_sum(o)); /* a U-Net's sums are quicker in cuBLASLt */
+    l.fuses = (needs_map || op_has(&o->low)) && narrow && cuda_fuses(d, o);
     l.keeps_apart &= !l.fuses;
     l.is_sum = l.maps && !l.fuses && is_sum(o);
 
@@ -233,7 +234,7 @@ static gesso_status run_sum(const cuda_run *r, const piece *p, const recorded *s
 {
     op narrowing = {OP_MAP, .out = p->sum.bias, .x = p->map.bias};
     if (narrowing.out.type != narrowing.x.type)
-        TRY(cuda_run_map(&(cuda_run){r->device, &narrowing, NULL, 1}, err));
+        TRY(cuda_run_map(&(cuda_run){r->device, &narrowing, NULL, 1, 0}, err));
     return replay(r->device, sum, err);
 }
 
@@ -241,12 +242,15 @@ static gesso_status run_piece(const cuda_run *r, const piece *p, const layout *l
                               gesso_error *err)
 {
     float factor = cuda_input(&r->o->x, r->headroom).factor;
+    const cuda_run whole = {r->device, &p->whole, NULL, r->headroom, 0};
+    if (cuda_suits_halves(&whole))
+        return cuda_run_halves(&whole, err);
     if (l->fuses)
-        return cuda_run_fused(&(cuda_run){r->device, &p->whole, NULL, r->headroom}, err);
+        return cuda_run_fused(&whole, err);
     if (s->sum.whole && factor == 1)
         return run_sum(r, p, &s->sum, err);
     TRY(replay(r->device, &s->product, err));
-    return l->maps ? cuda_map_product(&(cuda_run){r->device, &p->map, NULL, r->headroom}, factor, err)
+    return l->maps ? cuda_map_product(&(cuda_run){r->device, &p->map, NULL, r->headroom, 0}, factor, err)
                    : GESSO_OK;
 }
 

@@ -46,11 +46,16 @@ gesso_status cuda_query(const be_device *device, const op *o, int64_t *scratch_b
     return GESSO_OK;
 }
 
+gesso_status cuda_run_tiled(const cuda_run *r, gesso_error *err)
+{
+    return kinds[r->o->kind].run(r, err);
+}
+
 gesso_status cuda_run_op(be_device *device, const op *o, void *state, float headroom, gesso_error *err)
 {
-    cuda_run r = {(cuda_device *)device, o, state, headroom};
-    TRY(cuda_enter(r.device, err));
-    return kinds[o->kind].run(&r, err);
+    cuda_device *d = (cuda_device *)device;
+    TRY(cuda_enter(d, err));
+    return cuda_run_tiled(&(cuda_run){d, o, state, headroom, cuda_tiling(d, o)}, err);
 }
 
 gesso_status cuda_prepare_op(cuda_device *d, const op *o, void **state, gesso_error *err)

@@ -20,7 +20,7 @@ static bool alike(const op *a, const op *b)
 {
     bool same = a->kind == b->kind && a->act == b->act && a->head_dim == b->head_dim &&
                 a->batches == b->batches && a->causal == b->causal && a->in_bytes == b->in_bytes &&
-                a->passes_bytes == b->passes_bytes;
+                a->passes_bytes == b->passes_bytes && a->may_round == b->may_round;
     for (int i = 0; same && i < OP_OPERANDS; i++)
         same = same_shape(&a->operands[i], &b->operands[i]);
     return same;
@@ -78,7 +78,8 @@ static gesso_status prepare_anew(cuda_device *d, const op *ops, size_t count, ge
         if (o->x.type == DT_F16 && list->states[i]) /* headroom may take other kernels */
             TRY(cuda_run_op(&d->base, o, list->states[i], 2, err));
     }
-    return CUDA_CALL(&d->api, err, cuStreamSynchronize, d->stream);
+    TRY(CUDA_CALL(&d->api, err, cuStreamSynchronize, d->stream));
+    return cuda_run_trials(d, ops, count, list->states, err);
 }
 
 gesso_status cuda_prepare(be_device *device, const op *ops, size_t count, void **states, gesso_error *err)
@@ -119,6 +120,7 @@ void cuda_discard(be_device *device)
 {
     cuda_device *d = (cuda_device *)device;
     cuda_drain(d);
+    d->trial_seconds = 0;
     bool trims = cuda_dnn_is_crowded(d);
     cuda_keep_lists(d, trims ? 0 : LISTS_KEPT);
     if (trims)

@@ -1,5 +1,5 @@
-/* OP_LINEAR by our own kernels, which apply the epilogue themselves: in bytes on every card, and in bf16 on
- * Hopper. */
+/* OP_LINEAR by our own kernels, which apply the epilogue themselves: in bytes on every card, in 16 bits on
+ * Hopper, and with short sums on GeForce cards. */
 #include "backends/cuda/device.h"
 
 #define PIECE_BYTES (96 * MIB) /* for one piece of x in bytes, and as much for one of a weight */
@@ -12,6 +12,12 @@ enum { HOPPER_FEWEST_TILES = 32 };
 
 /* An epilogue takes as long as multiplying this many more columns of x. */
 enum { WIDE_EPILOGUE_DEPTH = 650, NARROW_EPILOGUE_DEPTH = 150 };
+
+/* In f16, Hopper's wide tiles take as long over an activation as over this many columns of x. */
+enum { ACTIVATION_DEPTH = 2048 };
+
+/* Tiles go down a band of this many before they go across. Which is best depends on the size of the cache. */
+static const int bands[] = {16, 8, 32};
 
 #define WIDTH(cols) cols,
 static const int hopper_widths[] = {CUDA_HOPPER_WIDTHS(WIDTH)};
@@ -61,15 +67,36 @@ static gesso_status describe_boxes(const cuda_device *d, cuda_rows t, int rows, 
     return GESSO_OK;
 }
 
-/* Takes the width and the pairing whose rounds end soonest, counting a tile's fixed cost as 32 columns. */
-static gesso_status multiply_on_hopper(const cuda_device *d, const cuda_product_args *p, bool in_bytes,
-                                       gesso_error *err)
+/* A box is one tap of some pixels of the result. */
+static gesso_status describe_pixels(const cuda_device *d, cuda_rows x, const op_conv *c, cuda_boxes *boxes,
+                                    gesso_error *err)
 {
-    cuda_hopper_args args = {.product = *p};
+    CUtensorMap map;
+    cuuint64_t sizes[] = {(cuuint64_t)x.depth, (cuuint64_t)c->width, (cuuint64_t)c->height, 1};
+    cuuint64_t pitch = (cuuint64_t)x.pitch,
+               pitches[] = {pitch, pitch * sizes[1], pitch * sizes[1] * sizes[2]};
+    int first[] = {-c->pad_left, -c->pad_top}, last[] = {c->pad_right - 2, c->pad_bottom - 2};
+    cuuint32_t steps[] = {1, (cuuint32_t)c->stride, (cuuint32_t)c->stride, 1};
+    TRY(CUDA_CALL(&d->api, err, cuTensorMapEncodeIm2col, &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, x.data,
+                  sizes, pitches, first, last, CUDA_HOPPER_DEPTH, CUDA_PRODUCT_ROWS / 2, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    memcpy(boxes, &map, sizeof map);
+    return GESSO_OK;
+}
+
+/* Takes the width and the pairing whose rounds end soonest, counting a tile's fixed cost as 32 columns. */
+static gesso_status multiply_on_hopper(const cuda_run *r, const cuda_product_args *p, gesso_error *err)
+{
+    const cuda_device *d = r->device;
+    const op *o = r->o;
+    cuda_hopper_args args = {.product = *p, .taps = 1};
     int64_t least = INT64_MAX, slots = MAX(d->multiprocessors / 2, 1);
-    int best = 0;
+    bool hides_epilogue =
+        o->in_bytes || o->x.type != DT_F16 || o->act == ACT_NONE || o->weight.cols >= ACTIVATION_DEPTH;
+    int best = 0, widest = hides_epilogue ? INT32_MAX : CUDA_HOPPER_NARROW_COLS;
     for (int i = 0; i < (int)COUNT(hopper_widths); i++) {
-        for (int beside = 0; beside < 2; beside++) {
+        for (int beside = 0; beside < 2 && hopper_widths[i] <= widest; beside++) {
             int down = CEIL_DIV(p->x.count, (2 - beside) * CUDA_PRODUCT_ROWS);
             int across = CEIL_DIV(p->weight.count, (1 + beside) * hopper_widths[i]);
             int64_t cost = CEIL_DIV((int64_t)down * across, slots) * (hopper_widths[i] + 32);
@@ -79,13 +106,20 @@ static gesso_status multiply_on_hopper(const cuda_device *d, const cuda_product_
             }
         }
     }
-    TRY(describe_boxes(d, p->x, CUDA_PRODUCT_ROWS / 2, &args.x, err));
+    if (o->kind == OP_CONV) {
+        args.taps = 9, args.conv = o->conv;
+        args.out_height = op_conv_height(&o->conv), args.out_width = op_conv_width(&o->conv);
+        TRY(describe_pixels(d, p->x, &o->conv, &args.x, err));
+    } else {
+        TRY(describe_boxes(d, p->x, CUDA_PRODUCT_ROWS / 2, &args.x, err));
+    }
     TRY(describe_boxes(d, p->weight, hopper_widths[best] / 2, &args.weight, err));
     if (p->low.depth > 0) {
         TRY(describe_boxes(d, p->low, CUDA_PRODUCT_ROWS / 2, &args.low, err));
         TRY(describe_boxes(d, p->up, hopper_widths[best] / 2, &args.up, err));
     }
-    return cuda_launch(d, CUDA_HOPPER_BF16 + 2 * best + in_bytes,
+    int form = o->in_bytes ? 2 : o->x.type == DT_BF16;
+    return cuda_launch(d, CUDA_HOPPER_F16 + 3 * best + form,
                        2 * MIN(slots, (int64_t)args.pairs_down * args.pairs_across), &args, err);
 }
 
@@ -99,31 +133,76 @@ static cuda_product_args product_args(const cuda_run *r, cuda_rows x, cuda_rows 
                               .low_is_bf16 = r->o->low.type == DT_BF16,
                               .epilogue = cuda_epilogue_of(r->o, r->headroom),
                               .packed = cuda_epilogue_packed(r->o),
+                              .band = bands[0],
                               .only_measures = r->o->only_measures,
                               .tally = (void *)cuda_address(&r->o->tally)};
     args.epilogue.factor = cuda_input(&r->o->x, r->headroom).factor;
     return args;
 }
 
-/* Its product passes through bf16, which adds little to the noise of bytes. */
+/* A product in bytes passes through bf16, which adds little to its noise, and so must its term of low rank.
+ */
 static bool suits_hopper(const cuda_device *d, const op *o)
 {
-    bool type_fits = o->x.type == DT_BF16 || (o->in_bytes && !op_has(&o->low));
+    bool type_fits = o->x.type == DT_BF16 || !op_has(&o->low);
     return d->hopper_module && type_fits && cuda_epilogue_packed(o);
 }
 
 bool cuda_fuses(const cuda_device *d, const op *o)
 {
     int64_t tiles = CEIL_DIV(o->out.rows, CUDA_PRODUCT_ROWS) * CEIL_DIV(o->out.cols, 256);
-    return o->x.type == DT_BF16 && suits_hopper(d, o) && cuda_aligned(&o->x, 8) && o->x.cols % 8 == 0 &&
-           tiles >= HOPPER_FEWEST_TILES;
+    return d->hopper_module && o->x.type != DT_F32 && cuda_epilogue_packed(o) && cuda_aligned(&o->x, 8) &&
+           o->x.cols % 8 == 0 && tiles >= HOPPER_FEWEST_TILES;
+}
+
+/* Its tiles must fill most of the card, and a stage's channels must not be mostly padding. */
+bool cuda_fuses_conv(const cuda_device *d, const op *o)
+{
+    int64_t tiles = CEIL_DIV(o->out.rows, CUDA_PRODUCT_ROWS) * (o->out.cols / 128);
+    return d->hopper_module && o->x.type == DT_F16 && cuda_epilogue_packed(o) &&
+           4 * tiles >= 3 * d->multiprocessors && dt_bytes(DT_F16, o->x.cols) >= CUDA_HOPPER_DEPTH;
+}
+
+static cuda_product_args args_in_16_bits(const cuda_run *r)
+{
+    const op *o = r->o;
+    cuda_rows x = rows_of(&o->x, dt_bytes(o->x.type, o->x.cols));
+    x.count = (int)o->out.rows;
+    return product_args(r, x, rows_of(&o->weight, dt_bytes(o->x.type, o->weight.cols)));
 }
 
 gesso_status cuda_run_fused(const cuda_run *r, gesso_error *err)
 {
-    int64_t depth = dt_bytes(DT_BF16, r->o->x.cols);
-    cuda_product_args args = product_args(r, rows_of(&r->o->x, depth), rows_of(&r->o->weight, depth));
-    return multiply_on_hopper(r->device, &args, false, err);
+    cuda_product_args args = args_in_16_bits(r);
+    return multiply_on_hopper(r, &args, err);
+}
+
+/* Headroom leaves most values too small for that. */
+bool cuda_has_short_sums(const cuda_run *r)
+{
+    return r->device->base.info.has_f16_sums && r->o->may_round && r->o->x.type == DT_F16 && r->headroom == 1;
+}
+
+static int64_t count_half_tiles(const op *o)
+{
+    return CEIL_DIV(o->out.rows, CUDA_PRODUCT_ROWS) * CEIL_DIV(o->out.cols, CUDA_HALVES_COLS);
+}
+
+/* Before their scale, the sums of integer weights could overflow. cuBLASLt fills the card better with few
+ * tiles. */
+bool cuda_suits_halves(const cuda_run *r)
+{
+    const op *o = r->o;
+    return cuda_has_short_sums(r) && !op_has(&o->weight_scale) &&
+           count_half_tiles(o) >= r->device->multiprocessors && o->x.rows >= CUDA_PRODUCT_ROWS &&
+           dt_bytes(DT_F16, o->x.cols) % CUDA_BYTES_DEPTH == 0 && cuda_aligned(&o->x, 8) &&
+           cuda_epilogue_packed(o);
+}
+
+gesso_status cuda_run_halves(const cuda_run *r, gesso_error *err)
+{
+    cuda_product_args args = args_in_16_bits(r);
+    return cuda_launch(r->device, CUDA_PRODUCT_HALVES, count_half_tiles(r->o), &args, err);
 }
 
 /* Of `rows`, those that are packed into scratch at a time. */
@@ -148,7 +227,8 @@ static cuda_rows in_scratch(const op *o, int64_t first, int64_t rows)
 static int64_t tile_count(const cuda_product_args *p, int cols)
 {
     int64_t down = CEIL_DIV(p->x.count, CUDA_PRODUCT_ROWS);
-    return p->only_measures ? MAX(down, p->weight.count / cols) : down * CEIL_DIV(p->weight.count, cols);
+    return p->only_measures ? MAX(down, p->weight.count / CUDA_MEASURED_COLS) * (CUDA_MEASURED_COLS / cols)
+                            : down * CEIL_DIV(p->weight.count, cols);
 }
 
 /* Wide tiles multiply an eighth quicker. Narrow ones fill the last round better, and two of them hide each
@@ -161,12 +241,19 @@ static bool suits_wide_tiles(const cuda_device *d, const cuda_product_args *p)
     return !d->as_sm75 && wide <= narrow;
 }
 
+/* Each band with the width that suits the op, and then each with the other, which sm_75 lacks. */
+int cuda_bytes_tilings(const cuda_device *d, const op *o)
+{
+    return !o->in_bytes || suits_hopper(d, o) ? 1 : (d->as_sm75 ? 1 : 2) * (int)COUNT(bands);
+}
+
 static gesso_status multiply_bytes(const cuda_run *r, cuda_rows x, cuda_rows weight, gesso_error *err)
 {
     cuda_product_args args = product_args(r, x, weight);
     if (suits_hopper(r->device, r->o) && !args.only_measures)
-        return multiply_on_hopper(r->device, &args, true, err);
-    bool is_wide = suits_wide_tiles(r->device, &args);
+        return multiply_on_hopper(r, &args, err);
+    bool is_wide = suits_wide_tiles(r->device, &args) != (r->tiling >= (int)COUNT(bands));
+    args.band = bands[r->tiling % (int)COUNT(bands)];
     return cuda_launch(r->device, is_wide ? CUDA_PRODUCT_BYTES_256 : CUDA_PRODUCT_BYTES_128,
                        tile_count(&args, is_wide ? 256 : 128), &args, err);
 }
@@ -188,7 +275,7 @@ gesso_status cuda_run_bytes(const cuda_run *r, gesso_error *err)
             }
             if (col == 0 && !o->passes_bytes)
                 TRY(pack_rows(r->device, &piece.x, x, err));
-            TRY(multiply_bytes(&(cuda_run){r->device, &piece, NULL, r->headroom}, x, weight, err));
+            TRY(multiply_bytes(&(cuda_run){r->device, &piece, NULL, r->headroom, r->tiling}, x, weight, err));
         }
     }
     return GESSO_OK;

@@ -56,7 +56,7 @@ static gesso_status start(vk_device *d, PFN_vkGetInstanceProcAddr loader, int in
         return err_fail(err, GESSO_BAD_ARGUMENT, "there is no device vulkan%d; the last is vulkan%d", index,
                         count - 1);
     d->adapter = adapters[index];
-    d->base = (be_device){&be_vulkan, d->adapter.info};
+    d->base = (be_device){&be_vulkan, .info = d->adapter.info};
     d->tuning = vk_tuning_for(&d->adapter);
     d->clock = os_seconds;
     vk_recall_trials(d);

@@ -148,12 +148,14 @@ static gesso_status compile(const trial *t, const vk_tile *tiles, int count, ges
 static gesso_status find_best(trial *t, const vk_tile *tiles, int count, int *best, gesso_error *err)
 {
     int passes;
+    be_report_trials(&t->device->base, 0, ROUNDS * count);
     TRY(compile(t, tiles, count, err));
     *t->tile = tiles[0];
     TRY(warm_up(t, &passes, err));
     double least = INFINITY, spent = 0;
     for (int i = 0; i < ROUNDS * count && spent < MOST_SECONDS; i++) {
         double seconds;
+        be_report_trials(&t->device->base, i, ROUNDS * count);
         *t->tile = tiles[i % count];
         TRY(time_passes(t, passes, &seconds, err));
         spent += seconds * passes;
@@ -161,6 +163,7 @@ static gesso_status find_best(trial *t, const vk_tile *tiles, int count, int *be
         if (seconds < least)
             least = seconds, *best = i % count;
     }
+    be_report_trials(&t->device->base, ROUNDS * count, ROUNDS * count);
     return GESSO_OK;
 }
 

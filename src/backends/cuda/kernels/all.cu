@@ -6,4 +6,5 @@
 #include "pack.cuh"
 #include "pack_q4_k.cuh"
 #include "product_bytes.cuh"
+#include "product_halves.cuh"
 #include "rows.cuh"

@@ -28,7 +28,11 @@ enum {
     CUDA_PRODUCT_ROWS = 128, /* in a tile of our own products */
     CUDA_BYTES_DEPTH = 64,   /* bytes of each row in one stage of shared memory */
     CUDA_BYTES_STAGES_SM75 = 2,
+    CUDA_MEASURED_COLS = 256, /* in a tile that the guard samples; two of them if they are half as wide */
+    CUDA_HALVES_COLS = 128,   /* in a tile of product_halves */
+    CUDA_HALVES_STAGES = 3,
     CUDA_HOPPER_DEPTH = 128,
+    CUDA_HOPPER_NARROW_COLS = 160, /* in f16, tiles up to this width have a quicker epilogue */
     CUDA_HOPPER_SHARED_BYTES = 227 << 10,
 
     CUDA_BYTE_HEAD = 128,    /* the width of heads whose attention can run in bytes */
@@ -42,7 +46,7 @@ enum {
 #define CUDA_BYTES_SHAPES(X) X(128, 3) X(256, 4)
 
 /* The columns in a tile of each product kernel for Hopper. */
-#define CUDA_HOPPER_WIDTHS(X) X(256) X(224) X(192) X(128)
+#define CUDA_HOPPER_WIDTHS(X) X(256) X(224) X(192) X(160) X(128)
 
 /* The tensor-core attention kernels: X(name, widest head, a block's share of the head's columns, queries
  * for a warp, keys in a tile, warps from sm_80 on, warps on sm_75). Their shared memory has to fit in
@@ -58,6 +62,9 @@ enum {
 
 /* The tensor-core convolution kernels: X(name, columns for a block). */
 #define CUDA_CONV_SHAPES(X) X(conv_128, 128) X(conv_96, 96) X(conv_32, 32)
+
+/* sm_75's copies wait in registers, which leaves too few for the widest block with short sums. */
+#define CUDA_SHORT_COLS_SM75(cols) ((cols) == 128 ? 64 : (cols))
 
 /* A matrix of f32, f16 or bf16. */
 typedef struct cuda_view {
@@ -144,6 +151,7 @@ typedef struct cuda_product_args {
     cuda_rows x, weight;
     cuda_rows low, up; /* in the compute type; their depth is 0 if the op has none */
     bool low_is_bf16;
+    int band; /* as in tile_at */
     cuda_epilogue epilogue;
     bool packed;        /* the epilogue's operands are */
     bool only_measures; /* there is a block for each measured tile, and none stores its result */
@@ -160,6 +168,10 @@ typedef struct cuda_hopper_args {
     cuda_product_args product;
     int pairs_down, pairs_across; /* of tiles */
     bool side_by_side;            /* a pair shares its rows, rather than its columns */
+
+    /* A convolution has 9 taps, and its x has a row for each pixel of the result. A product has 1. */
+    int taps, out_height, out_width;
+    op_conv conv;
 } cuda_hopper_args;
 
 typedef struct cuda_tile_scales {
@@ -203,6 +215,7 @@ typedef struct cuda_conv_args {
     op_conv conv;
     int in, cols, out_height, out_width;
     int tiles_across;
+    int taps;    /* that gather_taps copies: 9, or only the first */
     bool packed; /* the epilogue's operands are */
 } cuda_conv_args;
 

@@ -72,8 +72,9 @@ struct Patch {
 };
 
 /* Four warps, each with 4 rows of the patch and half of the COLS columns. A step is one tap of 32 channels;
- * weights arrive two steps ahead, and the next channels' halo during the first six taps. */
-template <dtype T, int COLS> DEVICE void convolve(const cuda_conv_args &a)
+ * weights arrive two steps ahead, and the next channels' halo during the first six taps. If SHORT, a step is
+ * summed in f16. */
+template <dtype T, int COLS, bool SHORT> DEVICE void convolve(const cuda_conv_args &a)
 {
     constexpr int DEPTH = 32, PITCH = 2 * DEPTH, THREADS = CUDA_CONV_THREADS, M = 4, N = COLS / 16;
     constexpr int HALO_BYTES = HALO_PIXELS * PITCH, TAP_BYTES = COLS * PITCH, COPIES = COLS / 32;
@@ -127,22 +128,36 @@ template <dtype T, int COLS> DEVICE void convolve(const cuda_conv_args &a)
         FOR_ROLLED (int dy = 0; dy < 3; dy++) {
             const uint32_t halo =
                 halos + (channel & DEPTH ? HALO_BYTES : 0) + (warp_row + dy) * HALO_WIDTH * PITCH;
-            FOR_UNROLLED (int dx = 0; dx < 3; dx++) {
+            _Pragma("unroll (SHORT ? 1 : 3)") for (int dx = 0; dx < 3; dx++)
+            {
                 const int tap = 3 * dy + dx;
                 const uint32_t pixel_lane = shuffled_64(lane % 16 + dx, lane / 16);
                 bool halo_started = false;
                 Copy::wait<1>();
                 __syncthreads();
-                FOR_UNROLLED (int k = 0; k < 2; k++) {
-                    uint32_t pixels[M][4], weights[4];
+                auto load_pixels = [&](int k, int m, uint32_t(&to)[4]) {
+                    load_matrices(halo + (pixel_lane ^ 32 * k) + m * HALO_WIDTH * PITCH, to);
+                };
+                auto load_weights = [&](int k, int n, uint32_t(&to)[4]) {
+                    load_matrices(taps + (weight_lane ^ 32 * k) + dx * TAP_BYTES + 16 * n * PITCH, to);
+                };
+                /* A turn takes half of the channels; or if SHORT, all of them for half of the rows. */
+                FOR_UNROLLED (int turn = 0; turn < 2; turn++) {
+                    uint32_t pixels[M][4], weights[2][4];
                     FOR_UNROLLED (int m = 0; m < M; m++)
-                        load_matrices(halo + (pixel_lane ^ 32 * k) + m * HALO_WIDTH * PITCH, pixels[m]);
+                        SHORT ? load_pixels(m / 2, 2 * turn + m % 2, pixels[m])
+                              : load_pixels(turn, m, pixels[m]);
                     FOR_UNROLLED (int n = 0; n < N / 2; n++) {
-                        load_matrices(taps + (weight_lane ^ 32 * k) + dx * TAP_BYTES + 16 * n * PITCH,
-                                      weights);
-                        multiply_all<T>(sums, n, pixels, weights);
+                        if (SHORT) {
+                            load_weights(0, n, weights[0]), load_weights(1, n, weights[1]);
+                            multiply_run((float(&)[2][N][4])sums[2 * turn], n, (uint32_t(&)[2][2][4])pixels,
+                                         weights);
+                        } else {
+                            load_weights(turn, n, weights[0]);
+                            multiply_all<T>(sums, n, pixels, weights[0]);
+                        }
                     }
-                    if (k == 0) {
+                    if (turn == 0) {
                         halo_started = start_halo(channel + DEPTH, tap);
                         start_tap(tap < 7 ? channel : channel + DEPTH, tap < 7 ? tap + 2 : tap - 7,
                                   (dx + 2) % 3);
@@ -168,13 +183,15 @@ template <dtype T, int COLS> DEVICE void convolve(const cuda_conv_args &a)
     }
 }
 
-#define CONV_KERNEL(name, type, cols)               \
-    KERNEL(name, cuda_conv_args, CUDA_CONV_THREADS) \
-    {                                               \
-        convolve<type, cols>(a);                    \
+#define CONV_KERNEL(name, type, cols, is_short)                       \
+    KERNEL(name, cuda_conv_args, CUDA_CONV_THREADS, is_short ? 2 : 0) \
+    {                                                                 \
+        convolve<type, cols, is_short>(a);                            \
     }
-#define CONV_KERNELS(name, cols) \
-    CONV_KERNEL(name##_f16, DT_F16, cols) BY_ARCH(CONV_KERNEL(name##_bf16, DT_BF16, cols), )
+#define CONV_KERNELS(name, cols)                                                       \
+    CONV_KERNEL(name##_f16, DT_F16, cols, false)                                       \
+    CONV_KERNEL(name##_short, DT_F16, BY_ARCH(cols, CUDA_SHORT_COLS_SM75(cols)), true) \
+    BY_ARCH(CONV_KERNEL(name##_bf16, DT_BF16, cols, false), )
 CUDA_CONV_SHAPES(CONV_KERNELS)
 
 /* Any type, alignment and channel count, in f32 arithmetic. A warp has one row of the patch, and each of its
@@ -226,22 +243,20 @@ KERNEL(conv_general, cuda_conv_args, CUDA_THREADS, 2)
     }
 
     __syncthreads();
-    FOR_ROLLED (int half = 0; half < 2; half++) {
-        each(sums[0], [&](float &sum, int i, int k) {
-            shared.strips[warp][x + i][col + k] = half ? sums[1][i][k] : sum;
-        });
+    FOR_UNROLLED (int half = 0; half < 2; half++) {
+        each(sums[half], [&](float &sum, int i, int k) { shared.strips[warp][x + i][col + k] = sum; });
         patch.finish_strip(a, shared.strips[warp], warp, 64 * half, 64);
     }
 }
 
-/* A block copies the nine taps of one pixel of the result, as they are stored, to a row of a.epilogue.out. */
+/* A block copies the taps of one pixel of the result, as they are stored, to a row of a.epilogue.out. */
 KERNEL(gather_taps, cuda_conv_args, CUDA_THREADS)
 {
     const op_conv &c = a.conv;
     const int y = blockIdx.x / a.out_width * c.stride, x = blockIdx.x % a.out_width * c.stride;
     const int chunks = a.in / 8;
-    uint4 *to = (uint4 *)a.epilogue.out.data + (int64_t)blockIdx.x * 9 * chunks;
-    _Pragma("unroll 4") for (int i = threadIdx.x; i < 9 * chunks; i += CUDA_THREADS)
+    uint4 *to = (uint4 *)a.epilogue.out.data + (int64_t)blockIdx.x * a.taps * chunks;
+    _Pragma("unroll 4") for (int i = threadIdx.x; i < a.taps * chunks; i += CUDA_THREADS)
     {
         const int tap = i / chunks, row = row_of_tap(c, y + tap / 3, x + tap % 3);
         to[i] = row < 0 ? uint4{} : __ldg((const uint4 *)(a.x.data + 2 * row * a.x.stride) + i % chunks);

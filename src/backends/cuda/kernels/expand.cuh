@@ -32,16 +32,17 @@ template <int ALIGNMENT> struct Stored {
         return from_f16(__ldg((const uint16_t *)(at + i)));
     }
 
-    /* `i` is as aligned as the block. Words that lie wholly past the end are left out. */
+    /* `i` is as aligned as the block. Words that lie wholly past the end are left out; only plain types can
+     * end within the eight. */
     DEVICE Fields eight(int i) const
     {
         if (ALIGNMENT >= 8)
             return __ldg((const Fields *)(at + i));
-        const int skew = (uintptr_t)(at + i) % 4;
+        const int skew = (uintptr_t)(at + i) % 4, left = (int)min(end - at, (ptrdiff_t)INT16_MAX);
         const uint32_t *words = (const uint32_t *)(at + i - skew);
         uint32_t w[3];
         FOR_UNROLLED (int k = 0; k < 3; k++)
-            w[k] = (const uint8_t *)(words + k) < end ? __ldg(words + k) : 0;
+            w[k] = (ALIGNMENT == 1 ? i - skew + 4 * k < left : k < 2 || skew > 0) ? __ldg(words + k) : 0;
         return __funnelshift_r(w[0], w[1], 8 * skew) | (Fields)__funnelshift_r(w[1], w[2], 8 * skew) << 32;
     }
 

@@ -1,16 +1,25 @@
-/* Matrix products for compute capability 9.0, in bf16 or in bytes, whose epilogue hides behind the next tile.
+/* Matrix products for compute capability 9.0, in 16 bits or in bytes, whose epilogue hides behind the next
+ * tile.
  *
  * A block stays on its multiprocessor, and takes tile after tile. One warp starts the copies, eight multiply
- * and leave the product in shared memory as bf16, and three apply the epilogue to that. Two blocks take
- * neighbouring tiles, and each fetches half of the operand that they share. A term of low rank passes through
- * the same stages, after the rest. */
+ * and leave the product in shared memory in 16 bits, and three or seven apply the epilogue to that. Two
+ * blocks take neighbouring tiles, and each fetches half of the operand that they share. A term of low rank
+ * passes through the same stages, after the rest. In f16 they convolve too, as the copy engine can gather a
+ * tap's pixels. */
 #include "hopper_units.cuh"
 #include "measure.cuh"
 
 constexpr int ROWS = CUDA_PRODUCT_ROWS, DEPTH = CUDA_HOPPER_DEPTH;
-constexpr int MULTIPLIERS = 256, FINISHERS = 96, THREADS = MULTIPLIERS + 32 + FINISHERS;
+constexpr int MULTIPLIERS = 256;
 
-template <bool BYTES, int COLS> struct Block {
+/* T is the operands' type: DT_F16, DT_BF16 or DT_I8. */
+template <dtype T, int COLS> struct Block {
+    static constexpr bool BYTES = T == DT_I8;
+    static constexpr dtype FLOAT = BYTES ? DT_BF16 : T; /* of the product, and of a term of low rank */
+
+    /* Narrow tiles leave registers for more finishers, which a U-Net's short products need. */
+    static constexpr bool IS_NARROW = T == DT_F16 && COLS <= CUDA_HOPPER_NARROW_COLS;
+    static constexpr int FINISHERS = IS_NARROW ? 224 : 96, THREADS = MULTIPLIERS + 32 + FINISHERS;
     static constexpr int STAGE_BYTES = (ROWS + COLS) * DEPTH, PITCH = COLS + 8;
     static constexpr int STAGES =
         (CUDA_HOPPER_SHARED_BYTES - 256 - 4 * COLS - 2 * ROWS * PITCH) / STAGE_BYTES;
@@ -48,7 +57,17 @@ template <bool BYTES, int COLS> struct Block {
                               : int2{(2 * pair.x + half) * ROWS, pair.y * COLS};
     }
 
-    DEVICE void fetch(int2 at, const cuda_boxes &x, const cuda_boxes &weight, int depth)
+    /* Pixels past the last lie in a further picture, which reads as zeros. */
+    DEVICE int3 first_tap_of(int pixel) const
+    {
+        const int line = pixel / a.out_width;
+        return {pixel % a.out_width * a.conv.stride - a.conv.pad_left,
+                line % a.out_height * a.conv.stride - a.conv.pad_top, line / a.out_height};
+    }
+
+    /* copy_x(to, byte, half) brings half of the tile's rows of x. The weight's rows start at `first_byte`. */
+    template <typename F>
+    DEVICE void fetch(int col, const cuda_boxes &weight, int first_byte, int depth, F copy_x)
     {
         for (int byte = 0; byte < depth; byte += DEPTH, next_stage()) {
             s.emptied[stage].wait(round - 1);
@@ -57,25 +76,40 @@ template <bool BYTES, int COLS> struct Block {
             FOR_UNROLLED (int half = 0; half < 2; half++) {
                 const bool mine = half == blockIdx.x % 2;
                 if (mine || !a.side_by_side)
-                    copy_box(to + half * ROWS / 2 * DEPTH, x, byte, at.x + half * ROWS / 2, s.filled[stage],
-                             a.side_by_side);
+                    copy_x(to + half * ROWS / 2 * DEPTH, byte, half);
                 if (mine || a.side_by_side)
-                    copy_box(to + (ROWS + half * COLS / 2) * DEPTH, weight, byte, at.y + half * COLS / 2,
-                             s.filled[stage], !a.side_by_side);
+                    copy_box(to + (ROWS + half * COLS / 2) * DEPTH, weight, first_byte + byte,
+                             col + half * COLS / 2, s.filled[stage], !a.side_by_side);
             }
         }
     }
 
+    DEVICE void fetch_rows(int2 at, const cuda_boxes &x, const cuda_boxes &weight, int depth)
+    {
+        fetch(at.y, weight, 0, depth, [&](uint32_t to, int byte, int half) {
+            copy_box(to, x, byte, at.x + half * ROWS / 2, s.filled[stage], a.side_by_side);
+        });
+    }
+
+    /* Past its last channel x is zero, so a tap's last stage may hold weights of the next. */
+    DEVICE void fetch_taps(int2 at)
+    {
+        const int3 firsts[] = {first_tap_of(at.x), first_tap_of(at.x + ROWS / 2)};
+        FOR_ROLLED (int tap = 0; tap < a.taps; tap++)
+            fetch(at.y, a.weight, tap * p.x.depth, p.x.depth, [&](uint32_t to, int byte, int half) {
+                copy_pixels(to, a.x, byte, firsts[half], tap, s.filled[stage], a.side_by_side);
+            });
+    }
+
     /* Takes the first USED bytes of each stage's rows. */
-    template <bool INTEGERS, int USED>
-    DEVICE void multiply_stages(uint32_t (&sums)[128], int depth, bool adds)
+    template <dtype TYPE, int USED> DEVICE void multiply_stages(uint32_t (&sums)[128], int depth, bool adds)
     {
         const int lane = threadIdx.x % 32, group = __shfl_sync(WHOLE_WARP, threadIdx.x / 128, 0);
         FOR_ROLLED (int byte = 0; byte < depth; byte += DEPTH, next_stage()) {
             s.filled[stage].wait(round);
             const uint32_t from = shared_address(s.stages[stage]);
-            multiply_rows<INTEGERS, COLS, USED>(sums, from + group * 64 * DEPTH, from + ROWS * DEPTH,
-                                                adds || byte > 0);
+            multiply_rows<TYPE, COLS, USED>(sums, from + group * 64 * DEPTH, from + ROWS * DEPTH,
+                                            adds || byte > 0);
             if (lane < 2)
                 s.emptied[stage].arrive_in(lane);
         }
@@ -97,7 +131,7 @@ template <bool BYTES, int COLS> struct Block {
         const float weight_scale = BYTES ? end_of(p.weight, at.y + threadIdx.x).scale : 1;
 
         uint32_t sums[128];
-        multiply_stages<BYTES, DEPTH>(sums, p.x.depth, false);
+        multiply_stages<T, DEPTH>(sums, a.taps * ceil_div(p.x.depth, DEPTH) * DEPTH, false);
         s.finished.wait(turn - 1);
         if (BYTES && threadIdx.x < COLS)
             s.weight_scales[threadIdx.x] = weight_scale;
@@ -116,15 +150,15 @@ template <bool BYTES, int COLS> struct Block {
             }
         }
         if (p.low.depth > DEPTH / 2)
-            multiply_stages<false, DEPTH>(sums, p.low.depth, true);
+            multiply_stages<FLOAT, DEPTH>(sums, p.low.depth, true);
         else
-            multiply_stages<false, DEPTH / 2>(sums, p.low.depth, true);
+            multiply_stages<FLOAT, DEPTH / 2>(sums, p.low.depth, true);
 
         FOR_UNROLLED (int n = 0; n < COLS / 16; n++) {
             uint32_t pairs[4];
             FOR_UNROLLED (int i = 0; i < 4; i++)
-                pairs[i] = to_pair<DT_BF16>(__uint_as_float(sums[8 * n + 2 * i]),
-                                            __uint_as_float(sums[8 * n + 2 * i + 1]));
+                pairs[i] = to_pair<FLOAT>(__uint_as_float(sums[8 * n + 2 * i]),
+                                          __uint_as_float(sums[8 * n + 2 * i + 1]));
             store_matrices(shared_address(&s.product[row + lane % 16][16 * n + lane / 16 * 8]), pairs);
         }
         s.multiplied.arrive();
@@ -164,15 +198,15 @@ template <bool BYTES, int COLS> struct Block {
 
     DEVICE void finish_tile(int2 at, int thread, int threads) const
     {
-        constexpr int V = CUDA_PACK, N = 8, PACKS = COLS / V;
+        constexpr int V = CUDA_PACK, N = IS_NARROW ? 4 : 8, PACKS = COLS / V;
         if (BYTES && is_measured(p, at.x / ROWS, at.y / COLS, COLS))
             measure_tile(at, thread / 32, threads / 32);
         FOR_ROLLED (int unit = thread; unit < ROWS / N * PACKS; unit += threads) {
             const int r = unit / PACKS * N, c = unit % PACKS * V, row = at.x + r, col = at.y + c;
             if (row >= p.x.count || col >= p.weight.count)
                 continue;
-            finish<V, N, true>(p.epilogue, row, p.x.count - row, col, [&](float(&v)[N][V]) {
-                load(cuda_view{(char *)s.product, 0, DT_BF16, 1}, r * PITCH + c, PITCH, N, v);
+            finish<V, N, FLOAT>(p.epilogue, row, p.x.count - row, col, [&](float(&v)[N][V]) {
+                load(cuda_view{(char *)s.product, 0, FLOAT, 1}, r * PITCH + c, PITCH, N, v);
                 if (BYTES && !scales_early()) {
                     float scales[V];
                     read(&s.weight_scales[c], scales);
@@ -195,6 +229,7 @@ template <bool BYTES, int COLS> struct Block {
         }
         arrive_at_cluster();
         wait_for_cluster();
+        follow_last_kernel();
 
         const int last = turns() - 1, finisher = (int)threadIdx.x - (THREADS - FINISHERS);
         if (threadIdx.x < MULTIPLIERS) {
@@ -212,8 +247,11 @@ template <bool BYTES, int COLS> struct Block {
             }
         } else if (threadIdx.x == MULTIPLIERS) {
             FOR_ROLLED (int turn = 0; turn <= last; turn++) {
-                fetch(corner(turn), a.x, a.weight, p.x.depth);
-                fetch(corner(turn), a.low, a.up, p.low.depth);
+                if (T == DT_F16 && a.taps > 1)
+                    fetch_taps(corner(turn));
+                else
+                    fetch_rows(corner(turn), a.x, a.weight, p.x.depth);
+                fetch_rows(corner(turn), a.low, a.up, p.low.depth);
             }
         }
 
@@ -226,13 +264,14 @@ template <bool BYTES, int COLS> struct Block {
     }
 };
 
-#define PRODUCT_KERNEL(name, bytes, cols)                                              \
-    extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(THREADS, 1)       \
-        name(const __grid_constant__ cuda_hopper_args a)                               \
-    {                                                                                  \
-        extern __shared__ __align__(1024) char memory[];                               \
-        Block<bytes, cols>{a, a.product, *(Block<bytes, cols>::Shared *)memory}.run(); \
+#define PRODUCT_KERNEL(name, type, cols)                                                              \
+    extern "C" __global__ void __cluster_dims__(2) __launch_bounds__((Block<type, cols>::THREADS), 1) \
+        name(const __grid_constant__ cuda_hopper_args a)                                              \
+    {                                                                                                 \
+        extern __shared__ __align__(1024) char memory[];                                              \
+        Block<type, cols>{a, a.product, *(Block<type, cols>::Shared *)memory}.run();                  \
     }
-#define PRODUCT_KERNELS(cols) \
-    PRODUCT_KERNEL(hopper_##cols##_bf16, false, cols) PRODUCT_KERNEL(hopper_##cols##_bytes, true, cols)
+#define PRODUCT_KERNELS(cols)                         \
+    PRODUCT_KERNEL(hopper_##cols##_f16, DT_F16, cols) \
+    PRODUCT_KERNEL(hopper_##cols##_bf16, DT_BF16, cols) PRODUCT_KERNEL(hopper_##cols##_bytes, DT_I8, cols)
 CUDA_HOPPER_WIDTHS(PRODUCT_KERNELS)

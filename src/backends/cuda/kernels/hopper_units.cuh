@@ -68,6 +68,27 @@ DEVICE void copy_box(uint32_t to, const cuda_boxes &from, int byte, int row, Bar
                      : "memory");
 }
 
+#define COPY_PIXELS "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+
+/* The same for one tap of a run of a convolution's pixels. `first` is the first one's first tap: x, y,
+ * picture. */
+DEVICE void copy_pixels(uint32_t to, const cuda_boxes &from, int byte, int3 first, int tap, Barrier &done,
+                        bool to_both)
+{
+    const uint16_t dx = tap % 3, dy = tap / 3;
+    if (to_both)
+        asm volatile(COPY_PIXELS
+                     ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8}, %9;" ::"r"(to),
+                     "l"(&from), "r"(byte), "r"(first.x), "r"(first.y), "r"(first.z),
+                     "r"(shared_address(&done)), "h"(dx), "h"(dy), "h"((uint16_t)3)
+                     : "memory");
+    else
+        asm volatile(COPY_PIXELS " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::"r"(to), "l"(&from),
+                     "r"(byte), "r"(first.x), "r"(first.y), "r"(first.z), "r"(shared_address(&done)), "h"(dx),
+                     "h"(dy)
+                     : "memory");
+}
+
 /* Four 8 x 8 matrices, addressed as in load_matrices. */
 DEVICE void store_matrices(uint32_t address, const uint32_t (&r)[4])
 {
@@ -87,7 +108,8 @@ DEVICE uint64_t describe_rows(uint32_t address)
     "%" #tens "0, %" #tens "1, %" #tens "2, %" #tens "3, %" #tens "4, " \
     "%" #tens "5, %" #tens "6, %" #tens "7, %" #tens "8, %" #tens "9, "
 #define SUMS_128 TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) "%60, %61, %62, %63"
-#define SUMS_192 SUMS_128 ", %64, %65, %66, %67, %68, %69, " TEN(7) TEN(8) "%90, %91, %92, %93, %94, %95"
+#define SUMS_160 SUMS_128 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define SUMS_192 SUMS_160 ", " TEN(8) "%90, %91, %92, %93, %94, %95"
 #define SUMS_224 SUMS_192 ", %96, %97, %98, %99, " TEN(10) "%110, %111"
 #define SUMS_256 SUMS_224 ", %112, %113, %114, %115, %116, %117, %118, %119, " \
     "%120, %121, %122, %123, %124, %125, %126, %127"
@@ -99,25 +121,25 @@ DEVICE uint64_t describe_rows(uint32_t address)
                  " {" SUMS_##cols "}, %128, %129, adds" options "; }" \
                  : BIND_64(0), BIND_64(64) : "l"(a), "l"(b), "r"(adds))
 #define MULTIPLY_IF_WIDTH(cols) \
-    if constexpr (COLS == cols && BYTES) MULTIPLY_WIDE(cols, "k32.s32.s8.s8", ""); \
-    if constexpr (COLS == cols && !BYTES) MULTIPLY_WIDE(cols, "k16.f32.bf16.bf16", ", 1, 1, 0, 0");
+    if constexpr (COLS == cols && T == DT_I8) MULTIPLY_WIDE(cols, "k32.s32.s8.s8", ""); \
+    if constexpr (COLS == cols && T == DT_F16) MULTIPLY_WIDE(cols, "k16.f32.f16.f16", ", 1, 1, 0, 0"); \
+    if constexpr (COLS == cols && T == DT_BF16) MULTIPLY_WIDE(cols, "k16.f32.bf16.bf16", ", 1, 1, 0, 0");
 // clang-format on
 
-/* Four warps start c[64, COLS] (+)= a b^T over 32 bytes of each row, in integers or from bf16. A warp has 16
- * rows, and each four of `c` are a fragment of `multiply`. */
-template <bool BYTES, int COLS>
-DEVICE void multiply_wide(uint32_t (&c)[128], uint64_t a, uint64_t b, int adds)
+/* Four warps start c[64, COLS] (+)= a b^T over 32 bytes of each row, whose values are of type T. A warp has
+ * 16 rows, and each four of `c` are a fragment of `multiply`. */
+template <dtype T, int COLS> DEVICE void multiply_wide(uint32_t (&c)[128], uint64_t a, uint64_t b, int adds)
 {
     CUDA_HOPPER_WIDTHS(MULTIPLY_IF_WIDTH)
 }
 
 /* The same over DEPTH bytes, to its end. */
-template <bool BYTES, int COLS, int DEPTH>
+template <dtype T, int COLS, int DEPTH>
 DEVICE void multiply_rows(uint32_t (&c)[128], uint32_t a, uint32_t b, bool adds)
 {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     FOR_UNROLLED (int k = 0; k < DEPTH / 32; k++)
-        multiply_wide<BYTES, COLS>(c, describe_rows(a) + 2 * k, describe_rows(b) + 2 * k, adds || k > 0);
+        multiply_wide<T, COLS>(c, describe_rows(a) + 2 * k, describe_rows(b) + 2 * k, adds || k > 0);
     asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
                  : BIND_64(0), BIND_64(64)::"memory");
 }

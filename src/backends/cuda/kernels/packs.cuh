@@ -14,18 +14,34 @@
 #define FOR_UNROLLED _Pragma("unroll") for
 #define FOR_IN_PAIRS _Pragma("unroll 2") for
 #define FOR_ROLLED _Pragma("unroll 1") for
-#define KERNEL(name, args, ...) \
-    extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ args a)
 
-/* The two forms of a function template that takes V. */
-#define PACKED_KERNELS(name, args)               \
-    KERNEL(name##_single, args, CUDA_THREADS)    \
-    {                                            \
-        name<1>(a);                              \
-    }                                            \
-    KERNEL(name##_packed, args, CUDA_THREADS, 3) \
-    {                                            \
-        name<CUDA_PACK>(a);                      \
+/* From sm_90 on, a kernel may be started while the last one ends. It waits here before it touches memory.
+ * Letting the next one start sooner than this one ends is no quicker. */
+DEVICE void follow_last_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+#define KERNEL(name, args, ...)                                                                    \
+    DEVICE void name##_body(const args &a);                                                        \
+    extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ args a) \
+    {                                                                                              \
+        follow_last_kernel();                                                                      \
+        name##_body(a);                                                                            \
+    }                                                                                              \
+    DEVICE void name##_body(const args &a)
+
+/* The two forms of a function template that takes V. A multiprocessor holds `blocks` of the second. */
+#define PACKED_KERNELS(name, args, blocks)            \
+    KERNEL(name##_single, args, CUDA_THREADS)         \
+    {                                                 \
+        name<1>(a);                                   \
+    }                                                 \
+    KERNEL(name##_packed, args, CUDA_THREADS, blocks) \
+    {                                                 \
+        name<CUDA_PACK>(a);                           \
     }
 
 constexpr unsigned WHOLE_WARP = 0xFFFFFFFF;
@@ -196,11 +212,13 @@ template <int V, int N> DEVICE void activate(op_act act, float (&v)[N][V])
         each(v, [](float &x, int, int) { x = x < 0 ? 0.2f * x : x; });
 }
 
-/* For values that were rounded to bf16: the hardware's tanh is within 2^-11. The polynomial is a fit of
- * artanh(erf(x / sqrt 2)), which gives GELU within 3e-5. */
-template <int V, int N> DEVICE void activate_roughly(op_act act, float (&v)[N][V])
+/* For values that were rounded to T. The hardware's tanh is within 2^-11, which suits bf16. The polynomial is
+ * a fit of artanh(erf(x / sqrt 2)), which gives GELU within 3e-5. */
+template <dtype T, int V, int N> DEVICE void activate_roughly(op_act act, float (&v)[N][V])
 {
     auto step = [](float u) {
+        if (T == DT_F16)
+            return sigmoid(2 * u);
         asm("tanh.approx.f32 %0, %0;" : "+f"(u));
         return 0.5f + 0.5f * u;
     };
@@ -215,8 +233,9 @@ template <int V, int N> DEVICE void activate_roughly(op_act act, float (&v)[N][V
         activate(act, v);
 }
 
-/* Applies the epilogue to one pack in each of `count` rows, which `produce` supplies, and stores them. */
-template <int V, int N, bool ROUGH = false, typename F>
+/* Applies the epilogue to one pack in each of `count` rows, which `produce` supplies, and stores them. They
+ * have been rounded to T. */
+template <int V, int N, dtype T = DT_F32, typename F>
 DEVICE void finish(const cuda_epilogue &e, int64_t row, int count, int col, F produce)
 {
     Packs<V, N> times, residual;
@@ -231,7 +250,7 @@ DEVICE void finish(const cuda_epilogue &e, int64_t row, int count, int col, F pr
 
     produce(v);
     each(v, [&](float &x, int, int k) { x = x * (scale[k] * e.factor) + bias[k]; });
-    ROUGH ? activate_roughly(e.act, v) : activate(e.act, v);
+    T == DT_F32 ? activate(e.act, v) : activate_roughly<T>(e.act, v);
     each(v, [&](float &x, int, int k) { x *= gate[k]; });
     if (e.times.data) {
         times.convert(e.times, other);

@@ -2,7 +2,9 @@
  * stay for tile after tile, and fetch the next during the epilogue, are no quicker.
  *
  * Weights of under 8 bits come through scratch too. Reading their blocks here would leave them unturned, and
- * then x could not be turned either, which is what lets a row have one scale. */
+ * then x could not be turned either, which is what lets a row have one scale: a third of trained
+ * layers then fall under the guard's 35 dB. And as each tile would decode its weights again, Q4_K took twice
+ * as long that way on an H100. */
 #pragma once
 
 #include "measure.cuh"
@@ -34,6 +36,17 @@ template <int COLS, int STAGES> struct ByteTile {
     DEVICE static int warp_col()
     {
         return threadIdx.x / 32 % ACROSS * 64;
+    }
+
+    /* Where this lane's first fragments lie in a stage. */
+    DEVICE static uint32_t x_lane()
+    {
+        return shuffled_64(warp_row() + lane() % 16, lane() / 16);
+    }
+
+    DEVICE static uint32_t weight_lane()
+    {
+        return shuffled_64(ROWS + warp_col() + lane() % 8 + lane() / 16 * 8, lane() / 8 % 2);
     }
 
     /* This thread's copies of a tile's operands. Rows past the end repeat the last one, and their sums are
@@ -94,15 +107,12 @@ template <int COLS, int STAGES> struct ByteTile {
         Fetcher fetcher(a, row, col);
         fetcher.fill(base);
 
-        const uint32_t x_lane = shuffled_64(warp_row() + lane() % 16, lane() / 16);
-        const uint32_t weight_lane =
-            shuffled_64(ROWS + warp_col() + lane() % 8 + lane() / 16 * 8, lane() / 8 % 2);
         uint32_t stage = base, x[2][4][4], weights[4][4];
         Copy::wait<STAGES - 1>();
         __syncthreads();
         FOR_UNROLLED (int i = 0; i < 4; i++) {
-            load_matrices(stage + x_lane + 16 * i * DEPTH, x[0][i]);
-            load_matrices(stage + weight_lane + 16 * i * DEPTH, weights[i]);
+            load_matrices(stage + x_lane() + 16 * i * DEPTH, x[0][i]);
+            load_matrices(stage + weight_lane() + 16 * i * DEPTH, weights[i]);
         }
         FOR_UNROLLED (int i = 0; i < 128; i++)
             sums[i / 32][i / 4 % 8][i % 4] = 0;
@@ -119,11 +129,11 @@ template <int COLS, int STAGES> struct ByteTile {
                 }
                 FOR_UNROLLED (int n = 0; n < 4; n++) {
                     FOR_UNROLLED (int m = 2 * n; m < min(2 * n + 2, 4); m++)
-                        load_matrices(stage + (x_lane ^ 32 * next) + 16 * m * DEPTH, x[next % 2][m]);
+                        load_matrices(stage + (x_lane() ^ 32 * next) + 16 * m * DEPTH, x[next % 2][m]);
                     FOR_UNROLLED (int i = 0; i < 8; i++)
                         multiply_bytes(sums[i / 2][2 * n + i % 2], x[slice % 2][i / 2],
                                        weights[n] + i % 2 * 2);
-                    load_matrices(stage + (weight_lane ^ 32 * next) + 16 * n * DEPTH, weights[n]);
+                    load_matrices(stage + (weight_lane() ^ 32 * next) + 16 * n * DEPTH, weights[n]);
                     FOR_UNROLLED (int i = n * COPIES / 4; next == 0 && i < (n + 1) * COPIES / 4; i++)
                         fetcher.start(i, at + STAGES * DEPTH, freed);
                 }
@@ -215,18 +225,19 @@ template <int COLS, int STAGES> struct ByteTile {
         __syncwarp();
     }
 
-    template <int V> DEVICE void store() const
+    /* Finishes `count` of the warp's rows, which were set aside as T, N at a time. */
+    template <int V, dtype T = DT_BF16, int N = 8> DEVICE void store(int first = 0, int count = 64) const
     {
-        constexpr int N = 8, PACKS = 64 / V;
-        const cuda_view product = {own_memory(), 0, DT_BF16, 1};
-        FOR_ROLLED (int unit = lane(); unit < 64 / N * PACKS; unit += 32) {
+        constexpr int PACKS = 64 / V;
+        const cuda_view product = {own_memory(), 0, T, 1};
+        FOR_ROLLED (int unit = lane(); unit < count / N * PACKS; unit += 32) {
             const int c = unit % PACKS * V, r = unit / PACKS * N;
-            const int out_row = row + warp_row() + r, out_col = col + warp_col() + c;
+            const int out_row = row + warp_row() + first + r, out_col = col + warp_col() + c;
             if (out_col >= a.weight.count || out_row >= a.x.count)
                 continue;
-            finish<V, N, true>(a.epilogue, out_row, a.x.count - out_row, out_col, [&](float(&v)[N][V]) {
+            finish<V, N, T>(a.epilogue, out_row, a.x.count - out_row, out_col, [&](float(&v)[N][V]) {
                 FOR_UNROLLED (int i = 0; i < N; i++)
-                    load(product, 64 * r + place(i, c), 0, 1, (float(&)[1][V])v[i]);
+                    load(product, place(r + i, c), 0, 1, (float(&)[1][V])v[i]);
             });
         }
     }
@@ -238,11 +249,17 @@ template <int COLS, int STAGES> DEVICE void product_bytes(const cuda_product_arg
     extern __shared__ __align__(128) char memory[];
     __shared__ __align__(16) float scales[ROWS + COLS];
     const int down = ceil_div(a.x.count, ROWS), across = ceil_div(a.weight.count, COLS);
-    const int2 at = a.only_measures ? make_int2(blockIdx.x % down, blockIdx.x % max(a.weight.count / COLS, 1))
-                                    : tile_at(blockIdx.x, down, across, 16);
+
+    /* Both widths measure the same samples, so that the choice between them cannot sway the guard. */
+    constexpr int PARTS = CUDA_MEASURED_COLS / COLS;
+    const int turn = blockIdx.x / PARTS, whole = max(a.weight.count / CUDA_MEASURED_COLS, 1);
+    const int2 at = a.only_measures ? make_int2(turn % down, turn % whole * PARTS + blockIdx.x % PARTS)
+                                    : tile_at(blockIdx.x, down, across, a.band);
+    if (at.y >= across)
+        return;
     ByteTile<COLS, STAGES> tile = {a, memory, scales, at.x * ROWS, at.y * COLS};
     tile.multiply();
-    if (is_measured(a, at.x, at.y, COLS))
+    if (is_measured(a, at.x, at.y / PARTS, CUDA_MEASURED_COLS))
         tile.measure();
     if (a.only_measures)
         return;

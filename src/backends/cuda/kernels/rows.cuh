@@ -28,7 +28,7 @@ template <int V> DEVICE void map(const cuda_map_args &a)
     x.load(a.x, my.row * a.x.stride + my.col, a.x.stride, my.count);
     finish<V, N>(a.epilogue, my.row, my.count, my.col, [&](float(&v)[N][V]) { x.convert(a.x, v); });
 }
-PACKED_KERNELS(map, cuda_map_args)
+PACKED_KERNELS(map, cuda_map_args, 3)
 
 /* A row that fits in its threads' registers is read once, and a longer one for each pass. */
 template <int V> DEVICE void norm_rows(const cuda_norm_args &a)
@@ -77,7 +77,7 @@ template <int V> DEVICE void norm_rows(const cuda_norm_args &a)
         store(a.out, row * a.out.stride + col, step, count, v);
     });
 }
-PACKED_KERNELS(norm_rows, cuda_norm_args)
+PACKED_KERNELS(norm_rows, cuda_norm_args, 4)
 
 /* A thread turns V pairs in each of several heads, which share angles and weights. It holds a pack from each
  * half of the head; or, for single columns that pair with their neighbours, those two. */
@@ -148,7 +148,7 @@ template <int V> DEVICE void rope(const cuda_rope_args &a)
         store(a.out, to + pair * spread + apart, a.head_dim, count, high);
     }
 }
-PACKED_KERNELS(rope, cuda_rope_args)
+PACKED_KERNELS(rope, cuda_rope_args, 3)
 
 /* A block sums 32 packs of columns over one slab of rows. Each thread sums differences from its first
  * value in f32, so that a large mean cannot cancel the variance, and all later sums are f64. */
@@ -187,7 +187,7 @@ template <int V> DEVICE void group_sums(const cuda_group_args &a)
         total.x += of_warp[w][threadIdx.x].x, total.y += of_warp[w][threadIdx.x].y;
     ((double2 *)a.sums)[(int64_t)slab * a.cols + total_col] = total;
 }
-PACKED_KERNELS(group_sums, cuda_group_args)
+PACKED_KERNELS(group_sums, cuda_group_args, 3)
 
 /* A block for each group. */
 KERNEL(group_stats, cuda_group_args, CUDA_THREADS)
@@ -229,4 +229,4 @@ template <int V> DEVICE void group_apply(const cuda_group_args &a)
     activate(a.act, v);
     store(a.out, my.row * a.out.stride + my.col, a.out.stride, my.count, v);
 }
-PACKED_KERNELS(group_apply, cuda_group_args)
+PACKED_KERNELS(group_apply, cuda_group_args, 3)

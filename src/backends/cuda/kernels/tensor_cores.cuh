@@ -169,6 +169,19 @@ DEVICE void multiply_in_f16(uint32_t (&c)[2], const uint32_t (&a)[4], const uint
 #endif
 }
 
+/* multiply_all over 32 terms, which are summed in f16 before they join `c`. */
+template <int M, int N>
+DEVICE void multiply_run(float (&c)[M][N][4], int n, const uint32_t (&a)[2][M][4], const uint32_t (&b)[2][4])
+{
+    FOR_UNROLLED (int i = 0; i < 2 * M; i++) {
+        uint32_t run[2] = {};
+        FOR_UNROLLED (int k = 0; k < 2; k++)
+            multiply_in_f16(run, a[k][i / 2], b[k] + i % 2 * 2);
+        FOR_UNROLLED (int j = 0; j < 4; j++)
+            c[i / 2][2 * n + i % 2][j] += from_f16(run[j / 2] >> j % 2 * 16);
+    }
+}
+
 /* Of an 8 x 8 matrix of 16-bit values, of which each lane has a pair. */
 DEVICE uint32_t transposed(uint32_t pair)
 {
