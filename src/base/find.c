@@ -31,7 +31,7 @@ size_t find_stem_bytes(const char *name)
     for (size_t i = 0; dot && i < COUNT(extensions); i++)
         if (strlen(dot) == strlen(extensions[i]) && is_alike(dot, extensions[i], strlen(dot), true))
             return (size_t)(dot - name);
-    return strlen(name);
+    return util_ends_with(name, ".fooocus.patch") ? (size_t)(dot - name) : strlen(name);
 }
 
 /* ---- Listing ---- */

@@ -77,9 +77,30 @@ static void share_controls(const side *positive, side *negative)
     }
 }
 
+/* Only a U-Net has regions inside its attention. For other denoisers each region is a masked pass. */
+static comfy_conditioning positive_of(const pass_builder *b)
+{
+    const comfy_guider *guider = &b->given->guider;
+    if (b->m->is_diffusion || guider->model->region_count == 0)
+        return guider->positive;
+    if (guider->positive.count > 1)
+        comfy_fail(b->c, GESSO_UNSUPPORTED, "the regions of %s do not work with combined conditionings",
+                   b->m->title);
+    comfy_conditioning masked;
+    comfy_entry *entries = comfy_change_entries(
+        b->c, (comfy_conditioning){guider->model->regions, guider->model->region_count}, &masked);
+    for (int i = 0; i < masked.count; i++) {
+        entries[i] = guider->positive.entries[0];
+        entries[i].matter.prompt = guider->model->regions[i].matter.prompt;
+        entries[i].mask = guider->model->regions[i].mask;
+        entries[i].mask_strength = 1;
+    }
+    return masked;
+}
+
 void areas_place(pass_builder *b)
 {
-    const comfy_conditioning given[] = {b->given->guider.positive, b->given->guider.negative};
+    const comfy_conditioning given[] = {positive_of(b), b->given->guider.negative};
     for (int own = 0; own < DENOISE_SIDES; own++)
         for (int i = 0; i < given[own].count; i++)
             b->sides[own].entries[b->sides[own].count++] = place(b, given[own].entries[i]);

@@ -5,21 +5,27 @@
 
 /* A row for each file under classes/, which defines comfy_NAME_subject. */
 #define SUBJECTS(ROW) \
+    ROW(adapters)     \
     ROW(boxes)        \
+    ROW(colours)      \
     ROW(conditioning) \
     ROW(constants)    \
     ROW(controls)     \
     ROW(files)        \
     ROW(images)       \
+    ROW(inpaint)      \
+    ROW(krita)        \
     ROW(latents)      \
     ROW(loaders)      \
     ROW(masks)        \
     ROW(patches)      \
     ROW(prompts)      \
     ROW(refused)      \
+    ROW(regions)      \
     ROW(samplers)     \
     ROW(scaling)      \
-    ROW(schedulers)
+    ROW(schedulers)   \
+    ROW(tiles)
 
 #define DECLARE(name) extern const comfy_subject comfy_##name##_subject;
 #define LIST(name) &comfy_##name##_subject,

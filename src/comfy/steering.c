@@ -75,7 +75,7 @@ static comfy_control sort_pictures(const pass_builder *b, comfy_control k, bool 
     if (k.repaint.value.id && !k.init.value.id)
         k.init = comfy_filled(b->c, (comfy_tensor){{0}, 1, 3, k.repaint.height, k.repaint.width},
                               (comfy_colour){{0.5, 0.5, 0.5}});
-    k.type = opened->types ? k.type : NULL;
+    k.type = opened->types || (k.init.value.id && opened->reading == READS_PIXELS) ? k.type : NULL;
     found->users--;
     return k;
 }
@@ -108,8 +108,8 @@ static void add_control(pass_builder *b, comfy_control k, denoise_setting *s)
         GESSO_ARGUMENTS({"model", .value = b->use}, {"path", .text = k.path}, {"vision", .text = k.vision},
                         {"type", .text = k.type}, {"picture", .value = picture}, {"init", .value = init},
                         {"repaint", .value = repaint}, {"mask", .value = mask},
-                        {"strength", .number = k.strength}, {"width", .number = size.width},
-                        {"height", .number = size.height}));
+                        {"strength", .number = k.strength}, {"attenuation", .number = k.attenuation},
+                        {"width", .number = size.width}, {"height", .number = size.height}));
     append_control(b, s, added, pass_range(b, k.start, k.end));
 }
 
@@ -120,6 +120,27 @@ static void add_controls(pass_builder *b, const comfy_control *last, denoise_set
         while (k->count > count)
             k = k->before;
         add_control(b, *k, s);
+    }
+}
+
+/* ---- Regions, in a U-Net's attention ---- */
+
+static void add_regions(pass_builder *b, denoise_setting *s)
+{
+    const comfy_model *m = b->given->guider.model;
+    const model_size size = {s->area.width * b->m->cell, s->area.height * b->m->cell};
+    digest key = {0};
+    DIGEST_ADD(&key, size);
+    if (m->region_count > 0 &&
+        (s->area.width != b->spec->shape.width || s->area.height != b->spec->shape.height))
+        comfy_fail(b->c, GESSO_UNSUPPORTED, "ETN_AttentionMask does not work with a conditioning's area");
+    for (const comfy_entry *e = m->regions; e && e < m->regions + m->region_count; e++) {
+        const gesso_value inputs[] = {
+            b->use, comfy_read_prompt(b->c, m, b->use, e->matter.prompt, COMFY_NO_TENSOR), e->mask.value};
+        append_control(b, s,
+                       comfy_add_task(b->c, &comfy_region_kind, comfy_copy(b->c, &size, sizeof size), key,
+                                      inputs, COUNT(inputs)),
+                       pass_range(b, 0, 1));
     }
 }
 
@@ -193,6 +214,8 @@ static void add_own_input(pass_builder *b, const comfy_matter *matter, denoise_s
 void steering_add(pass_builder *b, const comfy_entry *e, denoise_setting *s)
 {
     add_references(b, &e->matter, s);
+    if (b->m->is_diffusion)
+        add_regions(b, s);
     add_controls(b, b->given->guider.model->controls, s);
     add_controls(b, e->controls, s);
     if (b->m->input != INPUT_PLAIN)

@@ -145,6 +145,27 @@ comfy_tensor comfy_resize(comfy_call *c, comfy_tensor t, int width, int height, 
 /* The same to about this many pixels, with sides that are multiples of `step`. */
 comfy_tensor comfy_resize_to_area(comfy_call *c, comfy_tensor t, double area, int step, comfy_filter filter);
 
+/* ---- blur.c ---- */
+
+#define COMFY_BLUR_SHAPES "box|linear|gaussian"
+typedef enum comfy_blur_shape { BLUR_BOX, BLUR_LINEAR, BLUR_GAUSSIAN } comfy_blur_shape;
+
+/* With a square kernel whose side is `taps`. A Gaussian's deviation is about 0.3 of that. */
+comfy_tensor comfy_blur(comfy_call *c, comfy_tensor t, comfy_blur_shape shape, int taps);
+
+/* ---- classes/inpaint.c ---- */
+
+/* Fails unless they have one size. */
+void comfy_check_mask(comfy_call *c, comfy_tensor picture, comfy_tensor mask);
+
+/* A control's picture has 8 bits, so the holes that InpaintPreprocessor has marked become its `repaint`. */
+comfy_control comfy_find_holes(comfy_call *c, comfy_control k);
+
+/* ---- classes/latents.c ---- */
+
+/* InpaintModelConditioning: fills two conditionings, and gives the latent with its mask. */
+comfy_latent comfy_condition_for_inpainting(comfy_call *c, comfy_value *out, comfy_tensor *picture);
+
 /* ---- edges.c ---- */
 
 /* A mask of a picture's edges. */

@@ -17,13 +17,20 @@ typedef struct comfy_tensor {
 
 #define COMFY_NO_TENSOR ((comfy_tensor){.count = 0})
 
+/* A picture, and its latent with a part of it made grey. */
+typedef struct comfy_hole {
+    const char *vae;
+    comfy_tensor picture, latent;
+} comfy_hole;
+
 /* In the VAE's own scale. */
 typedef struct comfy_latent {
-    comfy_tensor samples; /* without a value if it is empty */
-    int cell;             /* of an empty one, in pixels, so that a sampler can refit it; or 0 */
-    int first_noise;      /* its first item's place in the batch that it was cut from */
-    comfy_tensor mask;    /* where a sampler paints, at any size; or none */
-    bool repeats_one;     /* all of its items are the same */
+    comfy_tensor samples;   /* without a value if it is empty */
+    int cell;               /* of an empty one, in pixels, so that a sampler can refit it; or 0 */
+    int first_noise;        /* its first item's place in the batch that it was cut from */
+    comfy_tensor mask;      /* where a sampler paints, at any size; or none */
+    bool repeats_one;       /* all of its items are the same */
+    const comfy_hole *hole; /* what it was first made from; or NULL */
 } comfy_latent;
 
 typedef struct comfy_lora {
@@ -52,8 +59,9 @@ typedef struct comfy_control {
     comfy_tensor picture, mask, init, repaint;
     comfy_filter filter;         /* by which `picture` and `init` get the latent's size */
     double strength, start, end; /* the last two are shares of the model's time, not of the steps */
-    bool is_for_both;            /* it goes to a negative conditioning that has no controls too */
-    int count;                   /* with those before it */
+    double attenuation;
+    bool is_for_both; /* it goes to a negative conditioning that has no controls too */
+    int count;        /* with those before it */
     const struct comfy_control *before;
 } comfy_control;
 
@@ -65,6 +73,9 @@ typedef struct comfy_model {
     double shift;           /* with `levels` */
     int levels;             /* unless 0, how many a flow's table of sigmas has, in place of the family's */
     double differential;    /* the strength of differential diffusion, or 0 */
+
+    const struct comfy_entry *regions; /* in place of the positive prompt. Their masks add up to 1 */
+    int region_count;
 } comfy_model;
 
 typedef struct comfy_clip {

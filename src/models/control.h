@@ -14,6 +14,8 @@
 
 #include "models/model.h"
 
+#define FOOOCUS_HEAD "fooocus_inpaint_head.pth"
+
 enum { CONTROL_MAX_STRENGTH = 100, CONTROL_MAX_PLANES = 3, CONTROL_REACH_COLS = 8 };
 
 /* What a union ControlNet is told that its picture shows. */
@@ -95,6 +97,7 @@ typedef struct control_use {
     control_type type;
     float strength;
     bool has_reach;
+    float attenuation; /* the share by which an IP-Adapter finds its picture's encoding weakened */
 } control_use;
 
 /* ---- controls/open.c ---- */
@@ -120,6 +123,11 @@ void control_clear(control *c);
 gesso_status control_check_type(const control *c, control_type type, gesso_error *err);
 
 bool control_has_plane(const control *c, control_plane plane);
+
+/* ---- controls/regions.c ---- */
+
+/* For a U-Net. It has no file: its features are a text's context, and it needs a reach. */
+control control_of_region(const model *m, int64_t context_rows);
 
 /* ---- controls/ports.c ---- */
 

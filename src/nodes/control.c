@@ -8,7 +8,7 @@ enum { MOST_SIDES_RATIO = 100 };
 typedef struct state {
     const value *model, *picture, *mask, *init, *repaint;
     const char *path, *vision;
-    float strength, start, end;
+    float strength, start, end, attenuation;
     int type, width, height, tile;
 
     model_control *opened;
@@ -32,6 +32,7 @@ static const node_parameter parameters[] = {
     {PARAMETER(strength, REAL), .least = -CONTROL_MAX_STRENGTH, .most = CONTROL_MAX_STRENGTH, .usual = 1},
     {PARAMETER(start, REAL), .least = 0, .most = 1},
     {PARAMETER(end, REAL), .least = 0, .most = 1, .usual = 1},
+    {PARAMETER(attenuation, REAL), .least = -2, .most = 2},
     {PARAMETER(mask, VALUE), .accepts = VALUE_MASK},
     {PARAMETER(tile, WHOLE), .least = 0, .most = NODE_MAX_SIDE},
 
@@ -85,6 +86,8 @@ static gesso_status check_settings(const state *s, gesso_error *err)
     if (s->start > s->end)
         return err_fail(err, GESSO_BAD_ARGUMENT, "`%s_start`, %g, is after `%s_end`, %g", option, s->start,
                         option, s->end);
+    if (s->attenuation != 0 && (c->reading != READS_SEEN || !value_networks(s->model)->is_diffusion))
+        return err_fail(err, GESSO_UNSUPPORTED, "only an IP-Adapter takes the argument attenuation");
     if (s->mask && c->lacks_reach)
         return err_fail(err, GESSO_UNSUPPORTED, "this %s acts on the whole picture, and takes no mask",
                         c->title);
@@ -172,7 +175,7 @@ static gesso_status take_memory(task *t, state *s, gesso_error *err)
     const control *c = control_of(s);
     value *out = task_output(t);
     s->steering =
-        (steering){{c, (control_type)s->type, s->strength, s->mask != NULL},
+        (steering){{c, (control_type)s->type, s->strength, s->mask != NULL, s->attenuation},
                    s->start,
                    s->end,
                    .feature_count = control_feature_rows(m, c, s->size) * c->feature_cols,

@@ -77,7 +77,7 @@ static bool is_sidecar(const char *path)
 static void visit_file(const walk *w, const char *path, const os_info *info)
 {
     const char *name = file_base_name(path);
-    const bool is_weights = name[find_stem_bytes(name)] || places_ends_with(name, ".fooocus.patch");
+    const bool is_weights = name[find_stem_bytes(name)] != '\0';
     const bool is_shard = strstr(name, "-of-0") != NULL;
     const uint64_t stamp = index_stamp(info);
     if (w->pipeline)

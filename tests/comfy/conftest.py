@@ -8,7 +8,7 @@ from e2e.conftest import device, need_device, tmp_path  # noqa: F401
 
 sys.path += [
     str(Path(__file__).parent.parent / folder)
-    for folder in ("comfy", "control", "e2e", "edit", "families", "lora")
+    for folder in ("comfy", "control", "e2e", "edit", "families", "lora", "vision")
 ]
 
 from graph_models import write_kit  # noqa: E402

@@ -12,6 +12,7 @@ const comfy_control *comfy_add_control(comfy_call *c, const comfy_control *befor
 
 static void steer(comfy_call *c, const char *input, comfy_control added, comfy_value *out)
 {
+    added = comfy_find_holes(c, added);
     comfy_entry *entries =
         comfy_change_entries(c, comfy_input_at(c, input)->conditioning, &out->conditioning);
     for (int i = 0; i < out->conditioning.count; i++)

@@ -76,21 +76,26 @@ static void encode_for_inpainting(comfy_call *c, comfy_value *out)
     out->latent.mask = comfy_spread(c, comfy_above(c, mask, 0.5), side / 2, (side - 1) / 2, false);
 }
 
-static void condition_for_inpainting(comfy_call *c, comfy_value *out)
+comfy_latent comfy_condition_for_inpainting(comfy_call *c, comfy_value *out, comfy_tensor *picture)
 {
-    comfy_tensor picture, mask;
-    take_masked(c, 8, &picture, &mask);
+    comfy_tensor mask;
+    take_masked(c, 8, picture, &mask);
     for (int own = 0; own < 2; own++) {
         const comfy_conditioning given = comfy_input_at(c, own == 0 ? "positive" : "negative")->conditioning;
         comfy_entry *entries = comfy_change_entries(c, given, &out[own].conditioning);
         for (int i = 0; i < out[own].conditioning.count; i++) {
-            entries[i].matter.init = picture;
+            entries[i].matter.init = *picture;
             entries[i].matter.repaint = mask;
         }
     }
-    out[2].latent.samples = comfy_encode(c, vae_of(c), comfy_tensor_at(c, "pixels"));
-    if (comfy_is_on(c, "noise_mask"))
-        out[2].latent.mask = mask;
+    return (comfy_latent){comfy_encode(c, vae_of(c), comfy_tensor_at(c, "pixels")), .mask = mask};
+}
+
+static void condition_for_inpainting(comfy_call *c, comfy_value *out)
+{
+    out[2].latent = comfy_condition_for_inpainting(c, out, &(comfy_tensor){.count = 0});
+    if (!comfy_is_on(c, "noise_mask"))
+        out[2].latent.mask = COMFY_NO_TENSOR;
 }
 
 /* ---- Sizes and batches. An empty latent stays empty ---- */

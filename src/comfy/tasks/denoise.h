@@ -53,7 +53,7 @@ typedef struct denoise_spec {
     int pass_count;
 } denoise_spec;
 
-extern const node_kind comfy_denoise_kind, comfy_own_input_kind;
+extern const node_kind comfy_denoise_kind, comfy_own_input_kind, comfy_region_kind;
 
 /* The sides of what the denoiser sees of an area: whole patches, for which the area repeats. */
 static inline int denoise_seen_cells(const model *m, int cells)

@@ -83,6 +83,6 @@ static void open_patch(g_scope s, const model *m, control *c)
 const control_kind fooocus_kind = {
     .network = {.title = "Fooocus patch"},
     .is_it = is_patch,
-    .companion = "fooocus_inpaint_head.pth",
+    .companion = FOOOCUS_HEAD,
     .open = open_patch,
 };

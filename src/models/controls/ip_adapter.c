@@ -12,12 +12,17 @@ static bool is_plus(g_scope s)
 
 /* ---- The features ---- */
 
+static g_value attenuated(g_scope s, g_value encoding, float attenuation)
+{
+    return attenuation == 0 ? encoding : g_map(s, encoding, .gate = g_scalar(s, 1 - attenuation));
+}
+
 /* The base adapter projects CLIP's summary. Zeros stand for no picture. */
-static g_value base_tokens(g_scope s, g_scope eye, g_value seen)
+static g_value base_tokens(g_scope s, g_scope eye, g_value seen, float attenuation)
 {
     g_value summary = clip_vision_norm(eye, g_rows(eye, clip_vision_states(eye, seen, 0), 0, 1));
     g_value both = g_buffer(s, g_compute(s), 2, g_outs(eye, "visual_projection"));
-    g_linear(eye, "visual_projection", summary, .into = g_rows(s, both, 0, 1));
+    g_linear(eye, "visual_projection", attenuated(s, summary, attenuation), .into = g_rows(s, both, 0, 1));
     table_clear(s, g_rows(s, both, 1, 1));
     g_value tokens = g_linear(s, "image_proj.proj", both, .biased = true, .f32 = true);
     const int64_t width = g_length(s, "image_proj.norm.weight");
@@ -42,7 +47,7 @@ static void resampler_layer(g_scope s, g_value picture, g_value queries)
 }
 
 /* The plus adapter resamples CLIP's last states but one. An input of zeros stands for no picture. */
-static void plus_tokens(g_scope s, g_scope eye, g_value seen)
+static void plus_tokens(g_scope s, g_scope eye, g_value seen, float attenuation)
 {
     float *zeros;
     s = g_in(s, "image_proj");
@@ -50,8 +55,8 @@ static void plus_tokens(g_scope s, g_scope eye, g_value seen)
     const g_value start = table_of_tensor(s, "latents", g_outs(s, "proj_in"));
     const g_value out = g_output(s, "features", 2 * start.rows, g_outs(s, "proj_out"));
     for (int i = 0; i < 2; i++) {
-        g_value picture =
-            g_linear(s, "proj_in", clip_vision_states(eye, inputs[i], 1), .biased = true, .f32 = true);
+        const g_value states = attenuated(s, clip_vision_states(eye, inputs[i], 1), i == 0 ? attenuation : 0);
+        g_value picture = g_linear(s, "proj_in", states, .biased = true, .f32 = true);
         g_value queries = g_map(s, start, .f32 = true);
         for (int k = 0, count = g_blocks(s, "layers"); k < count; k++)
             resampler_layer(g_in(s, "layers.%d", k), picture, queries);
@@ -65,9 +70,9 @@ static void features(g_scope s, const control_use *use, model_size size)
     (void)size;
     const g_scope eye = {.g = s.g, .src = &use->control->eye};
     if (is_plus(s))
-        plus_tokens(s, eye, clip_vision_input(eye, use->control));
+        plus_tokens(s, eye, clip_vision_input(eye, use->control), use->attenuation);
     else
-        base_tokens(s, eye, clip_vision_input(eye, use->control));
+        base_tokens(s, eye, clip_vision_input(eye, use->control), use->attenuation);
 }
 
 /* ---- In a step ---- */

@@ -20,7 +20,8 @@ typedef struct control_kind {
 } control_kind;
 
 extern const control_kind unet_controlnet_kind, ip_adapter_kind, flux_controlnet_kind, redux_kind,
-    z_image_fun_kind, qwen_fun_kind, lllite_unet_kind, lllite_dit_kind, fooocus_kind, clip_summary_kind;
+    z_image_fun_kind, qwen_fun_kind, lllite_unet_kind, lllite_dit_kind, fooocus_kind, clip_summary_kind,
+    region_kind;
 
 /* A control in a step's graph. */
 typedef struct step_control {

@@ -133,6 +133,7 @@ static void attend(g_scope s, const unet *u, g_value x, g_value h, g_value seen,
         }
     }
     if (u->in && seen.buffer == u->context.buffer) {
+        regions_attend(s, u, q, head_dim, h);
         FOR_CONTROLS(c, u->in, ip_adapter_kind)
             ip_adapter_attend(s, c, u, q, head_dim, h);
     }

@@ -55,6 +55,10 @@ void unet_controlnet_add(g_scope s, const step_control *c, const unet *start, co
 /* Has the graph change the U-Net's tensors, and gives the hint for unet_descend. Absent without a patch. */
 g_value fooocus_start(g_scope s, const step_inputs *in);
 
+/* ---- controls/regions.c: replaces a cross-attention's result, if there are regions ---- */
+
+void regions_attend(g_scope s, const unet *u, g_value queries, int head_dim, g_value result);
+
 /* ---- controls/ip_adapter.c: adds to a cross-attention's result ---- */
 
 void ip_adapter_attend(g_scope s, const step_control *c, const unet *u, g_value queries, int head_dim,
