@@ -207,7 +207,7 @@ static void compile_node(comfy_call *c, const comfy_node *n)
     const size_t outputs = (size_t)output_count(n->class);
     comfy_value *values = c->values[n - c->graph->nodes] =
         comfy_alloc(c, outputs + n->argument_count, sizeof *values);
-    for (size_t i = 0; comfy_ok(c) && i < n->argument_count; i++) {
+    for (size_t i = 0; values && comfy_ok(c) && i < n->argument_count; i++) {
         const comfy_argument *a = &n->arguments[i];
         const comfy_node *maker = a->source.node;
         values[outputs + i] = maker ? c->values[maker - c->graph->nodes][a->source.slot]

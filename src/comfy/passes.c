@@ -67,6 +67,12 @@ static void fill_sizes(const pass_builder *b, const comfy_matter *matter, int ow
     memcpy(sizes, matter->sizes ? matter->sizes : usual, sizeof usual);
 }
 
+static bool is_same(const denoise_setting *a, const denoise_setting *b)
+{
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): equal settings have equal bits */
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
 static void add_entry(pass_builder *b, const placed_entry *p, int own)
 {
     const comfy_entry *e = &p->entry;
@@ -80,9 +86,8 @@ static void add_entry(pass_builder *b, const placed_entry *p, int own)
     }
     steering_add(b, e, &s);
     denoise_pass *pass = spec->passes;
-    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): equal settings are made of the same bits */
     while (pass < spec->passes + spec->pass_count &&
-           (pass->texts[own].context || memcmp(&pass->setting, &s, sizeof s) != 0))
+           (pass->texts[own].context || !is_same(&pass->setting, &s)))
         pass++;
     spec->pass_count += pass == spec->passes + spec->pass_count;
     pass->setting = s;

@@ -41,6 +41,7 @@ typedef struct comfy_input {
 
 /* Each is the start of a row, to which members may be added: {IN_LINK("vae", "VAE"), .is_optional = true}. */
 #define IN_LINK(name, type) name, COMFY_LINK, type, .usual = 0
+#define IN_OPTIONAL(name, type) IN_LINK(name, type), .is_optional = true
 #define IN_WHOLE(name, usual, least, most, by) name, COMFY_WHOLE, "INT", usual, least, most, .step = (by)
 #define IN_SIDE(name, usual, least, step) IN_WHOLE(name, usual, least, COMFY_MAX_SIDE, step)
 #define IN_SEED(name) name, COMFY_SEED, "INT", .options = "{\"control_after_generate\": true}"

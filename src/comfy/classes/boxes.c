@@ -85,9 +85,8 @@ static const comfy_class classes[] = {
     {"CreateBoundingBoxes", create_boxes,
      INPUTS(
          {IN_SIDE("width", 1024, 64, 16)}, {IN_SIDE("height", 1024, 64, 16)},
-         {BOXES("editor_state"), .options = "{\"default\": []}"},
-         {IN_LINK("background", "IMAGE"), .is_optional = true},
-         {IN_LINK("bboxes", "BOUNDING_BOX,ARRAY,STRING"), .is_optional = true},
+         {BOXES("editor_state"), .options = "{\"default\": []}"}, {IN_OPTIONAL("background", "IMAGE")},
+         {IN_OPTIONAL("bboxes", "BOUNDING_BOX,ARRAY,STRING")},
          {BOXES("last_incoming"), .options = "{\"default\": [], \"socketless\": true}", .is_optional = true}),
      .outputs = "IMAGE:preview|BOUNDING_BOX:bboxes|ARRAY:elements"},
     {"Flux3LayoutPrompt", lay_out, INPUTS({IN_PROMPT("prompt")}, {IN_LINK("element", "ARRAY")}),

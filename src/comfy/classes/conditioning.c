@@ -9,10 +9,12 @@ comfy_entry *comfy_change_entries(comfy_call *c, comfy_conditioning given, comfy
 }
 
 /* A loop over the entries of the input "conditioning", as the first output has them. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `e` is a declarator */
 #define FOR_ENTRIES(e)                                                                                     \
     for (comfy_entry *e =                                                                                  \
              comfy_change_entries(c, comfy_input_at(c, "conditioning")->conditioning, &out->conditioning); \
          e && e < out->conditioning.entries + out->conditioning.count; e++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void combine(comfy_call *c, comfy_value *out)
 {
@@ -153,11 +155,11 @@ static const comfy_class classes[] = {
      INPUTS(CONDITIONING, {IN_SHARE("start", 0)}, {IN_SHARE("end", 1)}), .outputs = "CONDITIONING"},
     {"FluxGuidance", set_guidance, INPUTS(CONDITIONING, {IN_REAL("guidance", 3.5, 0, 100, 0.1)}),
      .outputs = "CONDITIONING"},
-    {"ReferenceLatent", refer, INPUTS(CONDITIONING, {IN_LINK("latent", "LATENT"), .is_optional = true}),
+    {"ReferenceLatent", refer, INPUTS(CONDITIONING, {IN_OPTIONAL("latent", "LATENT")}),
      .outputs = "CONDITIONING"},
     {"ReferenceMultiLatent", refer_to_pictures,
-     INPUTS({IN_LINK("positive", "CONDITIONING")}, {IN_LINK("negative", "CONDITIONING"), .is_optional = true},
-            {IN_LINK("vae", "VAE"), .is_optional = true}, {IN_MODE("resolution", "keep resolution|resize")},
+     INPUTS({IN_LINK("positive", "CONDITIONING")}, {IN_OPTIONAL("negative", "CONDITIONING")},
+            {IN_OPTIONAL("vae", "VAE")}, {IN_MODE("resolution", "keep resolution|resize")},
             {IN_REAL("resolution.megapixels", 1, 0.01, 16, 0.01), .when = "resize"},
             {IN_SERIES("images", "IMAGE", "image", 0, 0, 100), .is_optional = true}),
      .outputs = "CONDITIONING:positive|CONDITIONING:negative|LATENT:empty_latent"},

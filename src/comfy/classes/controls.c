@@ -148,10 +148,6 @@ static void revise(comfy_call *c, comfy_value *out)
     {                                         \
         IN_LINK("model_patch", "MODEL_PATCH") \
     }
-#define OPTIONAL(name, type)                     \
-    {                                            \
-        IN_LINK(name, type), .is_optional = true \
-    }
 
 static const comfy_class classes[] = {
     {"ControlNetApply", apply,
@@ -159,21 +155,22 @@ static const comfy_class classes[] = {
      .outputs = "CONDITIONING"},
     {"ControlNetApplyAdvanced", apply_to_both,
      INPUTS({IN_LINK("positive", "CONDITIONING")}, {IN_LINK("negative", "CONDITIONING")}, CONTROL_NET, IMAGE,
-            STRENGTH(0), RANGE, OPTIONAL("vae", "VAE")),
+            STRENGTH(0), RANGE, {IN_OPTIONAL("vae", "VAE")}),
      .outputs = "CONDITIONING:positive|CONDITIONING:negative"},
     {"SetUnionControlNetType", set_type,
      INPUTS(CONTROL_NET, {IN_CHOICE("type", "auto|openpose|depth|hed/pidi/scribble/ted|canny/lineart/"
                                             "anime_lineart/mlsd|normal|segment|tile|repaint")}),
      .outputs = "CONTROL_NET"},
     {"QwenImageDiffsynthControlnet", patch_with_fun,
-     INPUTS(PATCHED, {IN_LINK("vae", "VAE")}, IMAGE, STRENGTH(-10), OPTIONAL("mask", "MASK"), OPTIONAL_RANGE),
+     INPUTS(PATCHED, {IN_LINK("vae", "VAE")}, IMAGE, STRENGTH(-10), {IN_OPTIONAL("mask", "MASK")},
+            OPTIONAL_RANGE),
      .outputs = "MODEL"},
     {"ZImageFunControlnet", patch_with_fun,
-     INPUTS(PATCHED, {IN_LINK("vae", "VAE")}, STRENGTH(-10), OPTIONAL("image", "IMAGE"),
-            OPTIONAL("inpaint_image", "IMAGE"), OPTIONAL("mask", "MASK"), OPTIONAL_RANGE),
+     INPUTS(PATCHED, {IN_LINK("vae", "VAE")}, STRENGTH(-10), {IN_OPTIONAL("image", "IMAGE")},
+            {IN_OPTIONAL("inpaint_image", "IMAGE")}, {IN_OPTIONAL("mask", "MASK")}, OPTIONAL_RANGE),
      .outputs = "MODEL"},
     {"AnimaLLLiteApply", patch_with_lllite,
-     INPUTS(PATCHED, IMAGE, STRENGTH(-10), RANGE, OPTIONAL("mask", "MASK")), .outputs = "MODEL"},
+     INPUTS(PATCHED, IMAGE, STRENGTH(-10), RANGE, {IN_OPTIONAL("mask", "MASK")}), .outputs = "MODEL"},
     {"CLIPVisionEncode", see,
      INPUTS({IN_LINK("clip_vision", "CLIP_VISION")}, IMAGE, {IN_CHOICE("crop", "center|none")}),
      .outputs = "CLIP_VISION_OUTPUT"},

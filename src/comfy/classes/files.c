@@ -135,10 +135,6 @@ static void compare(comfy_call *c, comfy_value *out)
     {                                         \
         IN_TEXT("filename_prefix", "ComfyUI") \
     }
-#define OPTIONAL_IMAGE(name)                        \
-    {                                               \
-        IN_LINK(name, "IMAGE"), .is_optional = true \
-    }
 #define CANVAS_SIDE(name)                                                                        \
     {                                                                                            \
         IN_WHOLE(name, 512, 64, 4096, 64), .options = "{\"hidden\": true, \"socketless\": true}" \
@@ -153,7 +149,8 @@ static const comfy_class classes[] = {
      INPUTS({IN_TEXT("mask", ""),
              .options = "{\"widgetType\": \"PAINTER\", \"image_upload\": true, \"socketless\": true}"},
             CANVAS_SIDE("width"), CANVAS_SIDE("height"),
-            {"bg_color", COMFY_WIDGET, "COLOR", .text = "#000000", SOCKETLESS}, OPTIONAL_IMAGE("image")),
+            {"bg_color", COMFY_WIDGET, "COLOR", .text = "#000000", SOCKETLESS},
+            {IN_OPTIONAL("image", "IMAGE")}),
      .outputs = "IMAGE|MASK"},
     {"SaveImage", save, INPUTS(IMAGES, PREFIX), "IMAGE:images", .is_output = true},
     {"SaveImageAdvanced", save,
@@ -164,8 +161,8 @@ static const comfy_class classes[] = {
     {"PreviewImage", preview, INPUTS(IMAGES), "IMAGE:images", .is_output = true},
     {"MaskPreview", preview_mask, INPUTS({IN_LINK("mask", "MASK")}), "MASK:mask", .is_output = true},
     {"ImageCompare", compare,
-     INPUTS({"compare_view", COMFY_WIDGET, "IMAGECOMPARE", SOCKETLESS}, OPTIONAL_IMAGE("image_a"),
-            OPTIONAL_IMAGE("image_b")),
+     INPUTS({"compare_view", COMFY_WIDGET, "IMAGECOMPARE", SOCKETLESS}, {IN_OPTIONAL("image_a", "IMAGE")},
+            {IN_OPTIONAL("image_b", "IMAGE")}),
      "", .is_output = true},
 };
 

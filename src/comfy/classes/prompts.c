@@ -184,10 +184,6 @@ static void average(comfy_call *c, comfy_value *out)
     {                           \
         IN_LINK("clip", "CLIP") \
     }
-#define OPTIONAL(name, type)                     \
-    {                                            \
-        IN_LINK(name, type), .is_optional = true \
-    }
 #define SIZE(name, usual)          \
     {                              \
         IN_SIDE(name, usual, 0, 1) \
@@ -215,13 +211,13 @@ static const comfy_class classes[] = {
     {"CLIPSetLastLayer", set_last_layer, INPUTS(CLIP, {IN_WHOLE("stop_at_clip_layer", -1, -24, -1, 1)}),
      .outputs = "CLIP"},
     {"TextEncodeQwenImage21", encode_for_qwen_image_2,
-     INPUTS(CLIP, {IN_PROMPT("prompt")}, {IN_PROMPT("negative_prompt")}, OPTIONAL("vae", "VAE"),
+     INPUTS(CLIP, {IN_PROMPT("prompt")}, {IN_PROMPT("negative_prompt")}, {IN_OPTIONAL("vae", "VAE")},
             {IN_WHOLE("resolution", 1024, 0, 4096, 32)},
             {IN_SERIES("images", "IMAGE", "image_", 1, 0, MODEL_MAX_REFERENCES)}),
      .outputs = "CONDITIONING:positive|CONDITIONING:negative|LATENT:latent"},
     {"TextEncodeQwenImageEditPlus", encode_for_editing,
-     INPUTS(CLIP, {IN_PROMPT("prompt")}, OPTIONAL("vae", "VAE"), OPTIONAL("image1", "IMAGE"),
-            OPTIONAL("image2", "IMAGE"), OPTIONAL("image3", "IMAGE")),
+     INPUTS(CLIP, {IN_PROMPT("prompt")}, {IN_OPTIONAL("vae", "VAE")}, {IN_OPTIONAL("image1", "IMAGE")},
+            {IN_OPTIONAL("image2", "IMAGE")}, {IN_OPTIONAL("image3", "IMAGE")}),
      .outputs = "CONDITIONING"},
     {"ConditioningZeroOut", zero_out, INPUTS({IN_LINK("conditioning", "CONDITIONING")}),
      .outputs = "CONDITIONING"},

@@ -3,10 +3,6 @@
 #include "comfy/schema.h"
 
 #define LACKS_DEPTH "Gesso lacks the network of Depth Anything 3"
-#define OPTIONAL(name, type)                     \
-    {                                            \
-        IN_LINK(name, type), .is_optional = true \
-    }
 
 static const comfy_class classes[] = {
     {"TextGenerate", NULL,
@@ -19,7 +15,7 @@ static const comfy_class classes[] = {
             {IN_REAL("sampling_mode.repetition_penalty", 1.05, 0, 5, 0.01), .when = "on"},
             {"sampling_mode.seed", COMFY_SEED, "INT", .when = "on"},
             {IN_REAL("sampling_mode.presence_penalty", 0, 0, 5, 0.01), .when = "on", .is_optional = true},
-            OPTIONAL("image", "IMAGE"), OPTIONAL("video", "IMAGE"), OPTIONAL("audio", "AUDIO"),
+            {IN_OPTIONAL("image", "IMAGE")}, {IN_OPTIONAL("video", "IMAGE")}, {IN_OPTIONAL("audio", "AUDIO")},
             {IN_SWITCH("thinking", false), .is_optional = true},
             {IN_SWITCH("use_default_template", true), .is_optional = true},
             {IN_CHOICE("mtp", "auto|off"), .is_optional = true},
