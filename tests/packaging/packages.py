@@ -34,6 +34,21 @@ def assert_triangle(path: Path) -> None:
         assert classify(image)[:3] == ("red", "triangle", "white")
 
 
+def assert_daily_work(bin_dir: Path) -> None:
+    """The page, the library, grids, restarts and workflows, with the installed program."""
+    tests = [
+        "server/test_studio.py::test_a_days_work",
+        "server/test_server_restarts.py::test_kills_under_load_lose_nothing",
+    ]
+    tests += [
+        "server/test_gallery.py",
+        "server/test_server_library.py",
+        "server/test_comfy_command_line.py",
+        "cli/test_cli_exploring.py",
+    ]
+    output(sys.executable, "-m", "pytest", "-q", *tests, cwd=ROOT / "tests", GESSO_BIN_DIR=bin_dir)
+
+
 def libraries_of(program: Path) -> dict[str, Path]:
     return {
         name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (.+) \(", output("ldd", program))
@@ -94,6 +109,10 @@ def test_the_example_builds_and_paints(prefix, tmp_path, finder, linking):
     assert libraries_of(program).get("libgesso.so.0") == expected
     output(program, "demo", PROMPT, tmp_path / "triangle.png")
     assert_triangle(tmp_path / "triangle.png")
+
+
+def test_the_deb_does_daily_work(deb):
+    assert_daily_work(deb / "bin")
 
 
 def test_the_deb_names_what_it_needs_and_bundles_nothing(deb):
@@ -158,6 +177,8 @@ def test_pip_installs_from_a_git_url(tmp_path):
     assert_triangle(tmp_path / "triangle.png")
     output(tmp_path / "venv/bin/gesso", "run", "demo", "-s", "42", "-p", PROMPT, cwd=tmp_path)
     assert_triangle(tmp_path / "output.png")
+
+    assert_daily_work(tmp_path / "venv/bin")
 
     (tmp_path / "typed.py").write_text(example + 'engine.generate("a", steps="four")\n')
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", python, "typed.py"]
