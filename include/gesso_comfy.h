@@ -121,6 +121,7 @@ typedef struct gesso_comfy_job_options {
     const char *extra_pnginfo; /* a JSON object, each member of which becomes a text of the saved pictures */
     const char *output_folder; /* in place of the session's */
     gesso_preview preview;
+    int no_metadata; /* saved pictures hold neither the graph nor `extra_pnginfo` */
 
     void (*on_cached)(const char *const *nodes, size_t count, void *user); /* once, before any node runs */
     void (*on_executing)(const char *node, void *user);

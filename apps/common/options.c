@@ -50,7 +50,7 @@ static gesso_status find_flag(const char *name, app_command command, const optio
                 return GESSO_OK;
         }
     if (known)
-        return err_fail(err, GESSO_BAD_ARGUMENT, "%s does not apply to this command", name);
+        return err_fail(err, GESSO_BAD_ARGUMENT, "%s does not apply to this command. See its --help.", name);
     const char *advice = *name != '-'        ? "Put quotes around a value that has spaces."
                          : strchr(name, '=') ? "Put a space between a flag and its value."
                                              : "See --help.";
@@ -208,10 +208,13 @@ static gesso_status check_mode(app_options *o, gesso_error *err)
         return require(o->image, "-M metadata needs a picture. Name it with --image.", err);
     }
     if (strcmp(o->mode, "upscale") == 0)
-        return require(o->settings.init_image && o->settings.request.upscale_model,
-                       o->command == APP_SD_CLI ? "-M upscale needs -i and --upscale-model"
-                                                : "name a picture and an --upscale-model",
-                       err);
+        return require(
+            o->settings.init_image && o->settings.request.upscale_model,
+            o->command == APP_SD_CLI
+                ? "-M upscale needs -i and --upscale-model"
+                : "name a picture and an --upscale-model: an ESRGAN file, such as RealESRGAN_x4plus.pth. "
+                  "To enlarge with a diffusion model, use gesso run --hires.",
+            err);
     if (strcmp(o->mode, "convert") != 0)
         return err_fail(err, GESSO_UNSUPPORTED, "-M %.200s: Gesso does not support this mode", o->mode);
     return require(o->settings.engine.model || o->settings.engine.diffusion_model ||

@@ -34,6 +34,7 @@ typedef struct server {
     queue queue;
     spool spool;
     background download;
+    _Atomic(const account *) downloader; /* who started the latest */
     struct MHD_Daemon *daemon;
     sem_t decoders;
     atomic_llong held_bytes;

@@ -95,7 +95,7 @@ class gesso_comfy_job_options(c.Structure):
     _fields_ = fields(
         (c.c_size_t, "size"),
         (c.c_char_p, "extra_pnginfo output_folder"),
-        (c.c_int, "preview"),
+        (c.c_int, "preview no_metadata"),
         (Opaque, "on_cached on_executing on_step on_preview on_executed"),
         (OnProgress, "on_progress"),
         (OnWarning, "on_warning"),

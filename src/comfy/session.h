@@ -43,8 +43,8 @@ typedef struct comfy_stand_in {
 
 /* What a saving task gave in an earlier job. */
 typedef struct comfy_saved {
-    digest key;
-    json_t *files; /* as in `executed`; NULL if the entry is free */
+    digest key, stamp; /* of the task, and of its files as they were written */
+    json_t *files;     /* as in `executed`; NULL if the entry is free */
 } comfy_saved;
 
 struct gesso_comfy {

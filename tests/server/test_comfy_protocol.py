@@ -44,6 +44,30 @@ def kinds(events, *left_out):
 # ---- Running ----
 
 
+def test_a_picture_that_took_the_name_of_another_is_not_given_for_it(server, comfyui):
+    first = picture_of(server, entry_of(server, queue(server, graph(1)))).tobytes()
+    for path in (comfyui / "output").rglob("*.png"):
+        path.unlink()
+    assert picture_of(server, entry_of(server, queue(server, graph(2)))).tobytes() != first
+    assert picture_of(server, entry_of(server, queue(server, graph(1)))).tobytes() == first
+
+
+def test_metadata_can_be_left_out(serve, comfyui):
+    server = serve("--models-dir", comfyui, "--disable-image-metadata")
+    prompt_id = queue(server, graph(), extra_data={"extra_pnginfo": {"workflow": {"nodes": []}}})
+    assert picture_of(server, entry_of(server, prompt_id)).text == {}
+
+
+def test_previews_that_a_crash_left_are_removed(serve, comfyui, tmp_path):
+    old, new = (tmp_path / "cache/gesso/temp" / name for name in ("old", "new"))
+    for folder in (old, new):
+        folder.mkdir(parents=True)
+        (folder / "preview.png").touch()
+    os.utime(old, (0, 0))
+    serve("--models-dir", comfyui, env={"XDG_CACHE_HOME": str(tmp_path / "cache")})
+    assert new.exists() and not old.exists()
+
+
 def test_a_graph_runs_with_comfyuis_events(server, comfyui):
     with Listener(server) as client:
         idle = {"exec_info": {"queue_remaining": 0}}

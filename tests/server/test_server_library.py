@@ -218,6 +218,18 @@ def test_a_download_is_followed_cancelled_and_resumed(start, library, hub, tmp_p
     assert until(ended)["status"] == "failed" and "v1-5" in library(server)["download"]["error"]
 
 
+def test_only_who_started_a_download_cancels_it(start, hub, tmp_path):
+    released = threading.Event()
+    hub.faults["storage"].append(lambda handler: released.wait(60))
+    (tmp_path / "keys").write_text("first:key-of-the-first\nsecond:key-of-the-second\n")
+    first, second = ({"Authorization": f"Bearer key-of-the-{name}"} for name in ("first", "second"))
+    server = start("--api-keys", tmp_path / "keys", "--allow-downloads")
+    assert server.post(DOWNLOAD, {"name": "anima"}, first).status == 202
+    assert server.request("DELETE", DOWNLOAD, headers=second).status == 403
+    assert server.request("DELETE", DOWNLOAD, headers=first).json["status"] == "cancelled"
+    released.set()
+
+
 def test_a_server_that_others_reach_downloads_only_if_told(start):
     """127.1 is the loopback address, in a spelling that the server does not know as that."""
     server = start("--listen-ip", "127.1", "--api-key", "secret")

@@ -66,6 +66,47 @@ def test_jobs_and_results_outlast_the_server(start, stop):
     assert picture_of(server, entry_of(server, graph_waiting)).tobytes() == picture
 
 
+def test_jobs_of_a_second_server_are_taken_over(start):
+    first, second = start(program="faulty"), start(program="faulty")
+    first.finish(first.start(job(1)))
+    url = second.start(job(2, prompt="hold"))
+    third = start()
+    assert third.get(url).status == 404
+    for server in (first, second, third):
+        kill(server)
+    assert pixels(start().finish(url))
+
+
+def test_a_late_result_can_be_fetched_twice(start, tmp_path):
+    server = start()
+    url = server.start(job(1))
+    (result,) = until(lambda: list(tmp_path.glob("out/.queue/0/*.done")))
+    server.stop()
+    os.utime(result, (time.time() - 3600,) * 2)
+    server = start()
+    picture = pixels(server.get(url).json)
+    server.stop()
+    assert pixels(start().get(url).json) == picture
+
+
+def test_more_jobs_than_the_queue_holds_wait_for_the_next_start(start, tmp_path):
+    server = start(program="faulty")
+    url = server.start(job(1, prompt="hold"))
+    kill(server)
+    (path,) = tmp_path.glob("out/.queue/0/*.job")
+    name = url.rsplit("/", 1)[1]
+    for number in range(1, 65):
+        copy = path.with_name(f"{int(path.stem) + number:020}.job")
+        copy.write_text(path.read_text().replace(name, f"job_{number}"))
+    last = url.replace(name, "job_64")
+    server = start(program="faulty")
+    assert server.post(f"{last}/cancel").status == 404 and "the queue is full" in server.log()
+    server.post(f"{url}/cancel")
+    until(lambda: not path.exists())
+    kill(server)
+    assert start(program="faulty").get(last).json["status"] == "queued"
+
+
 def test_a_job_never_runs_on_another_model(start, serve, tmp_path):
     server = start(program="faulty")
     url = server.start(job(1, prompt="hold"))

@@ -197,12 +197,15 @@ static gesso_status start_download(exchange *x, gesso_error *err)
         return exchange_fail(x, 400, err, "name: '%.200s' is not in the catalog", name);
     if (!background_start(&x->server->download, name))
         return exchange_fail(x, 409, err, "another download is running");
+    x->server->downloader = x->user;
     x->code = 202;
     return send_download(x, err);
 }
 
 static gesso_status cancel_download(exchange *x, gesso_error *err)
 {
+    if (x->server->download.is_running && x->server->downloader != x->user)
+        return exchange_fail(x, 403, err, "another user started this download");
     background_cancel(&x->server->download);
     return send_download(x, err);
 }

@@ -84,6 +84,20 @@ gesso_status desk_draw_uuid(char text[DESK_UUID_BYTES], gesso_error *err)
 
 /* ---- Opening ---- */
 
+/* A server that was killed has left its previews behind. Any that have lain for a day are removed. */
+static void remove_old_previews(mem_arena *memory, const char *cache)
+{
+    const char *root = file_inside(memory, cache, "gesso/temp"), **folders;
+    size_t count;
+    if (!root || file_list(memory, root, &folders, &count, NULL) != GESSO_OK)
+        return;
+    os_info info;
+    for (size_t i = 0; i < count; i++)
+        if (os_look_at_link(folders[i], &info) && info.kind == OS_FOLDER &&
+            time(NULL) - info.seconds > 24LL * 3600)
+            folders_remove(folders[i]);
+}
+
 /* Without a ComfyUI folder, uploads and the editor's settings go with Gesso's own data. Previews always have
  * a folder of this server's alone, so that it may be emptied. None is made until it is used. */
 static gesso_status choose_folders(desk *d, gesso_error *err)
@@ -103,6 +117,8 @@ static gesso_status choose_folders(desk *d, gesso_error *err)
     TRY(user_subfolder(d->user, &d->memory, &f->input, err));
     TRY(user_subfolder(d->user, &d->memory, &f->output, err));
     TRY(user_subfolder(d->user, &d->memory, &f->user, err));
+    if (cache)
+        remove_old_previews(&d->memory, cache);
     f->temp = cache ? str_format(&d->memory, "%s/gesso/temp/%s", cache, id) : NULL;
     return GESSO_OK;
 }

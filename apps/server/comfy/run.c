@@ -210,6 +210,7 @@ static gesso_status plan(graph_run *r, gesso_comfy_job **job, gesso_error *err)
     const gesso_comfy_job_options options = {.size = sizeof options,
                                              .extra_pnginfo = texts,
                                              .preview = choose_preview(r),
+                                             .no_metadata = r->desk->server->options->settings.no_metadata,
                                              .on_cached = on_cached,
                                              .on_executing = on_executing,
                                              .on_step = on_step,

@@ -174,11 +174,18 @@ static bool write_result(const char *path, char *text)
     return is_written;
 }
 
+/* Its age starts anew, so that a client whose download broke can ask again. */
 static void mark_fetched(spool *sp, const account *u, const char *id)
 {
     char done[PATH_MAX], seen[PATH_MAX];
-    if (name_result(sp, u, id, "done", done) && name_result(sp, u, id, "seen", seen))
-        os_rename(done, seen);
+    if (!name_result(sp, u, id, "done", done) || !name_result(sp, u, id, "seen", seen) ||
+        !os_rename(done, seen))
+        return;
+    const int file = os_open(seen, OS_UPDATE);
+    if (file >= 0) {
+        os_write_at(file, "{", 1, 0); /* the byte that is there already */
+        os_close(file);
+    }
 }
 
 /* If the result cannot be written, the request stays, and the job runs again after a restart. */
@@ -344,7 +351,8 @@ static gesso_status requeue(exchange *x, const char *path, const json_t *head, c
         spool_withdraw(t);
         return GESSO_OK;
     }
-    queue_add(&x->server->queue, t, false);
+    if (queue_add(&x->server->queue, t, false) != QUEUE_TAKEN)
+        return err_fail(err, GESSO_NO_MEMORY, "the queue is full, so it waits for the next start");
     if (!t->graph)
         queue_keep(&x->server->queue, t);
     return GESSO_OK;
@@ -389,11 +397,37 @@ static gesso_status restore_entry(server *s, const char *path, gesso_error *err)
     return status == GESSO_CANCELLED ? GESSO_OK : status;
 }
 
+/* Takes over what servers that have ended left in the other subfolders. */
+static void adopt_orphans(const spool *sp)
+{
+    mem_arena memory = {.heap = &(mem_heap){0}};
+    const char **folders, **paths;
+    size_t folder_count, count;
+    if (file_list(&memory, sp->root, &folders, &folder_count, NULL) != GESSO_OK)
+        folder_count = 0;
+    for (size_t f = 0; f < folder_count; f++) {
+        const char *lock = file_inside(&memory, folders[f], "lock");
+        const int file = lock && !file_is_same(folders[f], sp->folder) ? os_open(lock, OS_UPDATE) : -1;
+        if (file < 0)
+            continue;
+        if (!os_lock(file) || file_list(&memory, folders[f], &paths, &count, NULL) != GESSO_OK)
+            count = 0;
+        for (size_t i = 0; i < count; i++) {
+            const char *own = file_inside(&memory, sp->folder, file_base_name(paths[i]));
+            if (own && !file_exists(own))
+                os_rename(paths[i], own);
+        }
+        os_close(file);
+    }
+    mem_arena_clear(&memory);
+}
+
 gesso_status spool_restore(server *s, gesso_error *err)
 {
     spool *sp = &s->spool;
     if (!*sp->root || !file_exists(sp->root) || !take_folder(sp))
         return GESSO_OK;
+    adopt_orphans(sp);
     spool_sweep(sp);
     mem_arena memory = {.heap = &(mem_heap){0}};
     gesso_error fault;

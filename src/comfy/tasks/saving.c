@@ -211,11 +211,35 @@ static gesso_status save_all(task *t, const state *own, naming *n, json_t **file
     return GESSO_OK;
 }
 
-static void remember(gesso_comfy *comfy, digest key, json_t *files)
+/* It changes if one of the files is removed, or another picture takes its name. Zero if one is missing. */
+static digest stamp_files(const saving *s, const json_t *files)
 {
+    mem_arena memory = {.heap = &s->call->heap};
+    const char *folder = file_inside(&memory, s->folder, s->subfolder);
+    digest stamp = {0};
+    for (size_t i = 0; folder && i < json_array_size(files); i++) {
+        const char *path = file_inside(&memory, folder, json_string_at(json_array_get(files, i), "filename"));
+        os_info info;
+        if (!path || !os_look(path, &info)) {
+            stamp = (digest){0};
+            break;
+        }
+        const int64_t facts[] = {info.bytes, info.seconds, info.nanoseconds};
+        digest_add(&stamp, facts, sizeof facts);
+    }
+    mem_arena_clear(&memory);
+    return stamp;
+}
+
+static void remember(const saving *s, digest key, json_t *files)
+{
+    gesso_comfy *comfy = s->call->graph->comfy;
+    const digest stamp = stamp_files(s, files);
+    if (digest_equals(stamp, (digest){0}))
+        return;
     comfy_saved *entry = &comfy->saved[comfy->next_saved++ % COUNT(comfy->saved)];
     json_decref(entry->files);
-    *entry = (comfy_saved){key, json_incref(files)};
+    *entry = (comfy_saved){key, stamp, json_incref(files)};
 }
 
 /* Names and the list of files take a little memory that is not the job's. */
@@ -231,7 +255,7 @@ static gesso_status run(task *t, void *own, gesso_error *err)
         return status;
     }
     if (s->is_written && t->job->seed_offset == 0)
-        remember(s->call->graph->comfy, task_output(t)->key, files);
+        remember(s, task_output(t)->key, files);
     showing_of(s->call, s->owner)->unsaved--;
     return show(showing_of(s->call, s->owner), s->how.member, files, err);
 }
@@ -291,7 +315,7 @@ void comfy_save(comfy_call *c, comfy_tensor pictures, comfy_saving how)
         "", ""};
     if (how.place != SAVE_TO_STORE)
         take_prefix(c, &s, pictures);
-    if (c->png_texts.bytes == 0)
+    if (c->png_texts.bytes == 0 && !c->options->no_metadata)
         write_texts(c);
     if (!comfy_ok(c))
         return;
@@ -300,21 +324,9 @@ void comfy_save(comfy_call *c, comfy_tensor pictures, comfy_saving how)
     digest key = {0};
     for (size_t i = 0; i < COUNT(texts); i++)
         digest_add(&key, texts[i], strlen(texts[i]));
+    digest_add(&key, &c->options->no_metadata, sizeof c->options->no_metadata);
     showing_of(c, c->node)->unsaved++;
     comfy_add_task(c, &saving_kind, comfy_copy(c, &s, sizeof s), key, &pictures.value, 1);
-}
-
-static bool are_there(const saving *s, const json_t *files)
-{
-    bool are = true;
-    for (size_t i = 0; are && i < json_array_size(files); i++) {
-        const char *folder = file_inside(&s->call->memory, s->folder, s->subfolder);
-        const char *path = folder ? file_inside(&s->call->memory, folder,
-                                                json_string_at(json_array_get(files, i), "filename"))
-                                  : NULL;
-        are = path && file_exists(path);
-    }
-    return are;
 }
 
 gesso_status saving_recall(comfy_call *c, gesso_job *job, gesso_error *err)
@@ -325,8 +337,8 @@ gesso_status saving_recall(comfy_call *c, gesso_job *job, gesso_error *err)
         const saving *s = t->node->kind == &saving_kind ? task_payload(t) : NULL;
         for (const comfy_saved *entry = comfy->saved;
              s && s->is_written && !t->is_spared && entry < comfy->saved + COUNT(comfy->saved); entry++) {
-            t->is_spared =
-                entry->files && digest_equals(entry->key, t->output.key) && are_there(s, entry->files);
+            t->is_spared = entry->files && digest_equals(entry->key, t->output.key) &&
+                           digest_equals(entry->stamp, stamp_files(s, entry->files));
             if (!t->is_spared)
                 continue;
             showing_of(c, s->owner)->unsaved--;

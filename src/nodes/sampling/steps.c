@@ -112,7 +112,7 @@ void sampling_clear(void *state)
 
 /* ---- Running ---- */
 
-/* A cell of the latent is as free as the whitest of its pixels. */
+/* Shrinks the mask to the latent's size. Each cell takes the brightest of the pixels that it covers. */
 static void mask_cells(const sampling *s)
 {
     const model *m = value_networks(s->model);
