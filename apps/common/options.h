@@ -29,16 +29,16 @@ enum { APP_SERVERS = APP_SD_SERVER | APP_SERVE, APP_STAND_INS = APP_SD_CLI | APP
 
 /* Pointers lead into argv, or into the memory of `settings`. */
 typedef struct app_options {
-    app_command command;
     job_settings settings; /* the library's options. Its `model` is another command's operand too */
+    app_command command;
 
-    int help, help_all, version, list_devices, check, json, color, verbose;
+    int help, help_all, version, list_devices, check, json, color, verbose, print_workflow;
     const char *log_level, *mode;
 
     const char *prompts;
-    int line; /* of `prompts`, from 1, for the job that it describes */
-    const char *output, *report, *preview_path;
+    int line;              /* of `prompts`, from 1, for the job that it describes */
     bool output_is_folder; /* as it was given; `output` is then the usual name within it */
+    const char *output, *report, *preview_path;
     int first_index, repeats;
 
     settings_list axes; /* of a grid */
@@ -49,8 +49,7 @@ typedef struct app_options {
 
     const char *workflow;
     settings_list changes; /* to its inputs */
-    int print_workflow;
-    const char *job_flag; /* the last that was given of those that a workflow has no use for */
+    const char *job_flag;  /* the last that was given of those that a workflow has no use for */
 
     const char *image, *metadata_format;
     int convert_names, metadata_brief;

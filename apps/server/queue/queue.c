@@ -94,22 +94,28 @@ static queue_answer judge(const queue *q, const task *t, bool only_if_ready)
 /* The rounds stay with the places, and the user's tasks move between them. */
 static void move(queue *q, task *t, size_t place)
 {
-    task *all[QUEUE_MOST_OF_BOTH], *own[QUEUE_MOST_OF_BOTH];
-    int64_t rounds[QUEUE_MOST_OF_BOTH];
-    size_t count = 0, own_count = 0;
+    task *all[QUEUE_MOST_OF_BOTH];
+    size_t own[QUEUE_MOST_OF_BOTH] = {0}; /* the places in `all` of the user's tasks */
+    size_t count = 0, own_count = 0, from = 0;
     for (task *at = q->waiting; at; at = at->next) {
-        rounds[count] = at->round;
+        from = at == t ? own_count : from;
+        if (at->user == t->user)
+            own[own_count++] = count;
         all[count++] = at;
-        if (at->user == t->user && at != t)
-            own[own_count++] = at;
     }
-    place = MIN(place, own_count);
+    while (from != place && (from > place || from + 1 < own_count)) {
+        const size_t to = from < place ? from + 1 : from - 1;
+        task *passed = all[own[to]];
+        const int64_t round = passed->round;
+        passed->round = t->round;
+        t->round = round;
+        all[own[from]] = passed;
+        all[own[to]] = t;
+        from = to;
+    }
     task **link = &q->waiting;
-    for (size_t i = 0, next = 0; i < count; i++, link = &(*link)->next) {
-        *link = all[i]->user != t->user ? all[i] : next == place ? t : own[next - (next > place)];
-        (*link)->round = rounds[i];
-        next += all[i]->user == t->user;
-    }
+    for (size_t i = 0; i < count; i++, link = &(*link)->next)
+        *link = all[i];
     *link = NULL;
 }
 

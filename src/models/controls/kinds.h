@@ -26,8 +26,8 @@ extern const control_kind unet_controlnet_kind, ip_adapter_kind, flux_controlnet
 /* A control in a step's graph. */
 typedef struct step_control {
     const control *control;
-    control_type type;
     g_value features;
+    control_type type;
     float amount;     /* the strength as a number */
     g_value strength; /* a gate */
     g_value reach;    /* may be absent */

@@ -88,7 +88,7 @@ void control_add_inputs(g_scope s, const model *m, model_canvas canvas, step_con
         }
         step_control *added = &room[in->control_count++];
         *added =
-            (step_control){c, use->type, features, use->strength, g_scalar(s, use->strength), .reach = {0}};
+            (step_control){c, features, use->type, use->strength, g_scalar(s, use->strength), .reach = {0}};
         if (use->has_reach)
             added->reach = g_input(s, "reach", control_reach_rows(m, c, canvas.size), CONTROL_REACH_COLS);
     }

@@ -183,8 +183,8 @@ static int reflect(int index, int count)
     return index < count ? index : MAX(2 * count - 2 - index, 0);
 }
 
-/* torch's pixel_unshuffle: a cell's values are ordered (channel, y, x). */
-/* The colours come from `planes`, or else from the picture's own pixels. */
+/* torch's pixel_unshuffle: a cell's values are ordered (channel, y, x). The colours come from `planes` if the
+ * picture has no pixels. */
 static void fill_cells(const esrgan *e, const gesso_image *image, const float *planes, float *cells)
 {
     int area = e->cell * e->cell;
@@ -195,9 +195,9 @@ static void fill_cells(const esrgan *e, const gesso_image *image, const float *p
                           x = reflect(left + i % e->cell, image->width);
                 for (int channel = 0; channel < 3; channel++)
                     cells[channel * area + i] =
-                        planes
-                            ? planes[((ptrdiff_t)channel * image->height + y) * image->width + x]
-                            : (float)image->pixels[(y * image->width + x) * image->channels + channel] / 255;
+                        image->pixels
+                            ? (float)image->pixels[(y * image->width + x) * image->channels + channel] / 255
+                            : planes[((ptrdiff_t)channel * image->height + y) * image->width + x];
             }
         }
     }
@@ -205,7 +205,8 @@ static void fill_cells(const esrgan *e, const gesso_image *image, const float *p
 
 void esrgan_to_cells(const esrgan *e, const gesso_image *image, float *cells)
 {
-    fill_cells(e, image, NULL, cells);
+    if (image->pixels)
+        fill_cells(e, image, NULL, cells);
 }
 
 void esrgan_planes_to_cells(const esrgan *e, int width, int height, const float *planes, float *cells)
