@@ -29,10 +29,11 @@ enum { APP_SERVERS = APP_SD_SERVER | APP_SERVE, APP_STAND_INS = APP_SD_CLI | APP
 
 /* Pointers lead into argv, or into the memory of `settings`. */
 typedef struct app_options {
-    job_settings settings; /* the library's options. Its `model` is another command's operand too */
     app_command command;
+    int print_workflow;
+    job_settings settings; /* the library's options. Its `model` is another command's operand too */
 
-    int help, help_all, version, list_devices, check, json, color, verbose, print_workflow;
+    int help, help_all, version, list_devices, check, json, color, verbose;
     const char *log_level, *mode;
 
     const char *prompts;
@@ -60,6 +61,8 @@ typedef struct app_options {
     int listen_port, user_jobs, allow_downloads;
     float idle_seconds;
 } app_options;
+
+_Static_assert(offsetof(app_options, settings) > 0, "settings_store tells the two apart by their addresses");
 
 /* `argv` holds what follows the program's and the command's name. Parsing stops at --help, --version or
  * --list-devices. GESSO_BAD_ARGUMENT means that the usage would help. Clear the settings, after a failure
