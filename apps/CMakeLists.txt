@@ -29,7 +29,7 @@ add_library(gesso_program STATIC
   server/queue/queue.c server/queue/saved.c server/queue/spool.c server/queue/task.c server/queue/worker.c
   server/serve.c server/users.c)
 target_link_libraries(gesso_program PUBLIC gesso_download gesso_app PkgConfig::microhttpd dep::minizip dep::nettle dep::sqlite
-  ${WSLAY_LIBRARY})
+  ${WSLAY_LIBRARY} $<$<PLATFORM_ID:Windows>:ws2_32>)
 
 gesso_embed(gesso_program sheet_font ${PROJECT_SOURCE_DIR}/assets/font/glyphs.png)
 

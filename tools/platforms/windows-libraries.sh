@@ -103,9 +103,13 @@ build_sqlite3() {
     describe sqlite3 -lsqlite3
 }
 
+# Its own build asks for a C++ compiler.
 build_wslay() {
-    with_cmake -DWSLAY_STATIC=ON -DWSLAY_SHARED=OFF
-    cp out/lib/libwslay.a "$prefix/lib"
+    mkdir -p "$prefix/include/wslay"
+    cp lib/includes/wslay/wslay.h "$prefix/include/wslay"
+    sed "s/@PACKAGE_VERSION@/$version/" lib/includes/wslay/wslayver.h.in > "$prefix/include/wslay/wslayver.h"
+    $host-gcc $CFLAGS -I"$prefix/include" -DHAVE_WINSOCK2_H -c lib/*.c
+    $host-ar rcs "$prefix/lib/libwslay.a" ./*.o
 }
 
 build_cmocka() {

@@ -12,7 +12,7 @@ typedef struct sheet_reader {
 const char *editor_id(const json_t *id, char text[EDITOR_ID_BYTES])
 {
     if (json_is_integer(id))
-        snprintf(text, EDITOR_ID_BYTES, "%" JSON_INTEGER_FORMAT, json_integer_value(id));
+        snprintf(text, EDITOR_ID_BYTES, "%lld", (long long)json_integer_value(id));
     else
         snprintf(text, EDITOR_ID_BYTES, "%s",
                  json_is_string(id) && json_string_length(id) < EDITOR_ID_BYTES ? json_string_value(id) : "");
