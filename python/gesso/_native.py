@@ -39,7 +39,9 @@ class gesso_picture(c.Structure):
 
 
 class gesso_progress(c.Structure):
-    _fields_ = fields((c.c_int, "stage done total"), (c.c_double, "seconds"), (c.c_int, "picture"))
+    _fields_ = fields(
+        (c.c_int, "stage done total"), (c.c_double, "seconds"), (c.c_int, "picture trials_done trials_total")
+    )
 
 
 Image = c.POINTER(gesso_image)

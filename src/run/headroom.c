@@ -4,7 +4,7 @@
  * Headroom changes the last bits of a result. So the start is decided once, by the network's first run on
  * this machine, and is kept on disk and never changed. That run gives the same bits when it is repeated from
  * its own answer, and so does every later one. Where nothing can be kept, every job starts at 1. */
-#include "backends/cache.h"
+#include "base/cache.h"
 #include "run/internal.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Times two devices, for when "auto" cannot tell the quicker one by their kinds. The result is kept on disk,
  * so that one seed goes on giving one picture. */
-#include "backends/cache.h"
+#include "base/cache.h"
 #include "runtime/runtime.h"
 
 #include <math.h>

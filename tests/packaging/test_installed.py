@@ -119,7 +119,7 @@ def test_completions(prefix, run, shell):
     def offers(line: str) -> set[str]:
         return set(globals()[f"{shell}_offers"](prefix, line.split(" ")).split())
 
-    assert offers("gesso p") == {"plan", "pull"}
+    assert offers("gesso p") == {"plan", "preprocess", "pull"}
     assert offers("gesso run demo --precision f") == {"f32", "fast"}
     for command in ("gesso convert", "gesso run", "sd-server"):
         assert offers(f"{command} --") == listed_flags(run, *command.split())

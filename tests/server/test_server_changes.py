@@ -150,7 +150,10 @@ def test_pictures_are_saved_as_they_finish(serve, model, tmp_path):
     unwritable = serve(model, *QUICK, "--output-dir", model / "dit.safetensors").generate(
         TINY | {"save": True}
     )
-    assert pixels_of(unwritable) and "not saved on the server" in unwritable["warnings"][0]
+    not_kept, not_saved = unwritable["warnings"]
+    assert (
+        pixels_of(unwritable) and "survive a restart" in not_kept and "not saved on the server" in not_saved
+    )
 
 
 def test_refreshing_reads_the_folder_of_models_again(serve, model, tiny_models):

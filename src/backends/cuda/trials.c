@@ -3,7 +3,7 @@
  */
 #include "backends/cuda/device.h"
 
-#include "backends/cache.h"
+#include "base/cache.h"
 
 #include <math.h>
 #include <stdio.h>

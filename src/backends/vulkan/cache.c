@@ -2,7 +2,7 @@
  * is damaged. */
 #include "backends/vulkan/device.h"
 
-#include "backends/cache.h"
+#include "base/cache.h"
 
 #include <stdio.h>
 

@@ -3,7 +3,7 @@
  * picture. */
 #include "backends/vulkan/device.h"
 
-#include "backends/cache.h"
+#include "base/cache.h"
 
 #include <math.h>
 #include <stdio.h>

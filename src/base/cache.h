@@ -1,7 +1,7 @@
 /* Files in the user's cache folder, for what has been learnt about this machine's devices. Trouble with one
  * is no error. */
-#ifndef GESSO_BACKENDS_CACHE_H
-#define GESSO_BACKENDS_CACHE_H
+#ifndef GESSO_BASE_CACHE_H
+#define GESSO_BASE_CACHE_H
 
 #include "base/file.h"
 #include "base/system.h"
