@@ -34,7 +34,7 @@ def assert_triangle(path: Path) -> None:
         assert classify(image)[:3] == ("red", "triangle", "white")
 
 
-def assert_daily_work(bin_dir: Path) -> None:
+def assert_daily_work(bin_dir: Path, *options: str) -> None:
     """The page, the library, grids, restarts and workflows, with the installed program."""
     tests = [
         "server/test_studio.py::test_a_days_work",
@@ -46,7 +46,7 @@ def assert_daily_work(bin_dir: Path) -> None:
         "server/test_comfy_command_line.py",
         "cli/test_cli_exploring.py",
     ]
-    output(sys.executable, "-m", "pytest", "-q", *tests, cwd=ROOT / "tests", GESSO_BIN_DIR=bin_dir)
+    output(sys.executable, "-m", "pytest", "-q", *tests, *options, cwd=ROOT / "tests", GESSO_BIN_DIR=bin_dir)
 
 
 def libraries_of(program: Path) -> dict[str, Path]:
@@ -178,7 +178,9 @@ def test_pip_installs_from_a_git_url(tmp_path):
     output(tmp_path / "venv/bin/gesso", "run", "demo", "-s", "42", "-p", PROMPT, cwd=tmp_path)
     assert_triangle(tmp_path / "output.png")
 
-    assert_daily_work(tmp_path / "venv/bin")
+    # The wheel has neither sd-cli nor sd-server, and its library is not beside its program.
+    lacking = "sd-cli or keeps_the_library_to_itself or python_gives_the_same_picture"
+    assert_daily_work(tmp_path / "venv/bin", "-k", f"not ({lacking})")
 
     (tmp_path / "typed.py").write_text(example + 'engine.generate("a", steps="four")\n')
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", python, "typed.py"]

@@ -10,7 +10,7 @@ from edit.edits import scene
 from PIL import Image
 
 TESTS = Path(__file__).parent.parent
-sys.path += [str(TESTS / folder) for folder in ("control", "families")]
+sys.path += [str(TESTS / folder) for folder in ("control", "edit", "families", "lora")]
 
 from control_models import write_file, write_model  # noqa: E402
 
