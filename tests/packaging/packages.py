@@ -178,7 +178,7 @@ def test_pip_installs_from_a_git_url(tmp_path):
     output(tmp_path / "venv/bin/gesso", "run", "demo", "-s", "42", "-p", PROMPT, cwd=tmp_path)
     assert_triangle(tmp_path / "output.png")
 
-    # The wheel has neither sd-cli nor sd-server, and its library is not beside its program.
+    # The wheel has neither sd-cli nor sd-server, and the checkout's Python cannot use its library.
     lacking = "sd-cli or keeps_the_library_to_itself or python_gives_the_same_picture"
     assert_daily_work(tmp_path / "venv/bin", "-k", f"not ({lacking})")
 
