@@ -17,6 +17,7 @@
 static fake_gpu gpu = {
     .inner = &be_cpu, .total_bytes = 256 * MIB, .overhead_bytes = 4 * MIB, .failure = FAKE_FROM_THEN_ON};
 static bool is_lost;
+static const named_backend backends[] = {{"fake", &be_fake_gpu, false}, {0}};
 
 gesso_status __real_gesso_engine_open(const gesso_engine_options *options, gesso_engine **engine,
                                       gesso_error *err);
@@ -25,7 +26,6 @@ gesso_status __real_gesso_job_run(gesso_job *job, gesso_error *err);
 gesso_status __wrap_gesso_engine_open(const gesso_engine_options *options, gesso_engine **engine,
                                       gesso_error *err)
 {
-    static const named_backend backends[] = {{"fake", &be_fake_gpu, false}, {0}};
     if (options->device_profile || options->runtime)
         return __real_gesso_engine_open(options, engine, err);
     if (*gpu.breach || gpu.open_devices != 0 || gpu.held_bytes != 0) {
@@ -35,6 +35,25 @@ gesso_status __wrap_gesso_engine_open(const gesso_engine_options *options, gesso
     gpu.fail_at = is_lost ? 1 : 0;
     fake_gpu_select(&gpu);
     return engine_open(options, backends, 0, engine, err);
+}
+
+gesso_status __real_gesso_runtime_open(const gesso_engine_options *options, gesso_runtime **runtime,
+                                       gesso_error *err);
+
+/* A graph opens a runtime of its own once a failure has closed the engines. */
+gesso_status __wrap_gesso_runtime_open(const gesso_engine_options *options, gesso_runtime **runtime,
+                                       gesso_error *err)
+{
+    if (!options->device || strcmp(options->device, "fake0") != 0)
+        return __real_gesso_runtime_open(options, runtime, err);
+    gpu.fail_at = is_lost ? 1 : 0;
+    TRY(runtime_create(options, backends, 0, runtime, err));
+    const gesso_status status = runtime_start(*runtime, err);
+    if (status != GESSO_OK) {
+        gesso_runtime_close(*runtime);
+        *runtime = NULL;
+    }
+    return status;
 }
 
 static atomic_int gained_seconds;
