@@ -16,13 +16,6 @@
 
 #include "base/file.h"
 
-int64_t os_unix_milliseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 struct tm os_local_time(void)
 {
     const time_t now = time(NULL);

@@ -37,16 +37,22 @@ gesso_status runtime_create(const gesso_engine_options *options, const named_bac
     return GESSO_OK;
 }
 
-gesso_status gesso_runtime_open(const gesso_engine_options *options, gesso_runtime **runtime,
-                                gesso_error *err)
+gesso_status runtime_open(const gesso_engine_options *options, const named_backend *backends,
+                          gesso_runtime **runtime, gesso_error *err)
 {
-    TRY(runtime_create(options, runtime_backends, 0, runtime, err));
+    TRY(runtime_create(options, backends, 0, runtime, err));
     gesso_status status = runtime_start(*runtime, err);
     if (status != GESSO_OK) {
         gesso_runtime_close(*runtime);
         *runtime = NULL;
     }
     return status;
+}
+
+gesso_status gesso_runtime_open(const gesso_engine_options *options, gesso_runtime **runtime,
+                                gesso_error *err)
+{
+    return runtime_open(options, runtime_backends, runtime, err);
 }
 
 void gesso_runtime_close(gesso_runtime *runtime)

@@ -107,6 +107,10 @@ struct gesso_runtime {
     result_cache results;
 };
 
+/* gesso_runtime_open on other back ends. */
+gesso_status runtime_open(const gesso_engine_options *options, const named_backend *backends,
+                          gesso_runtime **runtime, gesso_error *err);
+
 /* It starts no thread and opens no device, so that a bad file is refused quickly. The allocation `fail_at` is
  * to fail, unless that is 0. */
 gesso_status runtime_create(const gesso_engine_options *options, const named_backend *backends,

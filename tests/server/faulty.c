@@ -47,13 +47,7 @@ gesso_status __wrap_gesso_runtime_open(const gesso_engine_options *options, gess
     if (!options->device || strcmp(options->device, "fake0") != 0)
         return __real_gesso_runtime_open(options, runtime, err);
     gpu.fail_at = is_lost ? 1 : 0;
-    TRY(runtime_create(options, backends, 0, runtime, err));
-    const gesso_status status = runtime_start(*runtime, err);
-    if (status != GESSO_OK) {
-        gesso_runtime_close(*runtime);
-        *runtime = NULL;
-    }
-    return status;
+    return runtime_open(options, backends, runtime, err);
 }
 
 static atomic_int gained_seconds;

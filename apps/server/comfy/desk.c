@@ -117,7 +117,7 @@ static gesso_status choose_folders(desk *d, gesso_error *err)
     TRY(user_subfolder(d->user, &d->memory, &f->input, err));
     TRY(user_subfolder(d->user, &d->memory, &f->output, err));
     TRY(user_subfolder(d->user, &d->memory, &f->user, err));
-    if (cache)
+    if (cache && d->user == d->server->users.users) /* one sweep serves all users */
         remove_old_previews(&d->memory, cache);
     f->temp = cache ? str_format(&d->memory, "%s/gesso/temp/%s", cache, id) : NULL;
     return GESSO_OK;
